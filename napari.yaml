@@ -1,0 +1,4 @@
+name: napari-voxelwise
+display_name: Voxelwise
+categories: ["Image Processing", "Measurement", "Annotation", "IO"]
+contributions: {}

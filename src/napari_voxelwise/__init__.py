@@ -1,0 +1,6 @@
+"""IVIM fitting and prostate MRSI scoring."""
+
+from napari_voxelwise.errors import InputError
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "__version__"]

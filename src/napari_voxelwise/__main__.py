@@ -1,0 +1,3 @@
+from napari_voxelwise.cli import main
+
+raise SystemExit(main())

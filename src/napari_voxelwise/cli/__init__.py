@@ -1,0 +1,44 @@
+"""The `voxelwise` command: argument handling only."""
+
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError
+
+from napari_voxelwise import __version__
+from napari_voxelwise.errors import InputError, explain
+from napari_voxelwise.formats.atomic import ExistsError
+
+# Named by import path, so that --help loads none of them.
+COMMANDS = {
+    "view": ("view:view", "Open napari with the fitting widget."),
+    "fit": ("fit:fit", "Fit IVIM maps to a diffusion series."),
+    "compare": ("compare:compare", "Fit several methods and write a report."),
+    "batch": ("batch:batch", "Fit every patient in a folder."),
+    "study": ("study:app", "Create, score, merge and export an MRSI reader study."),
+    "agreement": ("agreement:agreement", "Measure the agreement between MRSI readers."),
+    "install-stan": ("install_stan:install_stan", "Install CmdStan, for the Stan engine."),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 2 for bad input."""
+    app = App(
+        name="voxelwise",
+        help="IVIM fitting and prostate MRSI scoring.",
+        version=__version__,
+        help_format="plaintext",
+        result_action="return_value",
+    )
+    for name, (target, summary) in COMMANDS.items():
+        app.command(f"{__name__}.{target}", name=name, help=summary)
+    try:
+        return app(arguments, exit_on_error=False, print_error=False) or 0
+    except ExistsError as error:
+        message = f"{error} Choose another place, or add --overwrite."
+    except (InputError, OSError) as error:
+        message = explain(error)
+    except CycloptsError as error:
+        message = str(error)
+    print(message, file=sys.stderr)
+    return 2

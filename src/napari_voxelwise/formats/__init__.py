@@ -1,0 +1,1 @@
+"""One module a file format: files in, plain objects out, and back."""

@@ -1,0 +1,1 @@
+"""The napari widgets. No other package imports napari or Qt."""

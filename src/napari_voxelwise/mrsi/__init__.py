@@ -1,0 +1,1 @@
+"""Prostate MRSI: cases, preprocessing, readers, studies and agreement."""

@@ -1,0 +1,61 @@
+"""Threads for kernels that release the GIL.
+
+numba's own `parallel=True` is not used: napari runs numba too, and two users of its work queue
+abort the process.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self, TypeVar
+
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.progress import Progress, silent
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def thread_count(threads: int | None) -> int:
+    """The number asked for, or one for each core that this process may use."""
+    if threads is None:
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
+    if threads < 1:
+        raise InputError(f"The number of threads must be at least 1, not {threads}.")
+    return threads
+
+
+def batches(count: int, size: int) -> list[slice]:
+    """Cut `range(count)` into runs of `size`. Results must not depend on the thread count."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+class Pool:
+    """A thread pool that reports progress, and drops waiting work when it is left."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads = thread_count(threads)
+        self._executor = ThreadPoolExecutor(self.threads)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._executor.shutdown(cancel_futures=True)
+
+    def map(
+        self,
+        function: Callable[[Item], Result],
+        items: Sequence[Item],
+        progress: Progress = silent,
+        message: str = "",
+    ) -> list[Result]:
+        """Apply `function` to every item, in order. Keep one item under about 0.1 s."""
+        run = self._executor.map if self.threads > 1 and len(items) > 1 else map
+        results = []
+        for result in run(function, items):
+            results.append(result)
+            progress(len(results) / len(items), message)
+        return results

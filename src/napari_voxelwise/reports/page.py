@@ -1,0 +1,28 @@
+"""Self-contained HTML pages from the templates beside this module."""
+
+import base64
+import io
+
+import jinja2
+from matplotlib.figure import Figure
+
+from napari_voxelwise import __version__
+
+
+def render(template: str, **values: object) -> str:
+    """Fill a template that extends base.html. Text is escaped; `figure | data_uri` embeds one."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("napari_voxelwise.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["data_uri"] = _data_uri
+    return environment.get_template(template).render(version=__version__, **values)
+
+
+def _data_uri(figure: Figure) -> str:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=130)
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
