@@ -1,0 +1,1 @@
+"""Speed and accuracy beside the peers. Run them all with `python -m benchmarks`."""
