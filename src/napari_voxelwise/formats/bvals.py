@@ -1,0 +1,161 @@
+"""Lists of b-values, in files or typed."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats import nifti
+from napari_voxelwise.formats.atomic import PathLike
+from napari_voxelwise.formats.text import read_text
+from napari_voxelwise.geometry import Array
+
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+GROUPED = re.compile(r"[1-9]\d?([.,])\d00")  # 1,000 or 1.500
+UNIT = re.compile(r"s(ec)?\s*/\s*mm\^?[2²]|\bb\s*=", re.IGNORECASE)
+B_WORD = re.compile(r"(?<![a-z])b[-_ ]?val(ue)?s?(?![a-z])")
+B_COLUMN = re.compile(rf"^b(?![a-z])|{B_WORD.pattern}")
+SERIES_WORDS = {"dwi", "ivim", "data", "diffusion"}
+TEXT_SUFFIXES = {"", ".bval", ".bvals", ".txt", ".csv", ".tsv", ".json"}
+
+
+def read_bvals(path: PathLike, count: int | None = None) -> Array:
+    """The b-values (n,) in a text file. `count` is the number of volumes that they describe."""
+    return parse_bvals(read_text(path, max_megabytes=1), count, Path(path).name)
+
+
+def parse_bvals(text: str, count: int | None = None, name: str = "The list") -> Array:
+    """A row or a column of numbers, or a table with a column headed b.
+
+    `count` settles whether commas separate numbers or mark decimals.
+    """
+    lines = [line.split("#")[0] for line in text.replace("\ufeff", "").splitlines()]
+    lines = [re.sub(r"""[\[\](){}"']""", " ", UNIT.sub(" ", line)) for line in lines]
+    lines = _b_column([line for line in lines if re.search(r"\w", line)])
+    readings, errors = [], []
+    for comma_separates in (True, False):
+        try:
+            readings.append(_numbers(lines, comma_separates, name))
+        except InputError as error:
+            errors.append(error)
+    if not readings:
+        raise errors[0]
+    if count is None:
+        # One list does not mix separators, so the reading with fewer numbers is the likelier.
+        return check_bvals(readings[-1], None, name)
+    return check_bvals(min(readings, key=lambda values: abs(len(values) - count)), count, name)
+
+
+def check_bvals(values: object, count: int | None, name: str = "The list") -> Array:
+    """`values` as (n,) floats, if they can be b-values in s/mm2 of `count` volumes."""
+    try:
+        b_values = np.array(values, float).ravel()
+    except (TypeError, ValueError):
+        raise InputError("Every b-value must be a number.") from None
+    if count is not None and len(b_values) != count:
+        raise InputError(
+            f"{name} has {len(b_values)} b-values, but the series has {count} volumes."
+        )
+    if not len(b_values) or not (np.isfinite(b_values) & (b_values >= 0)).all():
+        raise InputError(f"{name} must hold b-values that are numbers, zero or more.")
+    if 0 < b_values.max() < 20 or b_values.max() > 1e5:
+        raise InputError(
+            f"The largest b-value is {b_values.max():g}, which suggests other units. "
+            "Give b-values in s/mm², such as 0 50 800."
+        )
+    return b_values
+
+
+def find_bvals(image: Path) -> Path | None:
+    """The b-value file that belongs to an image beyond doubt, or None."""
+    folder = image.absolute().parent
+    files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    lists = [path for path in files if _is_list(path)]
+    stem = nifti.stem(image).lower()
+    for path in lists:
+        if path.stem.lower() == stem or path.stem.lower() == image.name.lower():
+            return path
+    if inherited := _inherited(image.absolute()):
+        return inherited
+    words = _words(stem) - SERIES_WORDS
+    paired = [path for path in lists if _words(path.name) - SERIES_WORDS == words]
+    # dwi.bval is not that of ivim.nii.gz, and a bare `bvals` could be any series'.
+    unnamed = [path for path in lists if not _words(path.name)]
+    named = [path for path in paired if _words(path.name) and _words(path.name) <= _words(stem)]
+    if len(named) == 1:
+        return named[0]
+    others = (path for path in files if nifti.is_nifti(path) and nifti.stem(path).lower() != stem)
+    if len(unnamed) == len(lists) == 1 and not any(map(_could_share, others)):
+        return unnamed[0]
+    return None
+
+
+def _is_list(path: Path) -> bool:
+    return path.suffix.lower() in TEXT_SUFFIXES and bool(B_WORD.search(path.name.lower()))
+
+
+def _words(name: str) -> set[str]:
+    name = re.sub(r"\.(txt|csv|tsv|json)$", "", name.lower())
+    return set(re.findall(r"[^\W_]+", B_WORD.sub(" ", name)))
+
+
+def _could_share(image: Path) -> bool:
+    try:
+        return max(nifti.open_nifti(image).shape[3:], default=1) > 1
+    except InputError:
+        return False
+
+
+def _inherited(image: Path) -> Path | None:
+    """BIDS lets a file higher in the tree serve every image whose name has all its parts."""
+    parts = set(nifti.stem(image).split("_"))
+    folders = image.parents[:4]
+    roots = [(folder / "dataset_description.json").is_file() for folder in folders]
+    if not any(roots):
+        return None
+    for folder in folders[: roots.index(True) + 1]:
+        found = [path for path in folder.glob("*dwi.bval") if set(path.stem.split("_")) <= parts]
+        if found:
+            return max(found, key=lambda path: len(path.name))
+    return None
+
+
+def _b_column(lines: list[str]) -> list[str]:
+    """Of a table, only the column headed b; of anything else, all but the title lines."""
+    start = next((row for row, line in enumerate(lines) if _is_data(line)), len(lines))
+    if start and len(lines) - start > 1:
+        for separator in ("\t", ";", ",", None):
+            heads = [head.strip().lower() for head in lines[start - 1].split(separator)]
+            columns = [column for column, head in enumerate(heads) if B_COLUMN.search(head)]
+            rows = [line.split(separator) for line in lines[start:]]
+            if len(heads) > 1 and len(columns) == 1 and {*map(len, rows)} == {len(heads)}:
+                return [row[columns[0]] for row in rows]
+    return [_without_label(line) for line in lines[start:]]
+
+
+def _without_label(line: str) -> str:
+    return re.sub(rf"^\s*({B_WORD.pattern}|b(?![\w-]))\s*[:=]?", "", line, flags=re.IGNORECASE)
+
+
+def _is_data(line: str) -> bool:
+    return bool(re.match(r"[\s,;|]*[-+.]?\d[-+\d.,e]*([\s;|]|$)", _without_label(line), re.I))
+
+
+def _numbers(lines: list[str], comma_separates: bool, name: str) -> list[float]:
+    separators = r"[\s;|,]+" if comma_separates else r"(?:[\s;|]|,(?!\d)|(?<!\d),)+"
+    rows = [[word for word in re.split(separators, line) if word] for line in lines]
+    words = [word for row in rows for word in row]
+    if not words:
+        raise InputError(f"{name} holds no b-values.")
+    for word in words:
+        if not NUMBER.fullmatch(word.replace(",", ".")):
+            raise InputError(f"{name} holds “{word[:20]}”, which is not a number.")
+    values = [float(word.replace(",", ".")) for word in words]
+    grouped = [word for word in words if GROUPED.fullmatch(word)]
+    if grouped and any(word.isdigit() and int(word) >= 20 for word in words):
+        raise InputError(
+            f"{name} holds “{grouped[0]}”, which can be read in two ways. "
+            "Write b-values without a thousands separator."
+        )
+    return values

@@ -1,0 +1,107 @@
+"""NIfTI images. Only voxels and geometry pass through: header text can name a patient."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats import guards
+from napari_voxelwise.formats.atomic import PathLike, atomic_path
+from napari_voxelwise.geometry import Array, Image
+
+SUFFIXES = (".nii.gz", ".nii", ".hdr", ".img")
+MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI's code for metres and micrometres
+COMMENT = 6  # the code of a header extension that holds text
+ANNOTATION_KEY = "napari-voxelwise"
+
+
+def is_nifti(path: PathLike) -> bool:
+    return Path(path).name.lower().endswith(SUFFIXES)
+
+
+def stem(path: PathLike) -> str:
+    """A file's name without its suffix, where .nii.gz counts as one."""
+    path = Path(path)
+    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+
+
+def open_nifti(path: PathLike) -> Any:
+    """nibabel's image, with its declared size checked and no voxel read yet."""
+    import nibabel
+
+    path = Path(path)
+    with guards.reading(path, "a NIfTI image"):
+        opened: Any = nibabel.load(path, mmap=False)
+        if not isinstance(opened, nibabel.Nifti1Pair):
+            raise InputError(f"{path.name} is not NIfTI, so its left and right are not known.")
+        guards.check_size(opened.shape, path.name)
+        voxels = Path(opened.get_filename())
+        length = opened.dataobj.offset + math.prod(opened.shape) * opened.get_data_dtype().itemsize
+        guards.check_length(voxels, length, voxels.suffix.lower() == ".gz")
+    return opened
+
+
+def read_voxels(opened: Any) -> Array:
+    """The scaled voxels of `open_nifti`'s image, in the shape that its header declares."""
+    path = Path(opened.get_filename())
+    if opened.get_data_dtype().kind not in "biufc":
+        raise InputError(f"{path.name} holds colours, not measured values.")
+    proxy = opened.dataobj
+    with guards.reading(path, "a NIfTI image"):
+        # nibabel would scale 16-bit integers into float64, at twice the memory.
+        scaled = (proxy.slope, proxy.inter) != (1, 0) and proxy.dtype.itemsize <= 2
+        data = np.asarray(proxy, np.float32 if scaled else None)
+    return data.astype(data.dtype.newbyteorder("="), copy=False)
+
+
+def world_affine(opened: Any) -> Array:
+    """Voxels to RAS millimetres: the sform if it is set and usable, else the qform."""
+    header = opened.header
+    for affine in (opened.affine, header.get_qform(coded=True)[0]):
+        if affine is not None and np.isfinite(affine).all() and np.linalg.det(affine):
+            scale = MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
+            return np.diag([scale, scale, scale, 1.0]) @ affine
+    raise InputError(f"{Path(opened.get_filename()).name} has no usable voxel size or orientation.")
+
+
+def read_image(path: PathLike) -> Image:
+    """An (x, y, z) or (x, y, z, n) image. Further axes of length one are dropped."""
+    opened = open_nifti(path)
+    volumes = [length for length in opened.shape[3:] if length > 1]
+    if len(volumes) > 1:
+        raise InputError(f"{Path(path).name} has more than four dimensions: {opened.shape}.")
+    shape = (*(*opened.shape, 1, 1)[:3], *volumes)
+    return Image(read_voxels(opened).reshape(shape), world_affine(opened))
+
+
+def read_annotation(opened: Any) -> Any:
+    """What `write_image` was given as `annotation`, or None."""
+    for extension in opened.header.extensions:
+        if extension.get_code() == COMMENT and ANNOTATION_KEY.encode() in extension.content[:40]:
+            with guards.reading(Path(opened.get_filename()), "a NIfTI image"):
+                return extension.json()[ANNOTATION_KEY]
+    return None
+
+
+def write_image(
+    path: PathLike, image: Image, overwrite: bool = False, annotation: Any = None
+) -> None:
+    """Write .nii or .nii.gz, atomically. `annotation` is JSON to keep in a header extension."""
+    import nibabel
+
+    if not Path(path).name.lower().endswith(SUFFIXES[:2]):
+        raise InputError(f"The name of a NIfTI file ends in .nii.gz or .nii: {Path(path).name}.")
+    data = image.data.astype(np.uint8) if image.data.dtype == bool else image.data
+    written = nibabel.Nifti1Image(data, image.affine, dtype=data.dtype)
+    # Tools differ in which of the two they trust.
+    written.set_qform(image.affine, "scanner")
+    written.set_sform(image.affine, "scanner")
+    written.header.set_xyzt_units("mm")
+    if annotation is not None:
+        text = json.dumps({ANNOTATION_KEY: annotation}).encode()
+        written.header.extensions.append(nibabel.nifti1.Nifti1Extension(COMMENT, text))
+    with atomic_path(path, overwrite) as partial:
+        written.to_filename(partial)

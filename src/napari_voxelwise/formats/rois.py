@@ -1,0 +1,101 @@
+"""ROIs from a mask file in any format, placed on a grid through world coordinates."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from napari_voxelwise import geometry
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats import nifti, nifti_masks
+from napari_voxelwise.formats.atomic import PathLike
+from napari_voxelwise.formats.segments import Segment
+from napari_voxelwise.geometry import Array, Image, Roi, Shape
+
+# A file's name may be a patient's, so only these words of it ever name an ROI.
+ANATOMY = re.compile(
+    "left|right|lesion|tumou?r|cancer|node|cyst|normal|healthy|body|organ|gland|prostate|pz|tz|"
+    "liver|kidney|cortex|medulla|spleen|pancreas|placenta|uterus|cervix|rectum|bladder|breast|"
+    "brain|cord|muscle|marrow|parotid|tonsil|thyroid|lung|gtv|ctv|ptv|wm|gm|csf"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class PlacedRois:
+    """`labels` are the file's own where those are distinct. `notes` tell of ROIs cut or lost."""
+
+    rois: list[Roi]
+    labels: list[int]
+    notes: list[str]
+
+    def label_map(self) -> Array:
+        """Integers (x, y, z). Where ROIs overlap the smaller shows, as a lesion in a gland."""
+        labels = np.zeros(self.rois[0].mask.shape, np.int32)
+        pairs = zip(self.rois, self.labels, strict=True)
+        for roi, label in sorted(pairs, key=lambda pair: -np.count_nonzero(pair[0].mask)):
+            labels[roi.mask] = label
+        return labels
+
+
+def read_rois(path: PathLike, shape: Shape, affine: Array) -> PlacedRois:
+    """The ROIs of a file on the grid of `shape` (x, y, z) and `affine`."""
+    path = Path(path)
+    segments = nifti_masks.read_segments(path)
+    if not segments:
+        raise InputError(f"{path.name} is empty: it marks no voxel.")
+    _refuse_unplaced(segments[0].image, shape, affine, path.name)
+    labels = [segment.label for segment in segments]
+    if len(set(labels)) < len(labels):
+        labels = list(range(1, len(labels) + 1))
+    images = {segment.image for segment in segments}
+    on_grid = {image: geometry.resample(image, shape, affine) for image in images}
+    placed = PlacedRois([], [], [])
+    for segment, label in zip(segments, labels, strict=True):
+        fallback = (len(segments) == 1 and _anatomy_in_name(path)) or f"ROI {label}"
+        name = unused_name(segment.name or fallback, [roi.name for roi in placed.rois])
+        mask = on_grid[segment.image] == segment.label
+        if not mask.any():
+            placed.notes.append(f"“{name}” covers no voxel of the series and was left out.")
+            continue
+        if on_grid[segment.image] is not segment.image.data:
+            outside = _fraction_outside(segment, shape, affine)
+            if outside > 0.05:
+                placed.notes.append(f"{outside:.0%} of “{name}” lies outside the series.")
+        placed.rois.append(Roi(name, mask, segment.colour))
+        placed.labels.append(label)
+    if not placed.rois:
+        raise InputError(
+            f"The mask {path.name} lies elsewhere in space: it covers no voxel of the series. "
+            "Check that it was drawn on this examination."
+        )
+    return placed
+
+
+def unused_name(name: str, taken: list[str]) -> str:
+    """`name`, numbered if need be, so that each ROI has a row of its own in every table."""
+    names = (name, *(f"{name} ({number})" for number in range(2, len(taken) + 2)))
+    return next(name for name in names if name not in taken)
+
+
+def _anatomy_in_name(path: Path) -> str:
+    words = re.findall("[a-z]+", nifti.stem(path).lower())
+    return " ".join(word for word in words if ANATOMY.fullmatch(word))
+
+
+def _refuse_unplaced(mask: Image, shape: Shape, affine: Array, name: str) -> None:
+    """A script that saves an array without its affine leaves a mask that may overlap by chance."""
+    bare = np.allclose(np.abs(mask.affine), np.eye(4))
+    if bare and mask.data.shape == shape and not np.allclose(geometry.voxel_size(affine), 1):
+        raise InputError(
+            f"The mask {name} was saved without its position in space, so it could be flipped or "
+            "shifted. Save it again with the affine of the series."
+        )
+
+
+def _fraction_outside(segment: Segment, shape: Shape, affine: Array) -> float:
+    to_grid = np.linalg.inv(affine) @ segment.image.affine
+    voxels = np.flatnonzero(segment.image.data == segment.label)
+    sample = np.unravel_index(voxels[:: 1 + len(voxels) // 100_000], segment.image.data.shape)
+    index = np.transpose(sample) @ to_grid[:3, :3].T + to_grid[:3, 3]
+    return float(((index < -0.5) | (index > np.array(shape) - 0.5)).any(axis=1).mean())
