@@ -1,0 +1,77 @@
+"""Showing a grid radiologically: upright, to scale, and the patient's left on the right.
+
+napari slices oblique layers wrongly, so it never sees a scanner affine. An image is shown on its
+own grid, with its axes flipped and ordered to run towards (inferior, posterior, left).
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from nibabel import orientations
+
+from napari_voxelwise import geometry
+from napari_voxelwise.geometry import Array, Shape
+
+# The letters at the low and the high end of each display axis, and the axis' slider label.
+LETTERS = ("SI", "AP", "RL")
+AXIS_LABELS = ("S–I", "A–P", "R–L")
+
+
+class DisplayGrid:
+    """Converts between a file's (x, y, z) voxels and napari's (I, P, L) layers."""
+
+    def __init__(self, shape: Shape, affine: Array) -> None:
+        self.voxel_shape, self.affine = tuple(shape[:3]), affine
+        change = orientations.ornt_transform(
+            orientations.io_orientation(affine), orientations.axcodes2ornt("IPL")
+        )
+        self._display_axes = tuple(int(axis) for axis in change[:, 0])
+        self._voxel_axes = tuple(int(axis) for axis in np.argsort(self._display_axes))
+        self._flipped = tuple(int(axis) for axis in np.flatnonzero(change[:, 1] < 0))
+        self.shape = tuple(self.voxel_shape[axis] for axis in self._voxel_axes)
+        self.scale = tuple(float(geometry.voxel_size(affine)[axis]) for axis in self._voxel_axes)
+        # The display axis that crosses the acquired plane.
+        self.slice_axis = self._display_axes[geometry.slice_axis(shape, affine)]
+
+    def to_display(self, data: Array) -> Array:
+        """A view of (x, y, z) as (I, P, L), or of (x, y, z, n) as (n, I, P, L)."""
+        return np.flip(data, self._flipped).transpose(*range(3, data.ndim), *self._voxel_axes)
+
+    def from_display(self, data: Array) -> Array:
+        """The inverse of `to_display`, also a view."""
+        extra = data.ndim - 3
+        axes = (*(axis + extra for axis in self._display_axes), *range(extra))
+        return np.flip(data.transpose(axes), self._flipped)
+
+    def voxel(self, position: Sequence[float]) -> tuple[int, ...] | None:
+        """The (x, y, z) index under a napari world position; None outside the grid."""
+        index = np.rint(np.asarray(position[-3:]) / self.scale)[list(self._display_axes)]
+        if not ((index >= 0) & (index < self.voxel_shape)).all():
+            return None
+        return tuple(int(value) for value in self._flip(index))
+
+    def position(self, voxel: Sequence[float]) -> tuple[float, ...]:
+        """The napari world position (I, P, L), in mm, of an (x, y, z) index."""
+        index = self._flip(np.array(voxel, float))[list(self._voxel_axes)]
+        return tuple(float(value) for value in index * self.scale)
+
+    def placement(self, ndim: int = 3) -> dict[str, Any]:
+        """`scale`, `units` and `axis_labels` for a layer on this grid."""
+        extra = ndim - 3
+        return {
+            "scale": (1.0,) * extra + self.scale,
+            "units": ("pixel",) * extra + ("mm",) * 3,
+            "axis_labels": ("volume",) * extra + AXIS_LABELS,
+        }
+
+    def order(self, ndim: int = 3) -> tuple[int, ...]:
+        """The `viewer.dims.order` that shows the acquired plane."""
+        extra = ndim - 3
+        axes = [self.slice_axis, *(axis for axis in range(3) if axis != self.slice_axis)]
+        return (*range(extra), *(axis + extra for axis in axes))
+
+    def _flip(self, index: Array) -> Array:
+        for axis in self._flipped:
+            index[axis] = self.voxel_shape[axis] - 1 - index[axis]
+        return index

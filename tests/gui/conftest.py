@@ -1,0 +1,55 @@
+from collections import deque
+
+import pytest
+
+from napari_voxelwise.gui import dialogs
+
+DIALOGS = ("open_file", "open_files", "open_folder", "save_file", "ask", "ask_text", "choose")
+
+
+class Answers:
+    """Stands in for the user at modal dialogs: `answers.give("open_file", path)`."""
+
+    def __init__(self):
+        self.waiting = deque()
+        self.asked = []
+
+    def give(self, dialog, answer):
+        self.waiting.append((dialog, answer))
+
+    def fake(self, dialog):
+        def reply(parent, text, options=(), *args, **kwargs):
+            self.asked.append(text)
+            assert self.waiting, f"Unexpected dialog {dialog}: {text}"
+            expected, answer = self.waiting.popleft()
+            assert expected == dialog, f"Expected {expected}, but got {dialog}: {text}"
+            if dialog == "ask" and answer is not None:
+                assert answer in options
+            return answer
+
+        return reply
+
+
+@pytest.fixture(autouse=True)
+def answers(monkeypatch):
+    """A dialog without a prepared answer fails the test, and so does an answer left over."""
+    user = Answers()
+    for dialog in DIALOGS:
+        monkeypatch.setattr(dialogs, dialog, user.fake(dialog))
+    yield user
+    assert not user.waiting, f"Never asked: {list(user.waiting)}"
+
+
+@pytest.fixture(autouse=True)
+def user_folders(monkeypatch, tmp_path_factory):
+    """Keep autosaves and preferences out of the real user's folders."""
+    home = tmp_path_factory.mktemp("user")
+    for variable in ("XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.setenv(variable, str(home / variable))
+    return home
+
+
+@pytest.fixture
+def viewer(make_napari_viewer):
+    """A napari window, not shown. Call `viewer.show()` for real clicks or screenshots."""
+    return make_napari_viewer()
