@@ -1,0 +1,195 @@
+"""What the fitting widget is working on. Views read its attributes and call its methods."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from qtpy.QtCore import QObject, Signal
+
+from napari_voxelwise import ivim
+from napari_voxelwise.geometry import Array, Image, Roi
+from napari_voxelwise.gui.display import DisplayGrid
+from napari_voxelwise.ivim.model import PARAMETERS
+
+Scope = Literal["rois", "slice", "volume"]
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """What a fit was made from, kept to tell when it is stale."""
+
+    series: ivim.Series
+    method: str
+    engine: str
+    settings: Any
+    scope: Scope
+
+
+class FittingState(QObject):
+    """Arrays are in the file's (x, y, z) order; `grid` converts them for display."""
+
+    opened = Signal()  # another series, or none: ROIs, fits, truth and anatomy were dropped
+    series_changed = Signal()  # after `opened`, and after a correction on the same grid
+    anatomy_changed = Signal()
+    rois_changed = Signal()  # added, removed, renamed or painted, also during a stroke
+    active_roi_changed = Signal()
+    fits_changed = Signal()
+    display_changed = Signal()  # shown_method, parameter, overlay or hidden
+    choices_changed = Signal()  # method, engine, settings or scope
+    stale_changed = Signal()
+    fit_requested = Signal(list)  # emit with method names, to fit them with the present choices
+    fit_finished = Signal(list)  # the names that such a request fitted; not emitted on failure
+
+    def __init__(self, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self.method: str = ivim.DEFAULT_METHOD
+        self.engine = "native"
+        self.scope: Scope = "slice"
+        self.settings: dict[str, Any] = {
+            name: method.settings() for name, method in ivim.METHODS.items()
+        }
+        self.parameter = "D"  # a key of PARAMETERS
+        self.overlay: str | None = "D"  # the visible map: `parameter`, an extra map, or none
+        self._reset(None, None)
+
+    def _reset(self, series: ivim.Series | None, truth: Mapping[str, Array] | None) -> None:
+        self.series, self.truth = series, truth
+        self.grid = DisplayGrid(series.shape, series.affine) if series else None
+        self.anatomy: Image | None = None
+        # The masks are live views of what the user paints: copy them before a worker reads them.
+        self.rois: list[Roi] = []
+        self.active_roi: Roi | None = None
+        self.fits: dict[str, ivim.Maps] = {}
+        self.requests: dict[str, Request] = {}
+        self.stale: dict[str, str] = {}  # method: why, such as "the ROIs changed"
+        self.shown_method: str | None = None
+        self.hidden: Array | None = None
+
+    @property
+    def maps(self) -> ivim.Maps | None:
+        """The fit that is shown."""
+        return self.fits.get(self.shown_method or "")
+
+    def open(self, series: ivim.Series | None, truth: Mapping[str, Array] | None = None) -> None:
+        """Start afresh. Nothing of the last series survives, so nothing can be shown over this."""
+        self._reset(series, truth)
+        for signal in (
+            self.opened,
+            self.series_changed,
+            self.anatomy_changed,
+            self.rois_changed,
+            self.active_roi_changed,
+            self.fits_changed,
+            self.display_changed,
+            self.stale_changed,
+        ):
+            signal.emit()
+
+    def replace_series(self, series: ivim.Series) -> None:
+        """Swap in a corrected copy on the same grid. ROIs stay, and fits go stale."""
+        self.series = series
+        self.series_changed.emit()
+        self._check_stale()
+
+    def set_anatomy(self, anatomy: Image | None) -> None:
+        self.anatomy = anatomy
+        self.anatomy_changed.emit()
+
+    def set_rois(self, rois: Iterable[Roi], active: Roi | None) -> None:
+        """Called by the ROI layers, which own the masks."""
+        self.rois, self.active_roi = list(rois), active
+        self.rois_changed.emit()
+        self._check_stale()
+
+    def set_active_roi(self, roi: Roi | None) -> None:
+        self.active_roi = roi
+        self.active_roi_changed.emit()
+
+    def roi_mask(self) -> Array:
+        """A new boolean (x, y, z) array: the voxels in any ROI."""
+        assert self.series is not None
+        mask = np.zeros_like(self.rois[0].mask) if self.rois else np.zeros(self.series.shape, bool)
+        for roi in self.rois:
+            mask |= roi.mask
+        return mask
+
+    def choose(
+        self,
+        method: str | None = None,
+        engine: str | None = None,
+        scope: Scope | None = None,
+        settings: Any = None,
+    ) -> None:
+        """Change how the next fit is made. `settings` belong to the chosen method."""
+        self.method = method or self.method
+        self.engine = engine or self.engine
+        self.scope = scope or self.scope
+        if settings is not None:
+            self.settings[self.method] = settings
+        self.choices_changed.emit()
+        self._check_stale()
+
+    def request(self, method: str) -> Request:
+        """The present choices, for this method."""
+        assert self.series is not None
+        engine = self.engine if self.engine in ivim.METHODS[method].engines else "native"
+        return Request(self.series, method, engine, self.settings[method], self.scope)
+
+    def add_fits(self, results: Iterable[tuple[Request, ivim.Maps]]) -> None:
+        """Keep each as its method's fit, and show the last."""
+        for request, maps in results:
+            self.fits[request.method], self.requests[request.method] = maps, request
+            self.shown_method, self.hidden = request.method, None
+        self._settle_overlay(self.overlay or self.parameter)
+        self._check_stale()
+        self.fits_changed.emit()
+        self.display_changed.emit()
+
+    def show_method(self, method: str) -> None:
+        self.shown_method, self.hidden = method, None
+        self.show_overlay(self.overlay)
+
+    def show_overlay(self, name: str | None) -> None:
+        """Show this map of the shown fit, or none."""
+        self._settle_overlay(name)
+        self.display_changed.emit()
+
+    def hide_voxels(self, hidden: Array | None) -> None:
+        """Make these voxels (boolean x, y, z) transparent, until another fit is shown."""
+        self.hidden = hidden
+        self.display_changed.emit()
+
+    def _settle_overlay(self, name: str | None) -> None:
+        if self.maps is not None:
+            if self.parameter not in self.maps.parameters:
+                self.parameter = self.maps.parameters[0]
+            if name is not None and name not in shown_maps(self.maps):
+                name = self.parameter
+        if name in PARAMETERS:
+            self.parameter = name
+        self.overlay = name
+
+    def _check_stale(self) -> None:
+        reasons = {method: self._why_stale(method) for method in self.fits}
+        stale = {method: reason for method, reason in reasons.items() if reason}
+        if stale != self.stale:
+            self.stale = stale
+            self.stale_changed.emit()
+
+    def _why_stale(self, method: str) -> str:
+        request = self.requests[method]
+        if request.series is not self.series:
+            return "the series or its b-values changed"
+        if request.settings != self.settings[method]:
+            return "the settings changed"
+        if request.scope == "rois" and not np.array_equal(self.roi_mask(), self.fits[method].mask):
+            return "the ROIs changed"
+        return ""
+
+
+def shown_maps(maps: ivim.Maps) -> list[str]:
+    """The maps that get a layer: the fitted parameters, then a method's own, such as clusters."""
+    usual = {*PARAMETERS, "S0", "rmse", "flags"}
+    extra = [name for name in maps if name not in usual and not name.endswith(("_low", "_high"))]
+    return [*maps.parameters, *extra]
