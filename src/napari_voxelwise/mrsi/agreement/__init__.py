@@ -1,0 +1,7 @@
+"""How far readers agree: overlap, tau, kappa, bootstraps, and the map and trees of readers."""
+
+from napari_voxelwise.mrsi.agreement.analysis import Agreement, compare
+from napari_voxelwise.mrsi.agreement.ratings import Ratings
+from napari_voxelwise.mrsi.agreement.sources import load_ratings, study_ratings
+
+__all__ = ["Agreement", "Ratings", "compare", "load_ratings", "study_ratings"]

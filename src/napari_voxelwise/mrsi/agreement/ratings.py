@@ -1,0 +1,115 @@
+"""The standing score of every reader for every voxel, as one table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.scores import AUTOMATIC, CODES, Score, reader_names
+from napari_voxelwise.geometry import Array
+
+MAX_READERS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Ratings:
+    """`voxels` is (n, 4): an index into `cases`, then x, y, z. The dictionaries go by reader.
+
+    `codes` are (n,): the scale's `CODES`, fractional for a mean, and NaN for an unread voxel.
+    `repeats` are (2, m): the first code and the hidden repeat's. `ratios` are (n,) CC/C or NaN.
+    `members` names the readers behind each mean, and `affines` places the cases that it knows.
+    """
+
+    cases: tuple[str, ...]
+    voxels: Array
+    codes: Mapping[str, Array]
+    repeats: Mapping[str, Array] = field(default_factory=dict)
+    automatic: frozenset[str] = frozenset()
+    members: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    ratios: Mapping[str, Array] = field(default_factory=dict)
+    affines: Mapping[str, Array] = field(default_factory=dict)
+
+    @classmethod
+    def from_scores(cls, scores: Sequence[Score]) -> Self:
+        """From standing scores, such as `study.scores()`. People come first, then automatic."""
+        names = reader_names(scores)
+        if len(names) > MAX_READERS:
+            raise InputError(f"There are {len(names)} readers; the limit is {MAX_READERS}.")
+        if len(set(names.values())) < len(names):
+            raise InputError("One reader's name is another's with its mode added. Rename one.")
+        voxels: dict[tuple[str, int, int, int], int] = {}
+        readings: dict[tuple[str, str], dict[int, dict[int, int]]] = {key: {0: {}} for key in names}
+        for score in scores:
+            if score.score is not None:
+                voxel = voxels.setdefault(score[:4], len(voxels))
+                showings = readings[score.reader, score.mode]
+                showings.setdefault(score.repeat, {})[voxel] = CODES[score.score]
+        codes, repeats = {}, {}
+        for key in sorted(readings, key=lambda key: key[1] == AUTOMATIC):
+            first = readings[key].pop(0)
+            codes[names[key]] = np.full(len(voxels), np.nan)
+            codes[names[key]][list(first)] = list(first.values())
+            if twice := [
+                (first[voxel], code)
+                for again in readings[key].values()
+                for voxel, code in again.items()
+                if voxel in first
+            ]:
+                repeats[names[key]] = np.array(twice, float).T
+        cases = {case: index for index, case in enumerate(sorted({voxel[0] for voxel in voxels}))}
+        return cls(
+            tuple(cases),
+            np.array([(cases[case], *place) for case, *place in voxels], int).reshape(-1, 4),
+            codes,
+            repeats,
+            frozenset(name for key, name in names.items() if key[1] == AUTOMATIC),
+        )
+
+    @property
+    def readers(self) -> list[str]:
+        return list(self.codes)
+
+    @property
+    def people(self) -> list[str]:
+        """The readers that are neither automatic nor a mean."""
+        return [name for name in self.codes if name not in {*self.automatic, *self.members}]
+
+    def names_in(self, text: str) -> list[str]:
+        """The readers in a list with commas, of which a known name may have some of its own."""
+        parts, names = text.split(","), []
+        while parts:
+            starts = (",".join(parts[:n]).strip() for n in range(1, len(parts) + 1))
+            name = next((name for name in starts if name in self.codes), parts[0].strip())
+            names.append(name)
+            del parts[: name.count(",") + 1]
+        return [name for name in names if name]
+
+    def scores(self, readers: Sequence[str]) -> Array:
+        """(readers, n), NaN wherever a reader gave no score of 1 to 5."""
+        for name in readers:
+            if name not in self.codes:
+                known = ", ".join(self.codes) or "none yet"
+                raise InputError(f"There is no reader named “{name}”. The readers are: {known}.")
+        codes = np.array([self.codes[name] for name in readers])
+        return evaluable(codes.reshape(len(readers), len(self.voxels)))
+
+    def with_mean(self, readers: Sequence[str], name: str | None = None) -> Self:
+        """Add the mean of some readers as a reader, on the voxels that all of them scored."""
+        readers = tuple(dict.fromkeys(readers))
+        if len(readers) < 2:
+            raise InputError("A mean needs at least two different readers.")
+        name = name or f"mean of {' + '.join(readers)}"
+        if name in self.codes:
+            raise InputError(f"There is already a reader named “{name}”.")
+        # Rounded, so that equal means are tied whatever order their terms were added in.
+        mean = self.scores(readers).mean(0).round(9)
+        return replace(
+            self, codes={**self.codes, name: mean}, members={**self.members, name: readers}
+        )
+
+
+def evaluable(codes: Array) -> Array:
+    """Scores of 1 to 5, and NaN for every other code."""
+    return np.where((codes >= 1) & (codes <= 5), codes, np.nan)

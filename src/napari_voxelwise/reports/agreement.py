@@ -1,0 +1,102 @@
+"""The agreement analysis as one HTML page and as CSV files."""
+
+import math
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from napari_voxelwise.formats.atomic import PathLike, refuse_existing
+from napari_voxelwise.formats.scores import COLOURS, describe
+from napari_voxelwise.formats.table import write_csv
+from napari_voxelwise.formats.text import write_text
+from napari_voxelwise.mrsi.agreement import Agreement, tables
+from napari_voxelwise.reports import agreement_figures as figures
+from napari_voxelwise.reports import score_strips
+from napari_voxelwise.reports.page import render
+
+WORDS = list(figures.SCALE.values())
+TABLES = {
+    "kendall_tau.csv": lambda agreement: tables.square(agreement, agreement.tau),
+    "overlap.csv": lambda agreement: tables.square(agreement, agreement.overlap),
+    "pairs.csv": tables.pairs,
+    "cross_tables.csv": lambda a: tables.cross_tables([*a.pairs, *a.intra_reader], WORDS),
+    "intra_reader.csv": tables.intra_reader,
+    "groups.csv": tables.groups,
+    "scaling.csv": tables.coordinates,
+    "notes.csv": lambda agreement: tables.Table(["note"], [[note] for note in agreement.notes]),
+}
+REPORT = "report.html"
+SECTIONS = {
+    "tau": "Kendall's tau",
+    "overlap": "Evaluable voxels",
+    "pairs": "Kappa and differences",
+    "intra": "Intra-reader agreement",
+    "groups": "Map and trees of readers",
+    "boxes": "Box plots",
+    "cross": "Cross-tables",
+    "maps": "Score maps",
+}
+
+
+def output_paths(folder: PathLike) -> list[Path]:
+    return [Path(folder) / name for name in (*TABLES, REPORT)]
+
+
+def write_agreement(folder: PathLike, agreement: Agreement, overwrite: bool = False) -> Path:
+    """Write the CSV files and the report, and return the report's path."""
+    if not overwrite:
+        refuse_existing(output_paths(folder))
+    page = agreement_page(agreement)
+    for name, make in TABLES.items():
+        table = make(agreement)
+        write_csv(Path(folder) / name, table.columns, table.rows, overwrite)
+    write_text(Path(folder) / REPORT, page, overwrite)
+    return Path(folder) / REPORT
+
+
+def agreement_page(agreement: Agreement) -> str:
+    """The report. It keeps to the HTML that Qt can draw, because the widget shows it too."""
+    ratings, readers = agreement.ratings, agreement.readers
+    reference = ratings.scores([agreement.reference])[0]
+    others = [name for name in readers if name != agreement.reference]
+    compared = {
+        False: dict(zip(others, ratings.scores(others), strict=True)),
+        True: {name: ratings.ratios[name] for name in readers if name in ratings.ratios},
+    }
+    with warnings.catch_warnings():
+        # A name in a script that matplotlib's font lacks is still legible in the tables.
+        warnings.filterwarnings("ignore", "Glyph .* missing from", UserWarning)
+        return render(
+            "agreement.html",
+            agreement=agreement,
+            sections=SECTIONS,
+            patients=len(np.unique(ratings.voxels[agreement.shared, 0])),
+            spread=[bootstrap.sd for bootstrap in agreement.bootstraps.values()],
+            pairs=tables.pairs(agreement).rows,
+            intra_reader=tables.intra_reader(agreement).rows,
+            figures=figures,
+            box_plots=[
+                figures.box_plots(values, reference, agreement.reference, ratio)
+                for ratio, values in compared.items()
+                if any(np.isfinite(row + reference).any() for row in values.values())
+            ],
+            strips=score_strips.case_strips(ratings, readers),
+            limits=score_strips,
+            legend={describe(value): colour for value, colour in COLOURS.items()},
+            words=WORDS,
+            number=_number,
+            shade=_shade,
+        )
+
+
+def _number(value: object) -> str:
+    if isinstance(value, float):
+        return "–" if math.isnan(value) else f"{value:.3f}"
+    return "–" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _shade(share: float) -> str:
+    """White at 0 and a mid blue at 1."""
+    share = 0 if math.isnan(share) else min(max(share, 0), 1)
+    return "#{:02x}{:02x}{:02x}".format(*(round(255 - share * drop) for drop in (135, 75, 30)))
