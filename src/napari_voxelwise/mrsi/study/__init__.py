@@ -1,0 +1,8 @@
+"""A reader study: its cases, readings and scores, in one SQLite file."""
+
+from napari_voxelwise.mrsi.study.cases import StudyCase
+from napari_voxelwise.mrsi.study.reading import Reading
+from napari_voxelwise.mrsi.study.records import Event, Run
+from napari_voxelwise.mrsi.study.store import SUFFIX, Study, key_path
+
+__all__ = ["SUFFIX", "Event", "Reading", "Run", "Study", "StudyCase", "key_path"]

@@ -1,0 +1,154 @@
+"""Scores into and out of a study: merging copies, and CSV and NIfTI files."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats import scores as scale
+from napari_voxelwise.formats.atomic import ExistsError, PathLike, refuse_existing
+from napari_voxelwise.formats.nifti import write_image
+from napari_voxelwise.formats.score_table import read_scores, timestamp, write_scores
+from napari_voxelwise.formats.scores import AUTOMATIC, Score
+from napari_voxelwise.formats.table import write_csv
+from napari_voxelwise.geometry import Image
+from napari_voxelwise.mrsi.study import records
+from napari_voxelwise.progress import Progress
+
+if TYPE_CHECKING:
+    from napari_voxelwise.mrsi.study.store import Study
+
+EXPORTED_MAPS = ("ratio", "lower_bound", "probability", "reason")
+
+
+class ScoresDiffer(ExistsError):
+    """An import would replace standing scores."""
+
+
+def merge(study: "Study", copy: "Study") -> int:
+    """The union of both histories, in one transaction. Merging again changes nothing."""
+    if copy.id != study.id:
+        raise InputError(
+            f"{copy.path.name} is another study, not a copy of {study.path.name}. Only copies of "
+            "one study file can be merged; scores from elsewhere can be imported as CSV."
+        )
+    ours, theirs = study.database, copy.database
+    with ours.transaction():
+        for table in ("plans", "runs"):
+            for row in theirs.rows(f"SELECT * FROM {table}"):
+                if ours.insert(table, [row]):
+                    query = "SELECT DISTINCT case_name FROM arrays WHERE owner = ?"
+                    for (case,) in theirs.rows(query, row[0]):
+                        ours.add_arrays(row[0], case, theirs.arrays(row[0], case))
+        ours.insert("events", theirs.rows("SELECT * FROM events"))
+        rows = theirs.rows("SELECT * FROM scores")
+        if not all(row[1] in study.cases and study.cases[row[1]].holds(*row[2:5]) for row in rows):
+            raise theirs.damaged()
+        return ours.insert("scores", rows)
+
+
+def import_scores(study: "Study", path: PathLike, reversed_scale: bool, overwrite: bool) -> int:
+    name = Path(path).name
+    standing = {score.key: score.score for score in study.scores()}
+    new = [s for s in read_scores(path, reversed_scale) if standing.get(s.key) != s.score]
+    computed = study.runs()
+    for reader, mode in {(score.reader, score.mode) for score in new}:
+        scale.checked_name(reader)
+        if mode == AUTOMATIC and reader in computed:
+            raise InputError(f"{name} has other scores for {reader}, which this study computed.")
+    for score in new:
+        if score.case not in study.cases:
+            first, *_, last = [*study.cases, *study.cases]
+            raise InputError(
+                f"{name} has a case named {score.case}, but this study's cases are {first} to "
+                f"{last}. The key file beside the study says which is which."
+            )
+        if not study.cases[score.case].holds(*score[1:4]):
+            raise InputError(
+                f"{name} has voxel {score[1:4]} in {score.case}, whose grid is "
+                f"{study.cases[score.case].shape}. Voxels are counted from 0."
+            )
+    if not overwrite and (differing := sum(score.key in standing for score in new)):
+        raise ScoresDiffer(f"{name} would replace {differing:,} of the study's scores.")
+    start = records.now(study.database.rows("SELECT max(time) FROM scores")[0][0])
+    timed = (score._replace(time=start + records.TICK * row) for row, score in enumerate(new))
+    records.add_scores(study.database, timed, records.new_id())
+    return len(new)
+
+
+def export(study: "Study", folder: Path, overwrite: bool, progress: Progress) -> list[Path]:
+    progress(0, "Collecting scores")
+    scores, labels = study.scores(), _labels(study)
+    legend = {code: scale.describe(value) for code, value in scale.VALUES.items()}
+    maps = {}
+    for (reader, mode), stem in _file_stems(list(labels)).items():
+        for case, codes in study.score_maps(reader, mode).items():
+            if codes.any():
+                about = {"reader": reader, "mode": mode, "label": labels[reader, mode]}
+                image = Image(codes.astype(np.uint8), study.cases[case].affine)
+                maps[folder / "maps" / f"{case}_{stem}.nii.gz"] = image, about | {"values": legend}
+    tables = [folder / name for name in ("scores.csv", "history.csv", "events.csv", "legend.csv")]
+    if not overwrite:
+        refuse_existing([*tables, *maps])
+    progress(0.2, "Writing tables")
+    extra = {"label": [labels[score.reader, score.mode] for score in scores]}
+    write_scores(tables[0], scores, overwrite, extra | _numbers(study, scores))
+    write_scores(tables[1], study.history(), overwrite)
+    events = [(timestamp(event.time), *event[1:]) for event in study.events()]
+    write_csv(tables[2], ["time", "reader", "mode", "event"], events, overwrite)
+    write_csv(tables[3], ["value", "meaning"], [(0, "not scored"), *legend.items()], overwrite)
+    for number, (path, (image, annotation)) in enumerate(maps.items()):
+        progress(0.7 + 0.3 * number / len(maps), "Writing score maps")
+        write_image(path, image, overwrite, annotation)
+    return [*tables, *maps]
+
+
+def _labels(study: "Study") -> dict[tuple[str, str], str]:
+    """What must be said wherever a reader's scores appear."""
+    runs, labels = study.runs(), {}
+    simulated = any(case.simulated for case in study.cases.values())
+    for reader, mode in study.readers():
+        words = [
+            runs[reader].label if mode == AUTOMATIC and reader in runs else "",
+            "consensus" if study.is_consensus(reader, mode) else "",
+            "simulated cases" if simulated else "",
+        ]
+        labels[reader, mode] = "; ".join(filter(None, words))
+    return labels
+
+
+def _numbers(study: "Study", scores: Sequence[Score]) -> dict[str, list[object]]:
+    """Columns for what automatic readers measured; empty for people."""
+    maps = {(run, case): study.run_maps(run, case) for run in study.runs() for case in study.cases}
+    columns: dict[str, list[object]] = {}
+    for name in EXPORTED_MAPS:
+        lists = {key: named[name].tolist() for key, named in maps.items() if name in named}
+        if lists:
+            columns[name] = [
+                _rounded(lists[s.reader, s.case][s.x][s.y][s.z])
+                if s.mode == AUTOMATIC and (s.reader, s.case) in lists
+                else None
+                for s in scores
+            ]
+    return columns
+
+
+def _rounded(value: object) -> object:
+    return float(f"{value:.6g}") if isinstance(value, float) else value
+
+
+def _file_stems(readers: Sequence[tuple[str, str]]) -> dict[tuple[str, str], str]:
+    """Names that are safe on every file system, and differ even where case is ignored."""
+    stems, taken = {}, set()
+    for reader in readers:
+        stem = base = "_".join(re.sub(r"[^\w-]+", "-", part)[:30] for part in reader)
+        number = 1
+        while stem.casefold() in taken:
+            number += 1
+            stem = f"{base}-{number}"
+        taken.add(stem.casefold())
+        stems[reader] = stem
+    return stems
