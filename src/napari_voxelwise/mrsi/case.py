@@ -1,0 +1,106 @@
+"""One examination: a grid of free induction decays, its protocol and its anatomy."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.geometry import Array, Image, Shape
+
+WATER_PPM = 4.65
+FEWEST_POINTS = 64
+MOST_POINTS = 2**16
+MOST_SAMPLES = 2**28  # 64 x 64 x 32 voxels of 2,048 points: 2 GB
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """Proton spectra on a grid. It holds nothing that identifies a patient.
+
+    As in NIfTI-MRS, a line at `ppm` rotates as exp(2 pi i (centre - ppm) frequency t).
+    """
+
+    fids: Array
+    """(x, y, z, n) complex64, coils combined and repeats averaged."""
+    affine: Array
+    """(4, 4), from voxels to RAS millimetres."""
+    dwell: float
+    """Seconds between points."""
+    frequency: float
+    """The spectrometer's, in MHz."""
+    centre: float = WATER_PPM
+    """The chemical shift at the middle of the sweep, in ppm."""
+    echo_time: float | None = None
+    """TE in seconds; estimated from citrate's shape when None."""
+    first_echo: float | None = None
+    """The part of TE, in seconds, that the first PRESS echo takes; estimated when None."""
+    excited: Array | None = None
+    """(4, 4), from the cube -0.5 to 0.5 to the excited volume in RAS millimetres."""
+    t2: Image | None = None
+    """The anatomy, on its own grid."""
+    gland: Array | None = None
+    """(x, y, z) integer labels on the grid of `fids`: 0 outside the gland, one label a zone."""
+    simulated: bool = False
+
+    def __post_init__(self) -> None:
+        fids = np.asarray(self.fids)
+        if fids.ndim != 4 or not np.iscomplexobj(fids) or not fids.size:
+            raise InputError("Spectroscopy data must be complex, with axes x, y, z and time.")
+        check_size(fids.shape)
+        object.__setattr__(self, "fids", np.ascontiguousarray(fids, np.complex64))
+        object.__setattr__(self, "affine", np.asarray(self.affine, float))
+        self._check_protocol()
+        if self.gland is not None and self.gland.shape != self.shape:
+            raise InputError("The gland mask is not on the grid of the spectra.")
+
+    def _check_protocol(self) -> None:
+        if not 1 < self.frequency < 1500:
+            raise InputError(f"A spectrometer frequency of {self.frequency:g} MHz is not credible.")
+        if not 0 < self.dwell < math.inf:
+            raise InputError("The dwell time is missing, so the spectra have no ppm axis.")
+        half_sweep = 0.5 / (self.dwell * self.frequency)
+        if not (self.centre - half_sweep < 2.3 and 3.4 < self.centre + half_sweep < 1000):
+            raise InputError(
+                f"With a dwell time of {self.dwell:g} s the spectra span "
+                f"{self.centre - half_sweep:.4g} to {self.centre + half_sweep:.4g} ppm, which is "
+                "no range for choline and citrate. Check the dwell time and its unit."
+            )
+        if self.echo_time is not None and not 0 <= self.echo_time < 2:
+            raise InputError(f"An echo time of {self.echo_time:g} s is not credible.")
+        if self.first_echo is not None and not 0 <= self.first_echo <= (self.echo_time or 0):
+            raise InputError("The first echo must lie between zero and the echo time.")
+
+    @property
+    def shape(self) -> Shape:
+        """The grid: (x, y, z)."""
+        return self.fids.shape[:3]
+
+    @property
+    def times(self) -> Array:
+        """(n,) seconds."""
+        return np.arange(self.fids.shape[3]) * self.dwell
+
+    def hertz(self, ppm: Array | float) -> Array:
+        """How fast a line at `ppm` rotates in `fids`."""
+        return (self.centre - np.asarray(ppm)) * self.frequency
+
+    def excited_mask(self) -> Array:
+        """(x, y, z), true where a voxel's centre is excited; everywhere if that is not known."""
+        if self.excited is None:
+            return np.ones(self.shape, bool)
+        to_cube = np.linalg.inv(self.excited) @ self.affine
+        voxels = np.moveaxis(np.indices(self.shape), 0, -1)
+        return (abs(voxels @ to_cube[:3, :3].T + to_cube[:3, 3]) <= 0.5 + 1e-6).all(axis=-1)
+
+
+def check_size(shape: Shape) -> None:
+    """Refuse (x, y, z, n, ...) data too short to hold a spectrum or too large to work on."""
+    if not FEWEST_POINTS <= shape[3] <= MOST_POINTS:
+        raise InputError(
+            f"A spectrum needs {FEWEST_POINTS} to {MOST_POINTS:,} points; these have {shape[3]:,}."
+        )
+    if math.prod(shape) > MOST_SAMPLES:
+        raise InputError(
+            f"The data hold {math.prod(shape):,} points in all; the limit is {MOST_SAMPLES:,}."
+        )
