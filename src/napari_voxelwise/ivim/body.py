@@ -1,0 +1,56 @@
+"""Telling the body from the air around it."""
+
+import numpy as np
+
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.ivim.series import Series
+
+# As shares of the brightest tissue: ghosts lie below the first, and air never reaches the second.
+FAINTEST_TISSUE, BRIGHTEST_AIR = 0.03, 0.25
+SPECK_VOXELS = 20
+
+
+def body_mask(series: Series) -> Array:
+    """Boolean (x, y, z): the voxels clearly above the noise floor.
+
+    The floor is measured where the signal does not decay with b. A threshold on brightness alone
+    would drop muscle and liver, and would split an image that has no air.
+    """
+    from scipy import ndimage
+
+    size = [1 if axis == series.slice_axis else 3 for axis in range(3)]
+    order = np.argsort(series.b_values, kind="stable")
+    few = max(1, len(order) // 3)
+    low, high = _mean_image(series, order[:few]), _mean_image(series, order[-few:])
+    if not (low > 0).any():
+        raise InputError("The series has no signal: no voxel is above zero at the low b-values.")
+    bright = np.quantile(low[low > 0], 0.98, method="lower")
+    local_low, local_high = (
+        ndimage.uniform_filter(image.clip(-bright, bright), size) for image in (low, high)
+    )
+    flat = (local_low <= local_high) & (low > 0) & (local_low < BRIGHTEST_AIR * bright)
+    floor = np.median(local_low[flat]) if flat.mean() > 0.005 else 0
+    threshold = np.clip(2 * floor, FAINTEST_TISSUE * bright, BRIGHTEST_AIR * bright)
+    body = (low > threshold) & (local_low > threshold)
+
+    in_plane = ndimage.generate_binary_structure(3, 1)
+    np.moveaxis(in_plane, series.slice_axis, 0)[::2] = False
+    pieces, _ = ndimage.label(body, in_plane)
+    voxels = np.bincount(pieces.ravel())
+    body &= (voxels >= min(SPECK_VOXELS, voxels[1:].max(initial=0) / 10))[pieces]
+    gaps, _ = ndimage.label(~body, in_plane)
+    small = np.bincount(gaps.ravel()) < SPECK_VOXELS
+    for axis in np.flatnonzero(np.array(size) > 1):
+        small[gaps.take([0, -1], axis)] = False
+    return body | small[gaps]
+
+
+def _mean_image(series: Series, volumes: Array) -> Array:
+    total = np.zeros_like(series.signal[..., 0], float)
+    count = np.zeros_like(total, np.uint16)
+    for volume in volumes:
+        finite = np.isfinite(series.signal[..., volume])
+        total += np.where(finite, series.signal[..., volume], 0)
+        count += finite
+    return total / np.maximum(count, 1)

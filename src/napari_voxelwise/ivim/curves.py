@@ -1,0 +1,123 @@
+"""The decay curves of the voxels to fit: what every method starts from."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from napari_voxelwise.geometry import Array, Shape, voxel_size
+from napari_voxelwise.ivim.engine.averaging import ABSURD, average_repeats
+from napari_voxelwise.ivim.series import Series
+from napari_voxelwise.parallel import Pool, batches
+from napari_voxelwise.progress import Progress, silent
+
+# Some scanners tell repeats of b = 0 apart by writing 0.001, 0.002 and so on.
+NOMINAL_ZERO = 0.05
+BATCH = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """The n voxels with signal, at m distinct ascending `b_values` in s/mm2.
+
+    `mean` (n, m) is the average over repeats divided by `scale`, the mean signal at the lowest b.
+    `count` (n, m) is the number of finite repeats. `scatter` is their sum of squares about the
+    mean: (n, m), or (n, 0) when no b is repeated. `voxels` (n,) are ascending flat indices into
+    a grid of `shape` (slices, rows, columns), whose voxels measure `spacing` mm.
+    """
+
+    b_values: Array
+    mean: Array
+    count: Array
+    scatter: Array
+    scale: float
+    voxels: Array
+    shape: Shape
+    spacing: Array
+
+    def __len__(self) -> int:
+        return len(self.voxels)
+
+    @cached_property
+    def positions(self) -> tuple[Array, ...]:
+        """Each voxel's slice, row and column."""
+        return tuple(axis.astype(np.int32) for axis in np.unravel_index(self.voxels, self.shape))
+
+    def at(self, chosen: Array) -> Self:
+        """The same voxels at the b-values where `chosen` (m,) is true."""
+        return replace(
+            self,
+            b_values=self.b_values[chosen],
+            mean=self.mean[:, chosen],
+            count=self.count[:, chosen],
+            scatter=self.scatter[:, chosen[: self.scatter.shape[1]]],
+        )
+
+    def of(self, voxels: Array | slice) -> Self:
+        """Some of the voxels."""
+        return replace(
+            self,
+            mean=self.mean[voxels],
+            count=self.count[voxels],
+            scatter=self.scatter[voxels],
+            voxels=self.voxels[voxels],
+        )
+
+    def pooled(self) -> Self:
+        """The mean curve of all the voxels, as one voxel."""
+        count = self.count.sum(axis=0, keepdims=True)
+        total = np.einsum("nm,nm->m", self.mean, self.count, dtype=float)
+        return replace(
+            self.of(slice(1)), mean=total / np.maximum(count, 1), count=count / len(self)
+        )
+
+
+def grid_axes(series: Series) -> tuple[int, ...]:
+    """The series' axes in the order (slices, rows, columns)."""
+    return (series.slice_axis, *(axis for axis in (2, 1, 0) if axis != series.slice_axis))
+
+
+def gather(
+    series: Series, mask: Array, volumes: Array, pool: Pool, progress: Progress = silent
+) -> Curves:
+    """The curves of a boolean (x, y, z) `mask`, from the `volumes` (boolean) to be used."""
+    axes = grid_axes(series)
+    signal, mask = series.signal.transpose(*axes, 3), mask.transpose(axes)
+    b_all = np.where(series.b_values < NOMINAL_ZERO, 0, series.b_values)
+    b_values = np.unique(b_all[volumes])
+    group = np.where(volumes, np.searchsorted(b_values, b_all), -1)
+    voxels = np.flatnonzero(mask)
+    size = len(voxels), len(b_values)
+    curves = Curves(
+        b_values,
+        mean=np.zeros(size, np.float32),
+        count=np.zeros(size, np.uint16),
+        scatter=np.zeros((size[0], size[1] if volumes.sum() > size[1] else 0), np.float32),
+        scale=_scale(signal, mask, group),
+        voxels=voxels,
+        shape=mask.shape,
+        spacing=voxel_size(series.affine)[list(axes)],
+    )
+    has_signal = np.empty(len(voxels), bool)
+
+    def average(batch: slice) -> None:
+        part = curves.of(batch)
+        values = np.ascontiguousarray(signal[np.unravel_index(part.voxels, part.shape)], float)
+        average_repeats(
+            values, group, part.scale, part.mean, part.count, part.scatter, has_signal[batch]
+        )
+
+    pool.map(average, batches(len(voxels), BATCH), progress, "Reading the voxels")
+    return curves if has_signal.all() else curves.of(has_signal)
+
+
+def _scale(signal: Array, mask: Array, group: Array) -> float:
+    """The mean signal at the lowest b that has any. It makes the priors free of intensity units."""
+    for column in range(group.max() + 1):
+        values = np.concatenate([signal[..., k][mask] for k in np.flatnonzero(group == column)])
+        values = values[(values > 0) & (values < np.inf)]
+        if len(values):
+            typical = float(np.quantile(values[:: len(values) // 1000 + 1], 0.5, method="lower"))
+            return float(values[values / np.float64(ABSURD) < typical].mean(dtype=float))
+    return 1.0

@@ -1,0 +1,80 @@
+"""The IVIM curve's misfit to the data, with the amplitude S0 solved in closed form."""
+
+from typing import NamedTuple
+
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.ivim.engine.functions import (
+    TINY,
+    Triangle,
+    Vector,
+    add_outer,
+    add_scaled,
+    choose,
+    exp,
+    scaled,
+)
+from napari_voxelwise.ivim.engine.lanes import Lanes, Mask, inline, load, spread, where
+
+# A fast rate that leaves no perfusion signal at any b above zero.
+INSTANT = 1e6
+
+
+class Misfit(NamedTuple):
+    """Near x the sum of squares is `squares - 2 descent . u + u' curvature u`, u = amplitude dx."""
+
+    squares: Lanes
+    amplitude: Lanes
+    norm: Lanes  # the weighted sum of the unit curve's squares
+    descent: Vector
+    curvature: Triangle
+
+
+@inline
+def misfit(
+    b_values: Array, mean: Array, count: Array, block: int, x: Vector, share: float, guess: Lanes
+) -> Misfit:
+    """Linearise S0 [f exp(-b (x2 + share D)) + (1 - f) exp(-b D)] at x = (D, f, x2).
+
+    x2 is D* when `share` is 1, and D + D* when it is 0. Residuals are taken from the amplitude
+    `guess` and then corrected: near the best amplitude, float32 loses nothing to cancellation.
+    """
+    d, f, rate = x[0], x[1], x[2] + share * x[0]
+    zero = spread(0.0)
+    norm, along, squares = spread(TINY), zero, zero
+    overlap = descent = (zero, zero, zero)
+    curvature = (zero, zero, zero, zero, zero, zero)
+    for k in range(len(b_values)):
+        minus_b, weight = spread(-b_values[k]), load(count, block, k, 0)
+        slow, fast = exp(minus_b * d), exp(minus_b * rate)
+        tissue, blood = slow - f * slow, f * fast
+        curve = tissue + blood
+        slope = (minus_b * (tissue + share * blood), fast - slow, minus_b * blood)
+        residual = load(mean, block, k, 0) - guess * curve
+        weighted = scaled(weight, slope)
+        norm += weight * curve * curve
+        along += weight * curve * residual
+        squares += weight * residual * residual
+        overlap = add_scaled(overlap, curve, weighted)
+        descent = add_scaled(descent, residual, weighted)
+        curvature = add_outer(curvature, weighted, slope)
+    inverse = 1.0 / norm
+    correction = along * inverse
+    return Misfit(
+        abs(squares - correction * along),
+        guess + correction,
+        norm,
+        add_scaled(descent, -correction, overlap),
+        add_outer(curvature, overlap, scaled(-inverse, overlap)),
+    )
+
+
+@inline
+def choose_misfit(condition: Mask, a: Misfit, b: Misfit) -> Misfit:
+    return Misfit(
+        where(condition, a.squares, b.squares),
+        where(condition, a.amplitude, b.amplitude),
+        where(condition, a.norm, b.norm),
+        choose(condition, a.descent, b.descent),
+        choose(condition, a.curvature[:3], b.curvature[:3])
+        + choose(condition, a.curvature[3:], b.curvature[3:]),
+    )
