@@ -1,0 +1,36 @@
+"""Colour scales for maps, shared by the viewer and the reports."""
+
+from collections.abc import Iterable
+from math import ceil, floor, log10
+
+import numpy as np
+
+from napari_voxelwise.geometry import Array
+
+# Perceptually uniform, and known to both napari and matplotlib.
+COLOUR_MAPS = {"D": "viridis", "f": "magma", "Dstar": "plasma", "fDstar": "inferno"}
+# Okabe and Ito's colours, which stay distinct with colour blindness.
+DISTINCT = ("#e69f00", "#56b4e9", "#009e73", "#d55e00", "#cc79a7", "#0072b2", "#b8ab00", "#8c8c8c")
+SAMPLE = 20_000
+
+
+def upper_limit(maps: Iterable[Array]) -> float:
+    """A round top for one scale from zero that serves all of `maps`, in their units.
+
+    Least squares throws D* to its bound in many voxels, so neither the maximum nor a high
+    percentile alone would leave any contrast.
+    """
+    tops = []
+    for values in maps:
+        flat = values.ravel(order="K")
+        flat = flat[np.isfinite(flat)]
+        if flat.size:
+            sample = np.abs(flat[:: flat.size // SAMPLE + 1])
+            median, high = np.percentile(sample, [50, 98])
+            tops.append(min(high, 4 * median) or high or sample.max())
+    top = float(np.median(tops)) if tops else 0
+    if not top:
+        return 1.0
+    step = 10.0 ** floor(log10(top))
+    step /= 2 if top < 5 * step else 1
+    return float(f"{ceil(top / step) * step:.2g}")
