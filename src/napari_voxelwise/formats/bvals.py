@@ -16,6 +16,7 @@ GROUPED = re.compile(r"[1-9]\d?([.,])\d00")  # 1,000 or 1.500
 UNIT = re.compile(r"s(ec)?\s*/\s*mm\^?[2²]|\bb\s*=", re.IGNORECASE)
 B_WORD = re.compile(r"(?<![a-z])b[-_ ]?val(ue)?s?(?![a-z])")
 B_COLUMN = re.compile(rf"^b(?![a-z])|{B_WORD.pattern}")
+FILE_NAME = re.compile(r"(\.[a-z]{3,5}|bvals?)$", re.IGNORECASE)
 SERIES_WORDS = {"dwi", "ivim", "data", "diffusion"}
 TEXT_SUFFIXES = {"", ".bval", ".bvals", ".txt", ".csv", ".tsv", ".json"}
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from napari_voxelwise import geometry
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats import nifti, nifti_masks
+from napari_voxelwise.formats import kinds, nifti, nifti_masks, nrrd
 from napari_voxelwise.formats.atomic import PathLike
+from napari_voxelwise.formats.dicom import regions
 from napari_voxelwise.formats.segments import Segment
+from napari_voxelwise.formats.stack import DicomSource
 from napari_voxelwise.geometry import Array, Image, Roi, Shape
 
 # A file's name may be a patient's, so only these words of it ever name an ROI.
@@ -38,10 +40,21 @@ class PlacedRois:
         return labels
 
 
-def read_rois(path: PathLike, shape: Shape, affine: Array) -> PlacedRois:
-    """The ROIs of a file on the grid of `shape` (x, y, z) and `affine`."""
+def read_rois(
+    path: PathLike, shape: Shape, affine: Array, dicom: DicomSource | None = None
+) -> PlacedRois:
+    """The ROIs of a file on the grid of `shape` (x, y, z) and `affine`.
+
+    A SEG or RTSTRUCT of another patient or examination than `dicom` is refused.
+    """
     path = Path(path)
-    segments = nifti_masks.read_segments(path)
+    match kinds.format_of(path):
+        case "nifti":
+            segments = nifti_masks.read_segments(path)
+        case "nrrd":
+            segments = nrrd.read_segments(path)
+        case _:
+            segments = regions.read_segments(path, shape, affine, dicom)
     if not segments:
         raise InputError(f"{path.name} is empty: it marks no voxel.")
     _refuse_unplaced(segments[0].image, shape, affine, path.name)

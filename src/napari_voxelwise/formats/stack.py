@@ -1,30 +1,55 @@
-"""What the readers of diffusion series return, whatever the format."""
+"""What the readers of series return, whatever the format, and joining several into one."""
 
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats import guards
 from napari_voxelwise.geometry import Image
+
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # and back
+SAME_TIME = 0.6  # ms
 
 
 @dataclass(frozen=True)
 class Volume:
-    """`b_value` is in s/mm2, or None if the file gives none. `source` is where it was found.
+    """`b_value` is in s/mm2, or None if the file gives none; `source` is where it was found.
 
-    `set_aside` is why a volume is not fitted unless the user asks, or empty.
+    `echo_time` is in ms, 0 if unknown. `set_aside` is why it is not fitted unless the user asks.
     """
 
     b_value: float | None
     source: str = ""
+    echo_time: float = 0
+    directional: bool = False
+    isotropic: bool = False
     set_aside: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class DicomSource:
-    """Enough to write results into a study: a (file, frame from 0) for each slice of the grid."""
+    """Whose images these are, and a (file, frame from 0) for each slice of the grid."""
 
-    slices: tuple[tuple[Path, int], ...] = field(repr=False)
-    frame_of_reference: str = field(repr=False)
-    patient: tuple[str, str] = field(repr=False)
+    slices: tuple[tuple[Path, int], ...]
+    frame_of_reference: str
+    patient: tuple[str, str]
+    repetition_time: float = 0
+
+    def refuse_other(self, name: str, patient: tuple[str, str], frame_of_reference: str) -> None:
+        """Refuse to lay `name` over these images if it is of another patient or examination."""
+        # Tools respell names, so a name decides only where there is no ID.
+        part = 0 if patient[0] and self.patient[0] else 1
+        if patient[part] and self.patient[part] and patient[part] != self.patient[part]:
+            raise InputError(f"{name} is of a different patient than the series.")
+        if frame_of_reference and self.frame_of_reference not in ("", frame_of_reference):
+            raise InputError(
+                f"{name} has a different frame of reference than the series, "
+                "so their positions cannot be compared."
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,4 +59,67 @@ class Stack:
     image: Image
     volumes: tuple[Volume, ...]
     notes: tuple[str, ...] = ()
-    dicom: DicomSource | None = None
+    dicom: DicomSource | None = field(default=None, repr=False)
+
+
+def as_stack(image: Image, volumes: Sequence[Volume] | None = None) -> Stack:
+    """A 3D or 4D image as a stack; without `volumes`, one whose b-values are not known."""
+    data = image.data.reshape(*image.data.shape[:3], -1, order="A")
+    volumes = volumes or [Volume(None)] * data.shape[3]
+    return Stack(Image(data, image.affine), set_aside(volumes))
+
+
+def set_aside(volumes: Sequence[Volume]) -> tuple[Volume, ...]:
+    """Mark the volumes that would bias a fit: a mean of other volumes, or another echo time."""
+    directional = {round(volume.b_value or 0) for volume in volumes if volume.directional} - {0}
+    times = Counter(round(volume.echo_time, 1) for volume in volumes)
+    usual = max(sorted(times), key=times.__getitem__)
+
+    def reason(volume: Volume) -> str:
+        if volume.isotropic and round(volume.b_value or 0) in directional:
+            return "the scanner's mean of the directional volumes"
+        if abs(volume.echo_time - usual) > SAME_TIME:
+            return f"echo time {volume.echo_time:g} ms, not {usual:g} ms"
+        return ""
+
+    return tuple(replace(volume, set_aside=reason(volume)) for volume in volumes)
+
+
+def join(stacks: Sequence[Stack], names: Sequence[str]) -> Stack:
+    """One stack of several that were acquired alike. `names` are for messages."""
+    first, *others = stacks
+    if not others:
+        return first
+    for name, stack in zip(names[1:], others, strict=True):
+        if difference := _difference(first, stack):
+            raise InputError(f"{name} cannot be joined to {names[0]}: they differ in {difference}.")
+    volumes = [volume for stack in stacks for volume in stack.volumes]
+    guards.check_size((*first.image.data.shape[:3], len(volumes)), "The joined series")
+    data = np.concatenate([stack.image.data.T for stack in stacks]).T
+    notes = (
+        *dict.fromkeys(note for stack in stacks for note in stack.notes),
+        f"{len(stacks)} series were joined, which assumes that the scanner kept its gain.",
+    )
+    return Stack(Image(data, first.image.affine), set_aside(volumes), notes, first.dicom)
+
+
+def _difference(one: Stack, other: Stack) -> str:
+    if one.dicom and other.dicom:
+        if one.dicom.patient != other.dicom.patient:
+            return "patient"
+        if one.dicom.frame_of_reference != other.dicom.frame_of_reference:
+            return "frame of reference"
+    shape = one.image.data.shape[:3]
+    if shape != other.image.data.shape[:3]:
+        return "geometry (matrix size or number of slices)"
+    drift = np.abs(np.linalg.inv(one.image.affine) @ other.image.affine - np.eye(4))
+    if (drift @ [*shape, 1]).max() > 0.25:  # voxels, at the far corner
+        return "geometry (position, orientation or voxel size)"
+    times = [("echo time (TE)", one.volumes[0].echo_time, other.volumes[0].echo_time)]
+    if one.dicom and other.dicom:
+        pair = (one.dicom.repetition_time, other.dicom.repetition_time)
+        times.append(("repetition time (TR)", *pair))
+    for what, first, second in times:
+        if abs(first - second) > max(SAME_TIME, first / 200):
+            return f"{what}, {second:g} and {first:g} ms"
+    return ""

@@ -1,0 +1,1 @@
+"""DICOM: folders of images in, segmentations and structure sets in, results out."""

@@ -1,0 +1,193 @@
+"""The slices in one file, alike for classic, enhanced, Siemens mosaic and UIH grid images."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats import guards
+from napari_voxelwise.formats.dicom import tags, vendors
+from napari_voxelwise.formats.dicom.header import Elements, Header, number, numbers, text
+
+Vector = tuple[float, ...]
+# These differ from slice to slice. All else is interpreted once for the slices that share it.
+OWN = (tags.SOP_INSTANCE, tags.INSTANCE_NUMBER, tags.POSITION, tags.SLOPE, tags.INTERCEPT)
+
+
+@dataclass(frozen=True, eq=False)
+class Acquisition:
+    """What many slices share. `size` is (rows, columns) of a stored frame; times are in ms."""
+
+    series: str
+    number: int
+    description: str
+    patient: tuple[str, str]
+    frame_of_reference: str
+    vendor: str
+    types: set[str]
+    not_signal: str
+    diffusion: vendors.Diffusion
+    echo_time: float
+    repetition_time: float
+    orientation: Vector
+    pixel_spacing: Vector
+    slice_spacing: float
+    size: tuple[int, int]
+    dtype: np.dtype[Any]
+    bits_stored: int
+    philips_scale: float
+
+
+class Frame(NamedTuple):
+    """One slice. `position` is in LPS mm, and signal = stored * `slope` + `intercept`.
+
+    `order` sorts by acquisition; `stored` is the frame's place in its file, `offset` that of the
+    file's plain pixels (None if compressed), and `window` the (top, left, rows, columns) to cut.
+    """
+
+    acquisition: Acquisition
+    path: str
+    order: tuple[float, int]
+    position: Vector
+    slope: float
+    intercept: float
+    stored: int
+    offset: int | None
+    window: tuple[int, int, int, int]
+
+    @property
+    def name(self) -> str:
+        return Path(self.path).name
+
+
+def patient_key(identifier: str, name: str) -> tuple[str, str]:
+    """Equal for one patient however an archive pads or capitalises the name."""
+    return identifier.strip(), name.upper().strip("^= ")
+
+
+def read_frames(path: str, header: Header, known: dict[Any, Acquisition]) -> Iterator[Frame]:
+    """Nothing for an image that has no place in the patient. `known` is filled as a cache."""
+    top = header.elements
+    per_frame = top.pop(tags.FRAME_GROUPS, None) or [{}]
+    shared = top.pop(tags.SHARED_GROUPS, None) or [{}]
+    tiles = top.pop(tags.UIH_TILES, None)
+    csa = top.pop(tags.SIEMENS_CSA, None)
+    if csa and tags.SIEMENS_B not in top and vendors.csa_numbers(csa[1], b"B_value"):
+        top[tags.SIEMENS_CSA] = csa
+    instance = number(top, tags.INSTANCE_NUMBER, 0)
+    for index, group in enumerate(per_frame):
+        elements = top | shared[0] | group
+        position = numbers(elements, tags.POSITION)
+        slope = number(elements, tags.SLOPE) or 1.0
+        intercept = number(elements, tags.INTERCEPT, 0.0)
+        for tag in OWN:
+            elements.pop(tag, None)
+        key = tuple(elements.items())
+        acquisition = known.get(key) or known.setdefault(key, _acquisition(elements, header.order))
+        if len(acquisition.orientation) != 6 or not (len(position) == 3 or tiles):
+            return
+        if index == 0:
+            _check_size(path, header, acquisition, len(per_frame))
+        if scale := acquisition.philips_scale:
+            slope, intercept = 1 / scale, intercept / (slope * scale)
+        offset = header.pixels[0] if header.pixels else None
+        window = (0, 0, *acquisition.size)
+        frame = Frame(
+            acquisition, path, (instance, index), position, slope, intercept, index, offset, window
+        )
+        if tiles:
+            yield from _tiles(frame, [numbers(tile, tags.POSITION) for tile in tiles])
+        elif "MOSAIC" in acquisition.types:
+            yield from _tiles(frame, _mosaic_positions(frame, top, csa[1] if csa else b""))
+        else:
+            yield frame
+
+
+def _acquisition(elements: Elements, order: str) -> Acquisition:
+    vendor = vendors.vendor_of(elements)
+    bits = int(number(elements, tags.BITS_ALLOCATED, 0))
+    is_grey = number(elements, tags.SAMPLES, 1) == 1 and bits in (8, 16, 32)
+    spacing = number(elements, tags.SLICE_SPACING) or number(elements, tags.THICKNESS) or 1.0
+    kind = "i" if number(elements, tags.SIGNED) else "u"
+    return Acquisition(
+        series=text(elements, tags.SERIES),
+        number=int(number(elements, tags.SERIES_NUMBER, 0)),
+        description=_words(elements, tags.DESCRIPTION),
+        patient=patient_key(_words(elements, tags.PATIENT_ID), _words(elements, tags.PATIENT_NAME)),
+        frame_of_reference=text(elements, tags.FRAME_OF_REFERENCE),
+        vendor=vendor,
+        types=vendors.image_types(elements) | {text(elements, tags.CONTRAST)},
+        not_signal=vendors.not_signal(elements, vendor),
+        diffusion=vendors.diffusion(elements, vendor),
+        echo_time=number(elements, tags.EFFECTIVE_ECHO_TIME) or number(elements, tags.ECHO_TIME, 0),
+        repetition_time=number(elements, tags.REPETITION_TIME, 0),
+        orientation=numbers(elements, tags.ORIENTATION) if is_grey else (),
+        pixel_spacing=numbers(elements, tags.PIXEL_SPACING),
+        slice_spacing=abs(spacing),
+        size=(int(number(elements, tags.ROWS, 0)), int(number(elements, tags.COLUMNS, 0))),
+        dtype=np.dtype(f"{order}{kind}{bits // 8 if is_grey else 1}"),
+        bits_stored=int(number(elements, tags.BITS_STORED, bits)),
+        philips_scale=number(elements, tags.PHILIPS_SCALE, 0) if vendor in ("PHILIPS", "") else 0,
+    )
+
+
+def _words(elements: Elements, tag: int) -> str:
+    """Text in the file's character set."""
+    value = text(elements, tag)
+    if value.isascii() and "\x1b" not in value:
+        return value
+    from pydicom.charset import convert_encodings, decode_bytes
+
+    encodings = convert_encodings(text(elements, tags.CHARACTER_SET).split("\\"))
+    return decode_bytes(value.encode("latin-1"), encodings, {ord("^"), ord("=")})
+
+
+def _check_size(path: str, header: Header, acquisition: Acquisition, described: int) -> None:
+    count = int(number(header.elements, tags.FRAME_COUNT, 1))
+    values = count * acquisition.size[0] * acquisition.size[1]
+    if not 0 < values <= guards.MAX_VALUES:
+        guards.check_size((*acquisition.size, count), Path(path).name)
+    if header.pixels and header.pixels[1] < values * acquisition.dtype.itemsize:
+        raise guards.truncated(Path(path))
+    if count != described:
+        raise InputError(f"{Path(path).name} holds {count} frames but places {described} of them.")
+    if len(acquisition.pixel_spacing) != 2 or not min(acquisition.pixel_spacing) > 0:
+        raise InputError(f"{Path(path).name} does not give the size of its pixels.")
+
+
+def _tiles(frame: Frame, positions: list[Vector]) -> Iterator[Frame]:
+    across = math.ceil(math.sqrt(len(positions)))
+    # A Siemens mosaic is square; UIH leaves out the rows that it does not need.
+    down = across if "MOSAIC" in frame.acquisition.types else math.ceil(len(positions) / across)
+    rows, columns = frame.acquisition.size[0] // down, frame.acquisition.size[1] // across
+    if not rows * columns or {*map(len, positions)} != {3}:
+        raise InputError(f"{frame.name} is a mosaic whose slices cannot be placed.")
+    for tile, position in enumerate(positions):
+        window = (tile // across * rows, tile % across * columns, rows, columns)
+        yield frame._replace(position=position, window=window)
+
+
+def _mosaic_positions(frame: Frame, elements: Elements, csa: bytes) -> list[Vector]:
+    """The file's position is that of a slice as large as the whole mosaic, about one centre."""
+    counts = numbers(elements, tags.SIEMENS_MOSAIC_COUNT)
+    counts = counts or vendors.csa_numbers(csa, b"NumberOfImagesInMosaic")
+    if not counts or not 1 <= counts[0] <= 4096:
+        raise InputError(
+            f"{frame.name} is a Siemens mosaic that does not say how many slices it holds. "
+            "Export the series again with its private attributes."
+        )
+    acquisition = frame.acquisition
+    along_row, along_column = np.reshape(acquisition.orientation, (2, 3))
+    normal = np.cross(along_row, along_column)
+    stated = vendors.csa_numbers(csa, b"SliceNormalVector")
+    if len(stated) == 3 and normal @ stated < 0:
+        normal = -normal
+    size = np.array(acquisition.size)
+    margins = (size - size // math.ceil(math.sqrt(counts[0]))) / 2 * acquisition.pixel_spacing
+    first = frame.position + margins[0] * along_column + margins[1] * along_row
+    steps = np.arange(int(counts[0]))[:, None] * acquisition.slice_spacing
+    return [tuple(position) for position in (first + steps * normal).tolist()]
