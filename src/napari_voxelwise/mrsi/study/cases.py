@@ -14,6 +14,8 @@ from napari_voxelwise.mrsi.study.database import Database
 
 # Pure noise reaches this many times its mean power, beyond log(points), in under 1 % of voxels.
 SIGNAL_MARGIN = 7.0
+SIGNAL_SNR = 6.0
+KEPT_PPM = (0.0, 5.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +44,14 @@ class StudyCase:
         return 0 <= x < width and 0 <= y < height and 0 <= z < depth
 
 
-def store_case(
-    database: Database, name: str, position: int, case: Case, spectra: Spectra, simulated: bool
-) -> None:
+def store_case(database: Database, name: str, position: int, case: Case, spectra: Spectra) -> None:
     """Only arrays and numbers are kept, so no text from a scanner file can enter a study."""
+    kept = (spectra.ppm >= KEPT_PPM[0]) & (spectra.ppm <= KEPT_PPM[1])
+    spectra = dataclasses.replace(spectra, ppm=spectra.ppm[kept], values=spectra.values[..., kept])
     case_numbers, case_arrays = _split(case)
     spectra_numbers, spectra_arrays = _split(spectra)
-    description = {"case": case_numbers, "spectra": spectra_numbers, "simulated": simulated}
-    pool = has_signal(case.fids) if case.gland is None else case.gland != 0
+    description = {"case": case_numbers, "spectra": spectra_numbers}
+    pool = _has_signal(case.fids, spectra.snr) if case.gland is None else case.gland != 0
     signals = {"fids": case_arrays.pop("fids")}
     values = spectra_arrays.pop("values")
     with database.transaction():
@@ -76,7 +78,7 @@ def load_cases(database: Database) -> dict[str, StudyCase]:
             arrays["pool"],
             database.array("spectra", name, "ppm"),
             description["spectra"]["frequency"],
-            description["simulated"],
+            description["case"]["simulated"],
             arrays.get("gland"),
             arrays.get("excited"),
         )
@@ -106,7 +108,7 @@ def load_slice(database: Database, name: str, z: int) -> Array:
     return database.array("slices", name, str(z))
 
 
-def has_signal(fids: Array) -> Array:
+def _has_signal(fids: Array, snr: Array) -> Array:
     """(x, y, z): where any line, be it water or lipid, stands above the noise.
 
     If none does anywhere, the reader is the better judge, and every voxel that is not blank counts.
@@ -114,7 +116,7 @@ def has_signal(fids: Array) -> Array:
     from scipy import fft
 
     points = fids.shape[3]
-    found = np.zeros(fids.shape[:3], bool)
+    found = snr >= SIGNAL_SNR
     for x, plane in enumerate(fids):
         peak = abs(plane).max(axis=-1, keepdims=True)
         plane = plane / np.where(peak > 0, peak, 1)

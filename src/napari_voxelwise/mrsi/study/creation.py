@@ -28,7 +28,6 @@ def create(
     sources: Iterable[CaseSource],
     count: int,
     seed: int,
-    simulated: bool,
     threads: int | None,
     progress: Progress,
 ) -> None:
@@ -55,7 +54,7 @@ def create(
                 if not (case.fids if case.gland is None else case.gland).any():
                     raise InputError(f"{file.name if file else name} has no voxel to score.")
                 spectra = preprocess(case, threads, progress=step)
-                store_case(database, name, number, case, spectra, simulated)
+                store_case(database, name, number, case, spectra)
                 if file:
                     key.append((name, str(file.resolve())))
         finally:

@@ -6,8 +6,11 @@ import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.scores import BLINDED, VALUES, Item, Score, Value, code_of
+from napari_voxelwise.formats.scores import BLINDED, CODES, VALUES, Item, Score, Value, code_of
+from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.study import records
 from napari_voxelwise.mrsi.study.cases import StudyCase
 from napari_voxelwise.mrsi.study.database import Database
@@ -41,6 +44,7 @@ class Reading:
         self._given: dict[Item, Value] = {}
         self._undoable: dict[str, dict[Item, Value | None]] = {}
         self._pace: deque[float] = deque(maxlen=PACE_SCORES)
+        self._maps = {name: np.zeros(case.shape, np.int8) for name, case in self._cases.items()}
         self._latest: float | None = None
         self.done = 0
         entries = records.history(self._database, self.reader, self.mode)
@@ -83,6 +87,10 @@ class Reading:
         if len(self._pace) < 3:
             return None
         return statistics.median(self._pace) * (self.total - self.done)
+
+    def score_map(self, case: str) -> Array:
+        """The standing scores in a case, as `CODES` (x, y, z)."""
+        return self._maps[case].copy()
 
     def score(self, value: Value) -> None:
         """Score the current item 1-5, "reject" or "outside", and move to the next unscored one."""
@@ -168,6 +176,8 @@ class Reading:
         before = self._given.pop(item, None)
         if score.score is not None:
             self._given[item] = score.score
+        if not item.repeat:
+            self._maps[item.case][item.voxel] = CODES[score.score] if score.score else 0
         if item in self._planned:
             self.done += (score.score is not None) - (before is not None)
         if undoes:

@@ -55,7 +55,7 @@ class Study:
         may be None, or a `Case`. They become case-01, case-02, ... in this order.
         """
         sources = [case_paths] if isinstance(case_paths, str | os.PathLike) else list(case_paths)
-        creation.create(Path(path), sources, len(sources), seed, False, threads, progress)
+        creation.create(Path(path), sources, len(sources), seed, threads, progress)
         return cls.open(path)
 
     @classmethod
@@ -66,7 +66,7 @@ class Study:
         from napari_voxelwise.mrsi.simulation import cohort
 
         patients = (patient.case for patient in cohort(count, **options))
-        creation.create(Path(path), patients, count, 0, True, None, progress)
+        creation.create(Path(path), patients, count, 0, None, progress)
         return cls.open(path)
 
     @classmethod
@@ -90,7 +90,7 @@ class Study:
         return cases.load_t2(self.database, self._known(name))
 
     def spectra(self, name: str) -> Spectra:
-        """A case's spectra, as they were preprocessed when the study was made."""
+        """A case's spectra from 0 to 5 ppm, as they were preprocessed when the study was made."""
         return cases.load_spectra(self.database, self.cases[self._known(name)])
 
     def spectrum(self, item: Item) -> Array:

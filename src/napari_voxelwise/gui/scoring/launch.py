@@ -1,0 +1,51 @@
+"""Ways into the widget: a dropped study file, napari's sample menu, and the command line."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.mrsi.study import SUFFIX, Study
+
+PLUGIN, WIDGET = "napari-voxelwise", "MRSI scoring"
+
+
+def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]] | None:
+    """By name alone: opening the file here would drop this process' lock on a study in use."""
+    return read_study if isinstance(path, str) and path.lower().endswith(SUFFIX) else None
+
+
+def read_study(path: str) -> list[Any]:
+    """The widget adds the layers, and only once the reader has chosen not to be blinded."""
+    show_widget().files.open(Path(path))
+    return [(None,)]
+
+
+def open_sample() -> list[Any]:
+    show_widget().files.open_sample()
+    return []
+
+
+def show_widget() -> Any:
+    import napari
+
+    viewer = napari.current_viewer()
+    if viewer is None:
+        raise InputError("A study opens in a napari window. In a script, use mrsi.Study.open.")
+    dock, widget = viewer.window.add_plugin_dock_widget(PLUGIN, WIDGET)
+    dock.show()
+    dock.raise_()
+    return widget
+
+
+def run(study: Study, reader: str | None, blinded: bool) -> None:
+    """Show an open study in a new window, until that is closed."""
+    import napari
+
+    viewer = napari.Viewer()
+    widget = show_widget()
+    widget.state.open(study)
+    if reader is not None:
+        widget.begin(reader, blinded)
+    napari.run()
+    del viewer

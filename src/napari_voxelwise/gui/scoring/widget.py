@@ -1,0 +1,256 @@
+"""The "MRSI scoring" dock widget: wires its views to the state."""
+
+import importlib.util
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import napari
+import numpy as np
+from qtpy.QtCore import QEvent, Qt, QTimer
+from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QWidget
+
+from napari_voxelwise.errors import InputError, explain
+from napari_voxelwise.formats.scores import COLOURS, WORDS, Value, checked_name
+from napari_voxelwise.gui import dialogs, theme
+from napari_voxelwise.gui.scoring.blinding import Blinding
+from napari_voxelwise.gui.scoring.files import StudyFiles
+from napari_voxelwise.gui.scoring.guard import reported
+from napari_voxelwise.gui.scoring.keys import ScoringKeys
+from napari_voxelwise.gui.scoring.layers import CaseLayers
+from napari_voxelwise.gui.scoring.neighbours import OFFSETS
+from napari_voxelwise.gui.scoring.pointer import Pointer
+from napari_voxelwise.gui.scoring.state import ScoringState
+from napari_voxelwise.gui.scoring.view import WIDTH, ScoringView
+from napari_voxelwise.mrsi.study.order import Plan
+
+
+class ScoringWidget(ScoringView):
+    def __init__(self, napari_viewer: "napari.Viewer") -> None:
+        super().__init__()
+        self.viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        self.state = ScoringState(self)
+        self.layers = CaseLayers(self.viewer, self.state)
+        self.pointer = Pointer(self.viewer, self.state)
+        self.blinding = Blinding(self, self.state, self.message)
+        self.files = StudyFiles(self)
+        self.keys = ScoringKeys(self, self._listening)
+        # The spectrum is on screen before napari's slower layers follow.
+        self._image_timer = QTimer(self)
+        self._image_timer.setSingleShot(True)
+        self._image_timer.timeout.connect(self._update_image)
+        self._turn_to_voxel = self._has_results = False
+        self._connect_state()
+        self._connect_views()
+        self._apply_theme()
+        self.arrange(self.state)
+
+    def begin(self, reader: str, blinded: bool, plan: Plan | None = None) -> None:
+        """Begin or resume a reading. `plan` counts only for a blinded one that is new."""
+        study = self.state.study
+        name = reader.strip() or dialogs.ask_text(self, "Who is reading? Initials are enough.")
+        if study is None or not name:
+            return
+        with reported(self.message):
+            name = checked_name(name)
+            if blinded or self.blinding.may_read_anatomy(name):
+                options = asdict(plan) if plan and blinded and name not in study.plans() else {}
+                self.state.set_reading(study.reading(name, blinded, **options))
+                self.start.reader.setText(name)
+                self.setFocus()
+
+    def request(self, request: Value) -> None:
+        """Carry out a key or a button."""
+        try:
+            if request in WORDS:
+                self.state.score(request)
+            elif request == "deselect":
+                self.state.select(None)
+            else:
+                getattr(self.state, str(request))()
+        except (InputError, OSError) as error:
+            self.message.complain(explain(error))
+            QApplication.beep()
+            return
+        self.pad.flash(request)
+        self.spectrum.plot.viewport().repaint()
+
+    def event(self, event: Any) -> bool:
+        # napari closes a dock by taking the widget out of it. That must free the study.
+        if event.type() == QEvent.Type.ParentChange and hasattr(self, "keys"):
+            if self.parent() is None:
+                self.state.open(None)
+            else:
+                QTimer.singleShot(0, self._fit_dock)
+        return super().event(event)
+
+    def _connect_state(self) -> None:
+        state = self.state
+        state.opened.connect(self._study_opened)
+        state.mode_changed.connect(self._mode_changed)
+        state.item_changed.connect(self._show_item)
+        state.region_changed.connect(self._show_surroundings)
+        state.scores_changed.connect(self._show_progress)
+        state.merged.connect(self._list_readings)
+        self.viewer.events.theme.connect(self._apply_theme)
+        self.destroyed.connect(self.pointer.detach)
+
+    def _connect_views(self) -> None:
+        commands = {
+            "new": self._show_new_study,
+            "open": self.files.choose,
+            "sample": self.files.open_sample,
+            "merge": self.files.merge,
+            "import": self.files.import_scores,
+            "export": self.files.export,
+            "close": self.files.close,
+        }
+        for name, command in commands.items():
+            self.menu_actions[name].triggered.connect(command)
+        for name, button in self.welcome_buttons.items():
+            button.clicked.connect(commands[name])
+        self.jobs.failed.connect(self.message.complain)
+        self.jobs.busy_changed.connect(self._busy_changed)
+        self.new_study.create_requested.connect(self.files.create)
+        self.new_study.cancelled.connect(self._mode_changed)
+        self.start.reading_requested.connect(self.begin)
+        self.leave_button.clicked.connect(self._leave)
+        self.tabs.allowed = partial(self.blinding.may_see, "opened the results")
+        self.tabs.switched.connect(self._tab_changed)
+        self.pad.requested.connect(self.request)
+        self.keys.requested.connect(self.request)
+        self.keys.stepped.connect(self._step)
+        self.spectrum.adjusted.connect(self._show_surroundings)
+        self.anatomy.neighbours.stepped.connect(self._step)
+        self.anatomy.cases.textActivated.connect(self._choose_case)
+        self.anatomy.contrast.valueChanged.connect(self._set_contrast)
+        self.anatomy.tool.currentTextChanged.connect(self._set_tool)
+        self.anatomy.consensus.clicked.connect(self._mark_consensus)
+
+    def _listening(self, target: QWidget) -> bool:
+        """Outside this widget, a digit belongs to a layer of the user's while that is selected."""
+        if self.state.reading is None or not self.pad.isVisibleTo(self.window()):
+            return False
+        active = self.viewer.layers.selection.active
+        inside = target is self or self.isAncestorOf(target)
+        return inside or active is None or active in self.layers.layers.values()
+
+    def _study_opened(self) -> None:
+        self.jobs.cancel()
+        self.new_study.clear()
+        self.start.reader.clear()
+        if (
+            self.state.study
+            and not self._has_results
+            and importlib.util.find_spec("napari_voxelwise.gui.readers")
+        ):
+            self._has_results = True
+            importlib.import_module("napari_voxelwise.gui.readers").add_tabs(self)
+        self._mode_changed()
+
+    def _mode_changed(self) -> None:
+        study, reading = self.state.study, self.state.reading
+        if self.state.blinded:
+            self.jobs.cancel()
+            self.new_study.clear()
+        self.layers.clear()
+        self.message.inform("")
+        self.arrange(self.state)
+        self.spectrum.setVisible(reading is not None)
+        if study and reading:
+            self.anatomy.consensus.setChecked(study.is_consensus(reading.reader, reading.mode))
+        self._list_readings()
+        self._fit_dock()
+
+    def _list_readings(self) -> None:
+        with reported(self.message):
+            self.start.show_study(None if self.state.reading else self.state.study)
+
+    def _fit_dock(self) -> None:
+        """Blinded, there is no image, and the spectrum can have its room."""
+        dock, window = self.parent(), self.window()
+        if isinstance(dock, QDockWidget) and isinstance(window, QMainWindow):
+            share = 0.7 if self.state.blinded else 0.42
+            width = max(WIDTH, round(share * window.width()))
+            window.resizeDocks([dock], [width], Qt.Orientation.Horizontal)
+
+    def _show_item(self) -> None:
+        study, item = self.state.study, self.state.item
+        self.spectrum.show_spectrum(None)
+        self._turn_to_voxel = True
+        if study and item:
+            case = study.cases[item.case]
+            self.spectrum.show_spectrum((case.ppm, self.state.spectrum(item)), case.frequency)
+        self._show_surroundings()
+
+    def _show_surroundings(self) -> None:
+        self.anatomy.show_place(self.state)
+        case, reading = self.state.case, self.state.reading
+        if case is None:
+            return
+        self._image_timer.start()
+        around = {at: item for at in OFFSETS if (item := self.pointer.neighbour((0, *at)))}
+        values = np.array([self.state.spectrum(item) for item in around.values()])
+        given = reading.given if reading else {}
+        colours = [COLOURS.get(given.get(item, 0)) for item in around.values()]
+        cells = zip(self.spectrum.thumbnails(case.ppm, values), colours, strict=True)
+        self.anatomy.neighbours.show_cells(dict(zip(around, cells, strict=True)))
+
+    def _update_image(self) -> None:
+        with reported(self.message):
+            self.layers.refresh()
+            if self._turn_to_voxel:
+                self.layers.follow()
+            self._turn_to_voxel = False
+
+    def _show_progress(self) -> None:
+        if reading := self.state.reading:
+            self.pad.show_progress(reading)
+            done = "The reading is finished, and every score is saved."
+            if reading.finished or self.message.text():
+                self.message.inform(done if reading.finished else "")
+
+    def _step(self, step: tuple[int, int, int]) -> None:
+        with reported(self.message):
+            self.pointer.step(step)
+
+    def _choose_case(self, name: str) -> None:
+        with reported(self.message):
+            self.state.go_to_case(name)
+
+    def _set_contrast(self, percent: int) -> None:
+        self.layers.set_contrast(percent / 100)
+
+    def _set_tool(self, tool: str) -> None:
+        self.pointer.tool = tool
+
+    def _mark_consensus(self, consensus: bool) -> None:
+        self.anatomy.consensus.setChecked(not consensus)
+        with reported(self.message):
+            if self.state.reading:
+                self.state.reading.mark_consensus(consensus)
+                self.anatomy.consensus.setChecked(consensus)
+
+    def _leave(self) -> None:
+        if self.blinding.may_leave():
+            self.state.set_reading(None)
+
+    def _tab_changed(self, tab: int) -> None:
+        if tab > 0:
+            with reported(self.message):
+                self.state.browse()
+            self.spectrum.show()
+        self.share_height(self.state.blinded)
+
+    def _show_new_study(self) -> None:
+        self.pages.setCurrentWidget(self.new_study)
+
+    def _busy_changed(self, busy: bool) -> None:
+        for page in (self.welcome, self.new_study):
+            page.setEnabled(not busy)
+        if busy:
+            self.message.inform("")
+
+    def _apply_theme(self, event: object = None) -> None:
+        self.anatomy.neighbours.colours = colours = theme.colours(self.viewer)
+        self.spectrum.set_colours(colours)
