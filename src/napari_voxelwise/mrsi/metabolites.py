@@ -8,6 +8,7 @@ CITRATE_PROTONS = (2.6735, 2.5265)  # ppm
 CITRATE_COUPLING = 16.1  # Hz
 PPM = {"choline": 3.20, "polyamines": 3.10, "creatine": 3.03, "citrate": 2.60}
 METABOLITES = tuple(PPM)
+NAA_PPM = 2.01
 
 
 def citrate_lines(frequency: float, echo_time: float, first_echo: float) -> tuple[Array, Array]:
@@ -16,23 +17,31 @@ def citrate_lines(frequency: float, echo_time: float, first_echo: float) -> tupl
     `frequency` is in MHz and the times in seconds. The amplitudes are relative to a singlet's,
     and sum to 1 at TE = 0. A line contributes amplitude * exp(2 pi i (centre - ppm) frequency t).
     """
-    difference = (CITRATE_PROTONS[0] - CITRATE_PROTONS[1]) * frequency
-    coupling = CITRATE_COUPLING
-    splitting = np.hypot(difference, coupling)
+    pair = citrate_pair(frequency, np.array(echo_time), np.array(first_echo))
+    return citrate_positions(frequency), np.concatenate([pair.conj(), pair])
+
+
+def citrate_positions(frequency: float) -> Array:
+    """(4,) ppm: the outer and the inner line above citrate's centre, then those below it."""
+    splitting = np.hypot(np.ptp(CITRATE_PROTONS) * frequency, CITRATE_COUPLING)
+    offsets = (splitting + np.array([1, -1]) * CITRATE_COUPLING) / (2 * frequency)
+    return PPM["citrate"] + np.concatenate([offsets, -offsets])
+
+
+def citrate_pair(frequency: float, echo_time: Array, first_echo: Array) -> Array:
+    """(..., 2) amplitudes of the outer and inner line below the centre, for arrays of timings.
+
+    The lines above the centre have their complex conjugates.
+    """
     # The chemical shift difference mixes the triplet T0 with the singlet S. In that basis the
-    # coherence with the outer triplet states evolves under this matrix, and a refocusing pulse
-    # reverses it.
-    mixing = np.array([[0, difference / 2], [difference / 2, -coupling]])
-    hertz, states = np.linalg.eigh(mixing)
-
-    def evolve(seconds: float) -> Array:
-        return states * np.exp(2j * np.pi * hertz * seconds) @ states.T
-
-    refocus = np.diag([1, -1])
-    first, second = evolve(first_echo / 2), evolve((echo_time - first_echo) / 2)
-    at_echo = second @ refocus @ second @ first @ refocus @ first @ np.array([1, 0])
-    outer, inner = states[0] * (states.T @ at_echo) / 2
-    offsets = np.array([splitting + coupling, splitting - coupling]) / 2
-    offsets = np.concatenate([-offsets, offsets])
-    amplitudes = np.array([outer, inner.conjugate(), outer.conjugate(), inner])
-    return PPM["citrate"] - offsets / frequency, amplitudes
+    # coherence with the outer triplet states evolves under this matrix, in Hz, and a refocusing
+    # pulse changes the sign of S.
+    mixing = np.ptp(CITRATE_PROTONS) * frequency / 2
+    hertz, states = np.linalg.eigh([[0, mixing], [mixing, -CITRATE_COUPLING]])
+    refocus = states.T @ np.diag([1, -1]) @ states
+    coherence = states[0]
+    for echo in (first_echo, echo_time - first_echo):
+        half = np.exp(1j * np.pi * hertz * echo[..., None])
+        coherence = (coherence * half) @ refocus * half
+    pair = states[0] * coherence / 2
+    return np.stack([pair[..., 0].conj(), pair[..., 1]], axis=-1)

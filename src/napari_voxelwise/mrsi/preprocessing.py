@@ -2,33 +2,90 @@
 
 import numpy as np
 
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.mrsi.band import baseline_power
+from napari_voxelwise.mrsi.calibration import calibrate
 from napari_voxelwise.mrsi.case import Case
-from napari_voxelwise.mrsi.metabolites import citrate_lines
+from napari_voxelwise.mrsi.fitters import FITTERS
+from napari_voxelwise.mrsi.pipeline import (
+    Fitted,
+    Pipeline,
+    clean,
+    for_batches,
+    realign,
+    single_threaded_algebra,
+    voxels_with_data,
+)
 from napari_voxelwise.mrsi.results import Spectra
+from napari_voxelwise.mrsi.solver import PHASE, SHIFT
 from napari_voxelwise.progress import Progress, silent
+
+ITERATIONS = 3
+PEAKS = (2.4, 3.3)  # ppm
+BASELINE_LASTS = 4  # cycles per ppm
 
 
 def preprocess(case: Case, threads: int | None = None, progress: Progress = silent) -> Spectra:
-    """Align and phase every voxel by the template that matches it best."""
-    times, count = case.times, 2 * len(case.times)
-    fids = case.fids.reshape(-1, len(times))
-    ppm, amplitudes = citrate_lines(case.frequency, case.echo_time or 0, case.first_echo or 0)
-    citrate = amplitudes @ np.exp(2j * np.pi * case.hertz(ppm)[:, None] * times)
-    choline = np.exp(2j * np.pi * case.hertz(3.2) * times)
-    shifts = np.linspace(-0.2, 0.2, 81)
-    ramps = np.exp(-2j * np.pi * case.frequency * shifts[:, None] * times)
-    window = np.exp(-20 * times) * (1 - np.exp(-((times / 0.02) ** 2)))
-    shapes = np.array([citrate + 0.2 * choline, citrate + choline, choline]) * window
-    shapes /= np.linalg.norm(shapes, axis=1, keepdims=True)
-    scores = fids @ (shapes[:, None] * ramps).reshape(-1, len(times)).T.conj().astype(fids.dtype)
-    best = abs(scores).argmax(axis=1)
-    progress(0.5, "Preparing spectra")
-    phase = np.angle(scores[np.arange(len(best)), best])
-    fids = fids * ramps[best % 81].conj() * np.exp(-1j * phase)[:, None]
-    fids[:, 0] /= 2
-    values = np.fft.fftshift(np.fft.fft(fids, count), axes=1)[:, ::-1].astype(np.complex64)
-    axis = case.centre - np.fft.fftshift(np.fft.fftfreq(count, case.dwell))[::-1] / case.frequency
-    noise = fids[:, -len(times) // 4 :].real.std(axis=1) * np.sqrt(len(times)) + 1e-30
-    snr = values[:, (axis > 2.3) & (axis < 3.4)].real.max(axis=1) / noise
-    maps = (one.reshape(case.shape) for one in (noise, snr, shifts[best % 81], phase))
-    return Spectra(axis, values.reshape(*case.shape, -1), case.frequency, *maps)
+    """Remove water and lipid, align, phase and correct the baseline of every voxel.
+
+    Voxels without data stay zero. The result does not depend on `threads`.
+    """
+    message = "Preparing spectra"
+    progress(0, message)
+    ppm, count = ppm_axis(case), int(np.prod(case.shape))
+    values = np.zeros((count, len(ppm)), np.complex64)
+    noise, snr, shift, phase = np.zeros((4, count), np.float32)
+    peaks = slice(*np.searchsorted(ppm, PEAKS) + np.array([0, 1]))
+
+    def work(voxels: Array) -> None:
+        fids, level = clean(case, voxels)
+        fitted = pipeline.fit(fids, ITERATIONS)
+        fine_shift, phase[voxels] = fitted.solution.parameters[:, [SHIFT, PHASE]].T
+        aligned = realign(without_baseline(pipeline, fitted), case, fine_shift, phase[voxels])
+        spectra = to_spectra(aligned)
+        shift[voxels] = fitted.shift + fine_shift
+        snr[voxels] = spectra[:, peaks].real.max(axis=1) / np.sqrt(fids.shape[1])
+        noise[voxels] = level * np.sqrt(fids.shape[1])
+        values[voxels] = spectra * level[:, None]
+
+    with single_threaded_algebra():
+        pipeline = Pipeline(case, calibrate(case), FITTERS["time"])
+        for_batches(work, case, np.flatnonzero(voxels_with_data(case)), threads, progress, message)
+    wrapped = (phase + np.pi) % (2 * np.pi) - np.pi
+    maps = (one.reshape(case.shape) for one in (noise, snr, shift, wrapped))
+    return Spectra(ppm, values.reshape(*case.shape, -1), case.frequency, *maps)
+
+
+def ppm_axis(case: Case) -> Array:
+    """(2 n,) ascending."""
+    points = case.fids.shape[3]
+    return case.centre + np.arange(-points, points) / (2 * points * case.dwell * case.frequency)
+
+
+def to_spectra(fids: Array) -> Array:
+    """(..., 2 n) on `ppm_axis`: the Fourier sum, zero-filled, with the first point halved."""
+    import scipy.fft
+
+    # Alternating signs centre the spectrum, and the inverse transform makes ppm ascend.
+    factors = np.resize(np.array([1, -1], np.float32), fids.shape[-1])
+    factors[0] = 0.5
+    return scipy.fft.ifft(fids * factors, 2 * len(factors), norm="forward")
+
+
+def without_baseline(pipeline: Pipeline, fitted: Fitted) -> Array:
+    """(v, n) FIDs less the broad signal that the metabolites' fit leaves over.
+
+    It is the expected baseline given the residual, so a flat spectrum is left almost untouched
+    and the peaks keep their own wings.
+    """
+    case, fit, fids = pipeline.case, fitted.solution, fitted.fids.copy()
+    if not pipeline.protocol.brain:  # where 2.0 to 2.4 ppm holds glutamate, not lipid
+        evidence = fit.residual * fit.weights * (fit.strength * fit.misfit)[:, None]
+        lipid = evidence @ pipeline.band.to_lipid
+        fids[:, : lipid.shape[1]] -= lipid
+    clock = case.times * case.frequency
+    points = np.flatnonzero(np.minimum(clock, 2 * (clock[-1] - clock)) < BASELINE_LASTS)
+    power = fit.strength[:, None] * baseline_power(clock)[points].astype(np.float32)
+    residual = fids[:, points] - pipeline.components(fit.parameters, points).sum(axis=1)
+    fids[:, points] -= residual * (power / (1 + power))
+    return fids

@@ -27,8 +27,9 @@ class Simulated:
     """A case and the truth behind it. Every map in `truth` is (x, y, z).
 
     `truth` has the four amplitudes, `ratio` and `score` (1-5; NaN and 0 outside the gland),
-    `tumour` (boolean), `malignancy` (0 to 1), `lesion` (0, or the lesion's number), `zone` (0, 1 peripheral, 2 central),
-    `snr`, `shift` (ppm), `phase` (radians) and `linewidth` (Hz).
+    `tumour` (boolean), `malignancy` (0 to 1), `lesion` (0, or the lesion's number),
+    `zone` (0, 1 peripheral, 2 central), `snr`, `shift` (ppm), `phase` (radians) and `linewidth`
+    (Hz).
     """
 
     case: Case

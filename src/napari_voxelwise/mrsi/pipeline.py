@@ -1,0 +1,115 @@
+"""The steps from raw FIDs to fitted ones, a batch of voxels at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.mrsi.band import band_of, turn
+from napari_voxelwise.mrsi.case import Case
+from napari_voxelwise.mrsi.fitters import Fitter
+from napari_voxelwise.mrsi.hankel import noise_level, remove_water_and_lipid
+from napari_voxelwise.mrsi.matching import Templates
+from napari_voxelwise.mrsi.protocol import Protocol
+from napari_voxelwise.mrsi.solver import Model, Solution, solve
+from napari_voxelwise.parallel import Pool, batches
+from napari_voxelwise.progress import Progress
+
+BATCH_SAMPLES = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A batch of voxels after `Pipeline.fit`."""
+
+    fids: Array
+    """(v, n) clean and of unit noise, with `shift` removed."""
+    shift: Array
+    """(v,) ppm. The solution's own shifts are what remains."""
+    solution: Solution
+
+
+def flat_fids(case: Case) -> Array:
+    return case.fids.reshape(-1, case.fids.shape[3])
+
+
+def voxels_with_data(case: Case) -> Array:
+    """(voxels,) false where a FID is all zero."""
+    return flat_fids(case).view(np.float32).any(axis=1)
+
+
+def normalise(fids: Array, case: Case) -> tuple[Array, Array]:
+    """FIDs (v, n) with data, scaled to unit noise, and that noise (v,)."""
+    largest = abs(fids.view(np.float32)).max(axis=1)
+    scaled = (fids.view(np.float32) / largest[:, None]).view(np.complex64)
+    noise = noise_level(scaled, case)
+    scaled *= 1 / noise[:, None]
+    return scaled, noise * largest
+
+
+def clean(case: Case, voxels: Array) -> tuple[Array, Array]:
+    """The FIDs (v, n) of `voxels` without water and lipid, in units of their noise (v,)."""
+    fids, noise = normalise(flat_fids(case)[voxels], case)
+    return remove_water_and_lipid(fids, case), noise
+
+
+def realign(fids: Array, case: Case, shift: Array, phase: Array | float = 0) -> Array:
+    """Move the peaks of `fids` (v, n) down by `shift` ppm, and take away `phase`."""
+    clock = (2 * np.pi * case.frequency * case.times).astype(np.float32)
+    angle = shift.astype(np.float32)[:, None] * clock - np.asarray(phase, np.float32)[..., None]
+    return fids * turn(angle)
+
+
+class Pipeline:
+    """One fitter, set up for one case. It may be used from several threads."""
+
+    def __init__(self, case: Case, protocol: Protocol, fitter: Fitter) -> None:
+        self.case, self.protocol = case, protocol
+        self.model = Model(fitter)
+        self.band = band_of(case, fitter.baseline)
+        self._templates = Templates(protocol, case.frequency, band_of(case))
+        self._basis = protocol.basis(case.frequency, self.band.clock)
+
+    def fit(self, fids: Array, iterations: int) -> Fitted:
+        """Align and fit FIDs (v, n) from `clean`."""
+        match = self._templates.match(band_of(self.case).observe(fids))
+        fids = realign(fids, self.case, match.shift)
+        data, start = self.band.observe(fids), match.start(self.model)
+        solution = solve(self.model, self._basis, self.band, data, start, iterations)
+        return Fitted(fids, match.shift, solution)
+
+    def components(self, parameters: Array, points: Array) -> Array:
+        """(v, metabolite, t) fitted signals at the given `points` of `Fitted.fids`."""
+        clock = self.case.times[points] * self.case.frequency
+        basis = self.protocol.basis(self.case.frequency, clock, self.case.centre)
+        amplitudes = parameters[:, : len(basis), None].astype(np.float32)
+        return amplitudes * basis * self.model.envelopes(parameters, clock)
+
+
+def for_batches(
+    work: Callable[[Array], None],
+    case: Case,
+    voxels: Array,
+    threads: int | None,
+    progress: Progress,
+    message: str,
+) -> None:
+    """Call `work` on runs of the flat indices `voxels`."""
+    size = max(BATCH_SAMPLES // min(case.fids.shape[3], 2**13), 1)
+    with Pool(threads) as pool:
+        pool.map(work, [voxels[run] for run in batches(len(voxels), size)], progress, message)
+
+
+def single_threaded_algebra() -> Any:
+    """A context in which BLAS starts no threads, which only slow down matrices this small."""
+    return _controller().limit(limits=1, user_api="blas")
+
+
+@cache
+def _controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

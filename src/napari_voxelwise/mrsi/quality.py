@@ -1,0 +1,94 @@
+"""What a fit measured, how well, and whether to keep it."""
+
+import numpy as np
+
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.mrsi.metabolites import METABOLITES
+from napari_voxelwise.mrsi.pipeline import Pipeline
+from napari_voxelwise.mrsi.solver import COUNT, Solution, inner
+
+LARGEST_BOUND = 0.3  # of the amplitude
+WIDEST = 0.2  # ppm
+DETECTED = 26  # a fall in chi squared that about 1 in 500 spectra of pure noise reaches
+CHOLINE, CITRATE = 0, 3
+MEASURES = (
+    *METABOLITES,
+    *(f"{name}_crb" for name in METABOLITES),
+    "ratio_crb",
+    "linewidth",
+    "snr",
+    "explained",
+    "choline_clarity",
+    "citrate_clarity",
+)
+
+
+def measure(pipeline: Pipeline, fit: Solution, noise: Array) -> dict[str, Array]:
+    """`MEASURES`, each (v,), for voxels whose FIDs have the given `noise` (v,)."""
+    model, case = pipeline.model, pipeline.case
+    amplitudes = fit.parameters[:, :COUNT]
+    weighted = fit.jacobian * fit.weights[:, None]
+    information = inner(weighted, fit.jacobian)
+    curvature = information + np.diag(model.precision)
+    np.einsum("vpp->vp", curvature)[:] *= 1 + 1e-6
+    # How the amplitudes respond to the data. Without prior knowledge and misfit, what follows is
+    # the inverse of the Fisher information.
+    response = np.linalg.inv(curvature)[:, :COUNT]
+    covariance = response @ information @ response.mT / fit.misfit[:, None, None]
+    bounds = np.sqrt(abs(np.einsum("vkk->vk", covariance)))
+
+    citrate = np.maximum(amplitudes[:, CITRATE], bounds[:, CITRATE])
+    slopes = np.ones_like(amplitudes) / citrate[:, None]
+    slopes[:, CITRATE] *= -amplitudes[:, :CITRATE].sum(axis=1) / citrate
+    ratio_bound = np.sqrt(abs(np.einsum("vi,vij,vj->v", slopes, covariance, slopes)))
+
+    alone = amplitudes * np.sqrt(np.einsum("vkk->vk", information)[:, :COUNT])
+    totals = model.totals(fit.parameters)
+    clearest = np.where(alone[:, CHOLINE] > alone[:, CITRATE], CHOLINE, CITRATE)
+    lorentz, gauss = totals[np.arange(len(noise)), clearest, 2:].T
+    width = 0.5346 * lorentz + np.sqrt(0.2166 * lorentz**2 + gauss)  # Olivero and Longbothum
+    signal = (amplitudes[:, None].astype(np.complex64) @ fit.jacobian[:, :COUNT])[:, 0]
+    phase = np.exp(-1j * totals[:, :1, 0])
+    height = abs((signal * phase @ pipeline.band.to_spectrum).real).max(axis=1)
+    explained = np.einsum("vi,vij,vj->v", amplitudes, information[:, :COUNT, :COUNT], amplitudes)
+    clarity = amplitudes / (bounds * np.sqrt(fit.misfit)[:, None] + 1e-30)
+    values = (
+        *(amplitudes.T * noise),
+        *(bounds.T * noise),
+        ratio_bound,
+        width * case.frequency,
+        height / np.sqrt(case.fids.shape[3]),
+        explained,
+        clarity[:, CHOLINE],
+        clarity[:, CITRATE],
+    )
+    return dict(zip(MEASURES, values, strict=True))
+
+
+def judge(measures: dict[str, Array], wanted: Array, frequency: float) -> dict[str, Array]:
+    """The maps of a `Quantification`, from `MEASURES` that are NaN where nothing was fitted."""
+    maps = dict(measures)
+    explained = maps.pop("explained")
+    choline_known = maps.pop("choline_clarity") * LARGEST_BOUND >= 1
+    citrate_known = maps.pop("citrate_clarity") * LARGEST_BOUND >= 1
+    faults = {
+        "outside the mask": ~wanted,
+        "no data": np.isnan(explained),
+        "no signal above the noise": explained < DETECTED,
+        f"lines wider than {WIDEST} ppm": maps["linewidth"] > WIDEST * frequency,
+        "bounds above 30 % for both choline and citrate": ~choline_known & ~citrate_known,
+    }
+    reason = np.select(list(faults.values()), list(faults), "")
+    rejected = reason != ""
+    # Citrate that is lost in the noise may still be two bounds high. That allowance shrinks to
+    # nothing as citrate becomes well determined, so that the ratio has no jump.
+    citrate, bound = maps["citrate"], maps["citrate_crb"]
+    allowance = 2 * np.maximum(bound - LARGEST_BOUND * citrate, 0)
+    numerator = sum(maps[name] for name in METABOLITES[:CITRATE])
+    return maps | {
+        "ratio": numerator / np.where(rejected, np.nan, citrate + allowance),
+        "ratio_crb": np.where(rejected, np.nan, maps["ratio_crb"]),
+        "lower_bound": ~rejected & (allowance > 0),
+        "rejected": rejected,
+        "reason": reason,
+    }
