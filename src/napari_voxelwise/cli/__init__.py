@@ -13,6 +13,7 @@ from napari_voxelwise.formats.atomic import ExistsError
 COMMANDS = {
     "view": ("view:view", "Open napari with the fitting widget."),
     "fit": ("fit:fit", "Fit IVIM maps to a diffusion series."),
+    "volumes": ("volumes:volumes", "List the volumes and b-values of a diffusion series."),
     "compare": ("compare:compare", "Fit several methods and write a report."),
     "batch": ("batch:batch", "Fit every patient in a folder."),
     "study": ("study:app", "Create, score, merge and export an MRSI reader study."),

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import cast
 
 from napari_voxelwise.errors import InputError
@@ -18,6 +19,7 @@ from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.progress import Progress, part, silent
 
 Source = Paths | Candidate | Sequence[Candidate]
+BESIDE = "file beside the image"
 
 
 class MissingBValues(InputError):
@@ -101,7 +103,7 @@ def read_scan(
         chosen = choose(find_series(cast(Paths, source), part(progress, 0, 0.6)), series)
         progress = part(progress, 0.6, 1)
     stack = read_chosen(chosen, progress, beside=bvals is None)
-    origin = [(each.path.absolute(), each.key) for each in chosen]
+    origin = origin_of(chosen)
     count = len(stack.volumes)
     name = chosen[0].name
     found = [volume.b_value for volume in stack.volumes]
@@ -116,7 +118,9 @@ def read_scan(
         return Scan.of(stack, origin).corrected(bvals)
     if bvals is None:
         raise MissingBValues(name, count)
-    return Scan.of(with_b_values(stack, bvals), origin)
+    return Scan.of(
+        _with_b_values(stack, bvals, "chosen file" if is_file_name(bvals) else "given"), origin
+    )
 
 
 def choose(candidates: Sequence[Candidate], keys: Sequence[str | int] = ()) -> list[Candidate]:
@@ -140,13 +144,16 @@ def read_chosen(chosen: Sequence[Candidate], progress: Progress, beside: bool) -
         unknown = each.acquisition is None and stack.volumes[0].b_value is None
         wanted = beside and unknown and (len(stack.volumes) > 1 or len(chosen) > 1)
         if wanted and (file := bval_files.find_bvals(each.path)):
-            stack = with_b_values(stack, file)
+            stack = _with_b_values(stack, file, BESIDE)
         read.append(stack)
     return stacks.join(read, [each.name for each in chosen])
 
 
-def with_b_values(stack: Stack, given: BValues) -> Stack:
-    source = "b-value file" if is_file_name(given) else "given"
+def origin_of(chosen: Sequence[Candidate]) -> list[tuple[Path, str]]:
+    return [(each.path.absolute(), each.key) for each in chosen]
+
+
+def _with_b_values(stack: Stack, given: BValues, source: str) -> Stack:
     pairs = zip(stack.volumes, given_b_values(given, len(stack.volumes)), strict=True)
     volumes = tuple(replace(volume, b_value=b_value, source=source) for volume, b_value in pairs)
     return replace(stack, volumes=volumes)

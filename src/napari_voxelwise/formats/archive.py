@@ -1,0 +1,85 @@
+"""Our own saved files: a zip of one JSON document and raw arrays. Nothing in it is executed."""
+
+import json
+import math
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_voxelwise.formats import guards
+from napari_voxelwise.formats.atomic import PathLike, atomic_path
+from napari_voxelwise.formats.versions import check_version
+from napari_voxelwise.geometry import Array, Image, Roi
+
+DOCUMENT = "document.json"
+MAX_DOCUMENT = 64 * 2**20
+
+
+class Writer:
+    """Each method stores its argument, and returns the JSON by which `Reader` finds it again."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self.document: dict[str, Any] = {}
+
+    def array(self, values: Array) -> dict[str, Any]:
+        name = f"arrays/{len(self._archive.filelist)}"
+        flat = values.ravel("F")
+        with self._archive.open(name, "w", force_zip64=True) as member:
+            member.write((np.packbits(flat) if values.dtype == bool else flat).view(np.uint8).data)
+        return {"member": name, "dtype": values.dtype.str, "shape": values.shape}
+
+    def image(self, image: Image) -> dict[str, Any]:
+        return {"data": self.array(image.data), "affine": image.affine.tolist()}
+
+    def roi(self, roi: Roi) -> dict[str, Any]:
+        return {"name": roi.name, "colour": roi.colour, "mask": self.array(roi.mask != 0)}
+
+
+class Reader:
+    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
+        self._archive, self._name = archive, name
+        with archive.open(DOCUMENT) as member:
+            self.document: dict[str, Any] = json.loads(member.read(MAX_DOCUMENT))
+
+    def array(self, stored: dict[str, Any]) -> Array:
+        shape, dtype = stored["shape"], np.dtype(stored["dtype"])
+        guards.check_size([length or 1 for length in shape], self._name)
+        count = math.prod(shape)
+        length = math.ceil(count / 8) if dtype.kind == "b" else count * dtype.itemsize
+        if dtype.kind not in "biufc" or self._archive.getinfo(stored["member"]).file_size != length:
+            raise ValueError("An array is not as the document describes it.")
+        data = np.frombuffer(bytearray(self._archive.read(stored["member"])), np.uint8)
+        flat = np.unpackbits(data, count=count) if dtype.kind == "b" else data
+        return flat.view(dtype).reshape(shape, order="F")
+
+    def image(self, stored: dict[str, Any]) -> Image:
+        return Image(self.array(stored["data"]), np.array(stored["affine"], float).reshape(4, 4))
+
+    def roi(self, stored: dict[str, Any]) -> Roi:
+        return Roi(str(stored["name"]), self.array(stored["mask"]), stored["colour"])
+
+
+@contextmanager
+def write_archive(path: PathLike, version: int, overwrite: bool) -> Iterator[Writer]:
+    """Fill the writer's `document`; the file appears, whole, on leaving the block."""
+    with (
+        atomic_path(path, overwrite) as partial,
+        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        writer = Writer(archive)
+        yield writer
+        archive.writestr(DOCUMENT, json.dumps({"format_version": version, **writer.document}))
+
+
+@contextmanager
+def read_archive(path: Path, version: int, kind: str) -> Iterator[Reader]:
+    """Any failure within the block is reported as damage to the file."""
+    with guards.reading(path, kind), zipfile.ZipFile(path) as archive:
+        reader = Reader(archive, path.name)
+        check_version(reader.document, version, path.name)
+        yield reader

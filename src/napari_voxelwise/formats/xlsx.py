@@ -1,0 +1,31 @@
+"""Tables as Excel workbooks."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from napari_voxelwise.formats.atomic import PathLike, atomic_path
+
+
+def write_xlsx(
+    path: PathLike,
+    columns: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    overwrite: bool = False,
+) -> None:
+    """One sheet. None and NaN are empty cells, and no text can act as a formula."""
+    import openpyxl
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    book = openpyxl.Workbook()
+    sheet = book.active
+    sheet.freeze_panes = "A2"
+    for row, values in enumerate((columns, *rows), 1):
+        for column, value in enumerate(values, 1):
+            if isinstance(value, str):
+                sheet.cell(row, column, ILLEGAL_CHARACTERS_RE.sub("", value)).data_type = "s"
+            elif not isinstance(value, float) or math.isfinite(value):
+                sheet.cell(row, column, value)
+    for heading in sheet[1]:
+        sheet.column_dimensions[heading.column_letter].width = max(12, len(heading.value) + 2)
+    with atomic_path(path, overwrite) as partial:
+        book.save(partial)

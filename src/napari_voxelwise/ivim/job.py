@@ -1,0 +1,103 @@
+"""From files to a folder of results: the steps that `fit`, `compare` and `batch` share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.rois import unused_name
+from napari_voxelwise.geometry import Array, Roi
+from napari_voxelwise.ivim import motion
+from napari_voxelwise.ivim.export import PLAIN, Outputs, export_fit
+from napari_voxelwise.ivim.fitting import fit
+from napari_voxelwise.ivim.loading import Source, place_rois, read_scan
+from napari_voxelwise.ivim.maps import Maps
+from napari_voxelwise.ivim.methods.base import Settings
+from napari_voxelwise.ivim.registry import DEFAULT_METHOD
+from napari_voxelwise.ivim.scan import Scan
+from napari_voxelwise.ivim.series import Series
+from napari_voxelwise.progress import Progress, part, silent
+
+
+@dataclass(frozen=True)
+class Loading:
+    """How to read a series. `exclude`, `include` and `set_b` number its volumes from 1."""
+
+    bvals: str | None = None
+    series: tuple[str, ...] = ()
+    exclude: tuple[int, ...] = ()
+    include: tuple[int, ...] = ()
+    set_b: Mapping[int, float] = field(default_factory=dict)
+    register: bool = False
+
+    def scan(self, source: Source, progress: Progress = silent) -> Scan:
+        scan = read_scan(source, self.bvals, progress, self.series)
+        numbers = range(1, len(scan.b_values) + 1)
+        for number in (*self.exclude, *self.include, *self.set_b):
+            if number not in numbers:
+                raise InputError(f"There is no volume {number}: they run from 1 to {numbers[-1]}.")
+        b_values = [self.set_b.get(number, scan.b_values[number - 1]) for number in numbers]
+        include = [
+            (scan.include[number - 1] or number in self.include) and number not in self.exclude
+            for number in numbers
+        ]
+        return scan.corrected(b_values, include)
+
+    def load(
+        self,
+        source: Source,
+        masks: Sequence[Path] = (),
+        threads: int | None = None,
+        progress: Progress = silent,
+    ) -> tuple[Series, list[Roi]]:
+        """The corrected series and the ROIs of every mask; notes on both are the series'."""
+        series: Series = self.scan(source, part(progress, 0, 0.5)).series
+        rois: list[Roi] = []
+        for mask in masks:
+            placed = place_rois(mask, series)
+            series = replace(series, notes=(*series.notes, *placed.notes))
+            for roi in placed.rois:
+                rois.append(replace(roi, name=unused_name(roi.name, [each.name for each in rois])))
+        if self.register:
+            series = motion.correct(series, threads, part(progress, 0.5, 1))
+        return series, rois
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that decides a folder of results, but for the files that it is made from."""
+
+    loading: Loading = field(default_factory=Loading)
+    method: str = DEFAULT_METHOD
+    settings: Settings | None = None
+    engine: str = "native"
+    seed: int = 0
+    outputs: Outputs = PLAIN
+
+    def run(
+        self,
+        source: Source,
+        masks: Sequence[Path],
+        folder: Path,
+        threads: int | None = None,
+        overwrite: bool = False,
+        progress: Progress = silent,
+        extra: dict[str, Any] | None = None,
+    ) -> Maps:
+        series, rois = self.loading.load(source, masks, threads, part(progress, 0, 0.15))
+        self.outputs.check(series)
+        fitting, writing = part(progress, 0.15, 0.9), part(progress, 0.9, 1)
+        mask = fit_mask(rois)
+        maps = fit(
+            series, self.method, mask, self.seed, threads, self.engine, self.settings, fitting
+        )
+        export_fit(folder, series, maps, rois, self.outputs, overwrite, writing, extra)
+        return maps
+
+
+def fit_mask(rois: Sequence[Roi]) -> Array | None:
+    """Their union; None, which fits the body, if there are none."""
+    return np.any([roi.mask for roi in rois], axis=0) if rois else None

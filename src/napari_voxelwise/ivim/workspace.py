@@ -1,0 +1,181 @@
+"""A whole piece of work as one file, which names neither the patient nor any path."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_voxelwise import geometry
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats import trail
+from napari_voxelwise.formats.archive import Reader, Writer, read_archive, write_archive
+from napari_voxelwise.formats.atomic import PathLike
+from napari_voxelwise.formats.kinds import WORKSPACE_SUFFIX
+from napari_voxelwise.formats.stack import Stack, Volume
+from napari_voxelwise.geometry import Image, Roi
+from napari_voxelwise.ivim import loading
+from napari_voxelwise.ivim.maps import Maps
+from napari_voxelwise.ivim.scan import Scan
+from napari_voxelwise.progress import Progress, part, silent
+
+SUFFIX = WORKSPACE_SUFFIX
+VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Workspace:
+    """`state` is JSON: the method, its settings, and whatever else the widget wants back."""
+
+    scan: Scan
+    rois: Sequence[Roi] = ()
+    fits: Sequence[Maps] = ()
+    state: dict[str, Any] = field(default_factory=dict)
+    anatomy: Image | None = None
+
+
+class DataMissing(InputError):
+    """Open it again with `data`, the place that the user points to."""
+
+
+class DataChanged(InputError):
+    """Open it again with `accept_changed`, if the user wants the ROIs on the data as they are."""
+
+
+def save_workspace(path: PathLike, workspace: Workspace, overwrite: bool = False) -> None:
+    """A series from files is referred to; one made in memory, and the anatomy, are stored."""
+    scan, anatomy = workspace.scan, workspace.anatomy
+    origin = []
+    for place, key in scan.origin:
+        way = trail.lay(place, Path(path).parent)
+        origin.append(way | {"key": trail.digest(key, way["salt"])})
+    with write_archive(path, VERSION, overwrite) as writer:
+        writer.document = {
+            "origin": origin,
+            "image": None if origin else writer.image(scan.stack.image),
+            "fingerprint": scan.fingerprint,
+            "affine": scan.stack.image.affine.tolist(),
+            "volumes": [vars(volume) for volume in scan.stack.volumes],
+            "notes": scan.stack.notes,
+            "b_values": scan.b_values,
+            "include": scan.include,
+            "rois": [writer.roi(roi) for roi in workspace.rois],
+            "fits": [_write_fit(writer, maps) for maps in workspace.fits],
+            "state": workspace.state,
+            "anatomy": anatomy and writer.image(anatomy),
+        }
+
+
+def open_workspace(
+    path: PathLike,
+    data: PathLike | None = None,
+    accept_changed: bool = False,
+    progress: Progress = silent,
+) -> Workspace:
+    """The series is sought at `data`, or else from the file's own place and where it last was.
+
+    Over changed data, `accept_changed` keeps the ROIs and settings, and drops the rest.
+    """
+    path = Path(path)
+    with read_archive(path, VERSION, "a napari-voxelwise workspace") as reader:
+        document = reader.document
+        affine = np.array(document["affine"], float).reshape(4, 4)
+        volumes = tuple(Volume(**volume) for volume in document["volumes"])
+        rois = [reader.roi(roi) for roi in document["rois"]]
+        fits = [_read_fit(reader, stored, affine) for stored in document["fits"]]
+        anatomy = document["anatomy"] and reader.image(document["anatomy"])
+        if document["image"]:
+            stack = Stack(reader.image(document["image"]), volumes, tuple(document["notes"]))
+            found = iter([Scan.of(stack)])
+        else:
+            found = _scans(document["origin"], volumes, path, data, progress)
+        changed = None
+        for scan in found:
+            if scan.fingerprint == document["fingerprint"] and scan.stack.volumes == volumes:
+                scan = scan.corrected(document["b_values"], document["include"])
+                return Workspace(scan, rois, fits, dict(document["state"]), anatomy)
+            changed = changed or scan
+        if changed is None:
+            where = f"at {data}" if data else "where it was. Show where it has been moved"
+            raise DataMissing(f"The series of {path.name} is not {where}.")
+        if not accept_changed:
+            what = "b-values" if changed.fingerprint == document["fingerprint"] else "images"
+            raise DataChanged(
+                f"The {what} of the series have changed since {path.name} was saved, "
+                "so its fits do not describe them."
+            )
+        grid = changed.stack.image
+        rois = [
+            replace(
+                roi,
+                mask=geometry.resample(Image(roi.mask, affine), grid.data.shape[:3], grid.affine),
+            )
+            for roi in rois
+        ]
+        return Workspace(changed, rois, [], dict(document["state"]))
+
+
+def _scans(
+    origin: list[dict[str, Any]],
+    volumes: tuple[Volume, ...],
+    path: Path,
+    data: PathLike | None,
+    progress: Progress,
+) -> Iterator[Scan]:
+    """What is now at each place where the series may be."""
+
+    def places(way: dict[str, Any]) -> Iterator[Path]:
+        if data is None:
+            return trail.follow(way, path.parent)
+        return chain([Path(data)], trail.search(way, Path(data)))
+
+    tried, failures = set(), []
+    for where in zip(*map(places, origin), strict=False):
+        if where in tried:
+            continue
+        tried.add(where)
+        try:
+            listed = {
+                place: loading.find_series(place, part(progress, 0, 0.6)) for place in set(where)
+            }
+            chosen = [
+                each
+                for place, way in zip(where, origin, strict=True)
+                for each in listed[place]
+                if trail.digest(each.key, way["salt"]) == way["key"]
+            ]
+            chosen = chosen if len(chosen) == len(origin) else loading.choose(listed[where[0]])
+            beside = volumes[0].source == loading.BESIDE
+            stack = loading.read_chosen(chosen, part(progress, 0.6, 1), beside)
+            yield Scan.of(_with_saved_b_values(stack, volumes), loading.origin_of(chosen))
+        except InputError as error:
+            failures.append(error)
+    if failures and len(failures) == len(tried):
+        raise DataMissing(f"The series of {path.name} cannot be read. {failures[0]}")
+
+
+def _with_saved_b_values(stack: Stack, saved: tuple[Volume, ...]) -> Stack:
+    """b-values that were typed, or in a file that was left behind, are only in the workspace."""
+    found = [volume.b_value for volume in stack.volumes]
+    if None not in found and any(found):
+        return stack
+    if len(saved) != len(found):
+        raise InputError(f"It now has {len(found)} volumes, and had {len(saved)}.")
+    return replace(stack, volumes=saved)
+
+
+def _write_fit(writer: Writer, maps: Maps) -> dict[str, Any]:
+    inside = maps.mask
+    arrays = {name: writer.array(values.T[inside.T]) for name, values in maps.items()}
+    return {"record": maps.record, "mask": writer.array(inside), "arrays": arrays}
+
+
+def _read_fit(reader: Reader, stored: dict[str, Any], affine: geometry.Array) -> Maps:
+    inside = reader.array(stored["mask"])
+    arrays = {}
+    for name, values in stored["arrays"].items():
+        arrays[name] = np.full_like(inside, np.nan, np.float32)
+        arrays[name].T[inside.T] = reader.array(values)
+    return Maps(arrays, affine, stored["record"])
