@@ -4,7 +4,16 @@ import pytest
 
 from napari_voxelwise.gui import dialogs
 
-DIALOGS = ("open_file", "open_files", "open_folder", "save_file", "ask", "ask_text", "choose")
+DIALOGS = (
+    "open_file",
+    "open_files",
+    "open_folder",
+    "save_file",
+    "ask",
+    "ask_text",
+    "choose",
+    "pick_colour",
+)
 
 
 class Answers:
@@ -44,7 +53,7 @@ def answers(monkeypatch):
 def user_folders(monkeypatch, tmp_path_factory):
     """Keep autosaves and preferences out of the real user's folders."""
     home = tmp_path_factory.mktemp("user")
-    for variable in ("XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CONFIG_HOME"):
+    for variable in ("XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CONFIG_HOME", "VOXELWISE_DATA_DIR"):
         monkeypatch.setenv(variable, str(home / variable))
     return home
 

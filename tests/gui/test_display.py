@@ -5,7 +5,7 @@ import pytest
 from nibabel.affines import apply_affine
 from scipy.spatial.transform import Rotation
 
-from napari_voxelwise.gui.display import DisplayGrid
+from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.gui.letters import OrientationLetters
 
 SHAPE = (4, 5, 6)

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from qtpy.QtCore import Qt
+from qtpy.QtGui import QColor
 from qtpy.QtWidgets import (
+    QColorDialog,
     QDialog,
     QDialogButtonBox,
     QFileDialog,
@@ -87,6 +89,12 @@ def choose(
     if not _run(parent, question, view):
         return []
     return sorted(index.row() for index in view.selectedIndexes())
+
+
+def pick_colour(parent: QWidget, title: str, colour: str | None) -> str | None:
+    """#rrggbb."""
+    picked = QColorDialog.getColor(QColor(colour or "white"), parent, title)
+    return picked.name() if picked.isValid() else None
 
 
 def _run(parent: QWidget, question: str, field: QWidget) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 from napari.components.overlays import TextOverlay
 
-from napari_voxelwise.gui.display import LETTERS
+from napari_voxelwise.display import LETTERS
 
 EDGES = ("top_center", "bottom_center", "middle_left", "middle_right")
 

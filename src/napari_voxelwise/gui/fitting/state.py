@@ -1,16 +1,18 @@
 """What the fitting widget is working on. Views read its attributes and call its methods."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from qtpy.QtCore import QObject, Signal
 
 from napari_voxelwise import ivim
+from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.geometry import Array, Image, Roi
-from napari_voxelwise.gui.display import DisplayGrid
 from napari_voxelwise.ivim.model import PARAMETERS
+from napari_voxelwise.ivim.scan import Scan
 
 Scope = Literal["rois", "slice", "volume"]
 
@@ -51,12 +53,14 @@ class FittingState(QObject):
         }
         self.parameter = "D"  # a key of PARAMETERS
         self.overlay: str | None = "D"  # the visible map: `parameter`, an extra map, or none
-        self._reset(None, None)
+        self._reset(None, None, "")
 
-    def _reset(self, series: ivim.Series | None, truth: Mapping[str, Array] | None) -> None:
-        self.series, self.truth = series, truth
+    def _reset(self, scan: Scan | None, truth: Mapping[str, Array] | None, title: str) -> None:
+        series: ivim.Series | None = scan.series if scan else None
+        # `series` is the scan's, or a registered copy. `title` may name a patient: screen only.
+        self.scan, self.series, self.truth, self.title = scan, series, truth, title
         self.grid = DisplayGrid(series.shape, series.affine) if series else None
-        self.anatomy: Image | None = None
+        self.anatomy: Image | None = None  # on the series' slices, with finer pixels
         # The masks are live views of what the user paints: copy them before a worker reads them.
         self.rois: list[Roi] = []
         self.active_roi: Roi | None = None
@@ -71,9 +75,16 @@ class FittingState(QObject):
         """The fit that is shown."""
         return self.fits.get(self.shown_method or "")
 
-    def open(self, series: ivim.Series | None, truth: Mapping[str, Array] | None = None) -> None:
+    @property
+    def folder(self) -> Path | None:
+        """Where file dialogs start."""
+        return self.scan.origin[0][0].parent if self.scan and self.scan.origin else None
+
+    def open(
+        self, scan: Scan | None, truth: Mapping[str, Array] | None = None, title: str = ""
+    ) -> None:
         """Start afresh. Nothing of the last series survives, so nothing can be shown over this."""
-        self._reset(series, truth)
+        self._reset(scan, truth, title)
         for signal in (
             self.opened,
             self.series_changed,
@@ -92,19 +103,32 @@ class FittingState(QObject):
         self.series_changed.emit()
         self._check_stale()
 
+    def correct(self, scan: Scan) -> None:
+        """Take a corrected table of volumes."""
+        self.scan = scan
+        self.replace_series(scan.series)
+
     def set_anatomy(self, anatomy: Image | None) -> None:
         self.anatomy = anatomy
         self.anatomy_changed.emit()
 
     def set_rois(self, rois: Iterable[Roi], active: Roi | None) -> None:
         """Called by the ROI layers, which own the masks."""
+        before = self.active_roi
         self.rois, self.active_roi = list(rois), active
         self.rois_changed.emit()
+        if active is not before:
+            self.active_roi_changed.emit()
         self._check_stale()
 
     def set_active_roi(self, roi: Roi | None) -> None:
-        self.active_roi = roi
-        self.active_roi_changed.emit()
+        if roi is not self.active_roi:
+            self.active_roi = roi
+            self.active_roi_changed.emit()
+
+    def roi_copies(self) -> list[Roi]:
+        """The ROIs that hold a voxel, safe to hand to a worker."""
+        return [replace(roi, mask=roi.mask.copy("K")) for roi in self.rois if roi.mask.any()]
 
     def roi_mask(self) -> Array:
         """A new boolean (x, y, z) array: the voxels in any ROI."""

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 from nibabel import orientations
+from nibabel.affines import from_matvec
 
 from napari_voxelwise import geometry
-from napari_voxelwise.geometry import Array, Shape
+from napari_voxelwise.geometry import Array, Image, Shape
 
 # The letters at the low and the high end of each display axis, and the axis' slider label.
 LETTERS = ("SI", "AP", "RL")
 AXIS_LABELS = ("S–I", "A–P", "R–L")
+MAX_PIXELS = 1024  # along a side of an underlay
 
 
 class DisplayGrid:
@@ -75,3 +77,37 @@ class DisplayGrid:
         for axis in self._flipped:
             index[axis] = self.voxel_shape[axis] - 1 - index[axis]
         return index
+
+
+def edges(mask: Array, across: int) -> Array:
+    """The outline of a boolean 3D mask in each slice across one axis, along voxel borders.
+
+    The result is straight runs (n, 2, 3): a start and an extent, in voxels.
+    """
+    occupied = [np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+    if not occupied[0].size:
+        return np.empty((0, 2, 3))
+    box = mask[tuple(slice(where[0], where[-1] + 1) for where in occupied)]
+    in_plane = [axis for axis in range(3) if axis != across]
+    corner = np.array([where[0] for where in occupied], float)
+    corner[in_plane] -= 0.5
+    runs = []
+    for normal, along in (in_plane, in_plane[::-1]):
+        order = (across, normal, along)
+        border = np.diff(box.transpose(order), axis=1, prepend=False, append=False)
+        turns = np.diff(border, axis=2, prepend=False, append=False)
+        ends = np.transpose(np.unravel_index(np.flatnonzero(turns), turns.shape))
+        ends = ends[:, np.argsort(order)] + corner
+        runs.append(np.stack([ends[::2], ends[1::2] - ends[::2]], axis=1))
+    return np.concatenate(runs)
+
+
+def underlay(image: Image, shape: Shape, affine: Array) -> Image:
+    """`image` on the slices of another grid, with each pixel split so that no detail is lost."""
+    ratio = geometry.voxel_size(affine) / geometry.voxel_size(image.affine).min()
+    split = np.clip(np.ceil(ratio - 0.1), 1, np.maximum(MAX_PIXELS // np.array(shape), 1))
+    split[geometry.slice_axis(shape, affine)] = 1
+    finer = affine @ from_matvec(np.diag(1 / split), (1 / split - 1) / 2)
+    values = Image(np.nan_to_num(image.data.astype(np.float32)), image.affine)
+    finer_shape = tuple(int(size) for size in split * shape)
+    return Image(geometry.resample(values, finer_shape, finer, order=1), finer)
