@@ -15,3 +15,19 @@ def shared_data():
     if not (SHARED / "data").is_dir():
         pytest.skip("../shared/data is absent")
     return SHARED / "data"
+
+
+@pytest.fixture
+def study_path(tmp_path, tmp_path_factory):
+    """An unscored study of two small simulated cases."""
+    import small_study
+
+    return small_study.fresh_copy(tmp_path_factory, tmp_path / "trial.mrsistudy")
+
+
+@pytest.fixture
+def study_sources(tmp_path_factory):
+    """The (spectra, T2, gland) files that `study_path` was made from."""
+    import small_study
+
+    return small_study.template(tmp_path_factory.getbasetemp())[1]
