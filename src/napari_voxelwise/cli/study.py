@@ -100,10 +100,10 @@ def score(
     if blinded and reader is None:
         raise InputError("--blinded needs --reader.")
     with Study.open(study) as opened:
-        from napari_voxelwise.gui.scoring.launch import run
-
         if blinded and reader is not None:
             opened.reading(reader, True, subsample, repeats, balance_by)
+        from napari_voxelwise.gui.scoring.launch import run
+
         run(opened, reader, blinded)
 
 

@@ -1,5 +1,6 @@
 """The Study menu: everything that reads or writes a file."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,8 +10,8 @@ from qtpy.QtCore import QObject
 
 from napari_voxelwise.formats.atomic import ExistsError
 from napari_voxelwise.gui import dialogs
-from napari_voxelwise.gui.scoring.guard import reported
 from napari_voxelwise.mrsi.study import SUFFIX, Study, key_path
+from napari_voxelwise.mrsi.study.store import SAMPLE_CASES
 from napari_voxelwise.progress import Progress
 
 if TYPE_CHECKING:
@@ -32,26 +33,18 @@ class StudyFiles(QObject):
         self._state, self._jobs, self._message = widget.state, widget.jobs, widget.message
 
     def create(self, sources: list[Any]) -> None:
-        path = dialogs.save_file(
-            self.parent(), "Save the new study", STUDIES, Path(f"study{SUFFIX}")
-        )
-        if path is None:
-            return
-        path = path if path.suffix.lower() == SUFFIX else path.with_name(path.name + SUFFIX)
-
-        def work(progress: Progress) -> Path:
-            Study.create(path, sources, progress=progress).close()
-            return path
-
-        self._jobs.start(work, self._created, "Creating the study")
+        path = dialogs.save_file(self.parent(), "Save the study", STUDIES, Path(f"study{SUFFIX}"))
+        if path is not None:
+            path = path if path.suffix.lower() == SUFFIX else path.with_name(path.name + SUFFIX)
+            self._jobs.start(partial(Study.create, path, sources, 0, None), self._created)
 
     def open_sample(self) -> None:
-        def work(progress: Progress) -> Path:
-            if not sample_path().exists():
-                Study.create_sample(sample_path(), progress=progress).close()
-            return sample_path()
-
-        self._jobs.start(work, self.open, "Simulating ten patients")
+        if sample_path().exists():
+            self.open(sample_path())
+        elif self.parent().blinding.may_leave():
+            self._jobs.start(
+                partial(Study.create_sample, sample_path(), SAMPLE_CASES), self._state.open
+            )
 
     def choose(self) -> None:
         if path := dialogs.open_file(self.parent(), "Open a study", STUDIES):
@@ -59,12 +52,11 @@ class StudyFiles(QObject):
 
     def open(self, path: Path) -> None:
         """The study that is open stays open if this one cannot be."""
-        with reported(self._message):
-            present = self._state.study
-            if present and path.exists() and present.path.exists() and path.samefile(present.path):
-                self._message.inform("That study is already open here.")
-            elif self.parent().blinding.may_leave():
-                self._state.open(Study.open(path))
+        present = self._state.study
+        if present and present.database.is_at(path):
+            self._message.inform("That study is already open here.")
+        elif self.parent().blinding.may_leave():
+            self._jobs.start(partial(Study.open, path, False), self._state.open, "Opening")
 
     def close(self) -> None:
         self._state.open(None)
@@ -73,64 +65,65 @@ class StudyFiles(QObject):
         study = self._study()
         copies = dialogs.open_files(self.parent(), "Copies to merge", STUDIES, study.path.parent)
         if copies:
-            self._add(lambda: sum(study.merge(copy) for copy in copies))
+            self._add(lambda _, progress: sum(study.merge(copy, progress) for copy in copies))
 
     def import_scores(self) -> None:
-        study, parent = self._study(), self.parent()
-        path = dialogs.open_file(parent, "Import scores", TABLES, study.path.parent)
-        scale = path and dialogs.ask(
-            parent, "Which way does the file's scale run?", [USUAL, REVERSED]
-        )
-        if path and scale:
+        study, question = self._study(), "Which way does the file's scale run?"
+        path = dialogs.open_file(self.parent(), "Import scores", TABLES, study.path.parent)
+        if path and (scale := dialogs.ask(self.parent(), question, [USUAL, REVERSED])):
             self._add(partial(study.import_scores, path, scale == REVERSED))
 
     def export(self) -> None:
+        study = self._study()
         if not self.parent().blinding.may_see("exported the scores"):
             return
-        folder = dialogs.open_folder(self.parent(), "Export to", self._study().path.parent)
-        if folder is not None:
-            self._export(folder, overwrite=False)
+        if folder := dialogs.open_folder(self.parent(), "Export to", study.path.parent):
 
-    def _created(self, path: Path) -> None:
-        self.open(path)
+            def done(written: list[Path]) -> None:
+                self._message.inform(f"Wrote scores.csv and {len(written) - 1} more to {folder}.")
+
+            self._write(partial(study.export, folder), done)
+
+    def _created(self, study: Study) -> None:
+        self._state.open(study)
         self._message.inform(
-            f"Keep {key_path(path).name} private: it links the pseudonyms to your files. "
-            f"Other readers need only {path.name}."
+            f"Keep {key_path(study.path).name} private: it links the pseudonyms to your files. "
+            f"Other readers need only {study.path.name}."
         )
 
-    def _add(self, change: Any) -> None:
-        """On this thread, as it moves the reading: no key may fall between the old and the new."""
-        with reported(self._message):
-            try:
-                try:
-                    count = change()
-                except ExistsError as error:
-                    question = f"{error} The history would keep both."
-                    if not dialogs.ask(self.parent(), question, ["Replace"]):
-                        return
-                    count = change(overwrite=True)
-            finally:
-                self._state.reload()
+    def _add(self, change: Callable[[bool, Progress], int]) -> None:
+        """The reading is put down meanwhile, as new scores may move it under the reader's keys."""
+        reading = self._state.reading
+        self._state.set_reading(None)
+
+        def done(count: int) -> None:
+            self._state.set_reading(self._state.reading or reading)
+            self._state.merged.emit()
             self._message.inform(f"New scores: {count:,}.")
 
-    def _export(self, folder: Path, overwrite: bool) -> None:
-        study = self._study()
+        self._write(change, done)
 
-        def work(progress: Progress) -> list[Path] | None:
+    def _write(
+        self,
+        write: Callable[[bool, Progress], Any],
+        done: Callable[[Any], None],
+        overwrite: bool = False,
+    ) -> None:
+        """Run `write(overwrite, progress)`, and ask if something is in its way."""
+
+        def work(progress: Progress) -> Any:
             try:
-                return study.export(folder, overwrite, progress)
-            except ExistsError:
-                return None
+                return write(overwrite, progress)
+            except ExistsError as error:
+                return error
 
-        def done(written: list[Path] | None) -> None:
-            if written:
-                self._message.inform(
-                    f"Wrote scores.csv and {len(written) - 1} more files to {folder}."
-                )
-            elif dialogs.ask(self.parent(), f"{folder} holds an earlier export.", ["Replace"]):
-                self._export(folder, overwrite=True)
+        def finished(result: Any) -> None:
+            if not isinstance(result, ExistsError):
+                done(result)
+            elif dialogs.ask(self.parent(), str(result), ["Replace"]):
+                self._write(write, done, overwrite=True)
 
-        self._jobs.start(work, done, "Exporting")
+        self._jobs.start(work, finished)
 
     def _study(self) -> Study:
         assert self._state.study is not None

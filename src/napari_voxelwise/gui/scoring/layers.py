@@ -8,7 +8,7 @@ from napari.utils.colormaps.standardize_color import transform_color
 
 from napari_voxelwise.formats.scores import COLOURS
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.gui.display import DisplayGrid
+from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.gui.letters import OrientationLetters
 from napari_voxelwise.gui.scoring.state import ScoringState
 from napari_voxelwise.mrsi.study.backdrop import Backdrop, backdrop
@@ -21,6 +21,7 @@ LINES = {
     "gland": ("Gland", "#2fd0a2", 0.5, 0.9),
     "cursor": ("Current voxel", "#ff4fe1", 0.8, 1.0),
 }
+BORDER = 14.0  # mm in view beyond the grid, both sides together
 STACK = ("t2", "map", "scores", *LINES)
 
 
@@ -33,8 +34,9 @@ class CaseLayers:
         self._letters = OrientationLetters(viewer)
         self._shown: tuple[object, Backdrop, DisplayGrid] | None = None
         self._other_scores: tuple[Array, str] | None = None
-        self._codes = np.zeros(0)
+        self._codes: Array = np.zeros(0)
         self._contrast = 1.0
+        self.updating = False
 
     def refresh(self) -> None:
         """Draw whatever has changed, and put back what the user has deleted."""
@@ -44,7 +46,12 @@ class CaseLayers:
             return
         missing = any(self.layers.get(r) not in self.viewer.layers for r in STACK if r != "map")
         if self._shown is None or self._shown[0] is not case or missing:
-            self._show_case()
+            self.updating = True  # new layers move the slider, which is not the user's doing
+            try:
+                self._show_case()
+                self.follow()
+            finally:
+                self.updating = False
         self._draw_scores()
         marked = self.state.region
         if marked is None:
@@ -122,6 +129,10 @@ class CaseLayers:
         self.viewer.layers.selection.active = self.layers["scores"]
         self._letters.set_visible(True)
         self.viewer.reset_view(margin=0)
+        # Fill the canvas with the grid, not with the margin around it.
+        plane = list(grid.order()[1:])
+        spans = [np.multiply(each.shape, each.scale)[plane] for each in (fine, grid)]
+        self.viewer.scene.camera.zoom *= (spans[0] / (spans[1] + BORDER)).min()
 
     def _draw_scores(self) -> None:
         case, grid, reading = self.state.case, self.state.grid, self.state.reading
@@ -131,7 +142,7 @@ class CaseLayers:
         codes, name = self._other_scores or (own, reading.reader if reading else "")
         if not np.array_equal(codes, self._codes):
             self._codes = codes.copy()
-            self._put("scores", Image, PALETTE[grid.to_display(codes)], grid, rgb=True, opacity=0.5)
+            self._put("scores", Image, PALETTE[grid.to_display(codes)], grid, rgb=True, opacity=0.6)
         self.layers["scores"].name = f"Scores: {name}" if name else "Scores"
 
     def _lines(self, role: str, lines: Array | None, grid: DisplayGrid) -> None:
@@ -153,9 +164,10 @@ class CaseLayers:
 
     def _put(self, role: str, kind: Any, data: Array, grid: DisplayGrid, **options: Any) -> Any:
         """Adding a layer is slow, so one that is there only gets new data."""
-        layer, offset = self.layers.get(role), self._offset(grid)
+        layer: Any = self.layers.get(role)
+        offset = self._offset(grid)
         if layer in self.viewer.layers:
-            if not np.allclose([layer.scale, layer.translate], [grid.scale, offset]):
+            if not np.allclose([*layer.scale, *layer.translate], [*grid.scale, *offset]):
                 layer.scale, layer.translate = grid.scale, offset
             layer.data = data
             return layer

@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_voxelwise.formats.scores import Item
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.gui.scoring.state import ScoringState
+from napari_voxelwise.gui.scoring.layers import CaseLayers
 
 BOX, PAINT, PAN = "selects a box", "paints a region", "pans"
 CLICK_PIXELS = 4
@@ -16,14 +16,18 @@ CLICK_PIXELS = 4
 class Pointer:
     """Leaves the mouse to napari while a layer of the user's is being drawn on or moved."""
 
-    def __init__(self, viewer: Any, state: ScoringState) -> None:
-        self._viewer, self._state = viewer, state
+    def __init__(self, layers: CaseLayers) -> None:
+        self._layers, self._viewer, self._state = layers, layers.viewer, layers.state
         self.tool = BOX
-        viewer.mouse_drag_callbacks.append(self._dragged)
 
-    def detach(self) -> None:
-        if self._dragged in self._viewer.mouse_drag_callbacks:
-            self._viewer.mouse_drag_callbacks.remove(self._dragged)
+    def listen(self, listening: bool) -> None:
+        callbacks, moved = self._viewer.mouse_drag_callbacks, self._viewer.dims.events.point
+        if self._dragged in callbacks:
+            callbacks.remove(self._dragged)
+            moved.disconnect(self._slice_moved)
+        if listening:
+            callbacks.append(self._dragged)
+            moved.connect(self._slice_moved)
 
     def step(self, step: tuple[int, int, int]) -> None:
         """Go by (slices, rows, columns) on screen."""
@@ -39,6 +43,16 @@ class Pointer:
         position[list(grid.order())] += np.take(grid.scale, grid.order()) * step
         voxel = grid.voxel(position.tolist())
         return Item(item.case, *voxel) if voxel else None
+
+    def _slice_moved(self, event: object = None) -> None:
+        """The current voxel follows the slider: no key may score a voxel that is out of sight."""
+        grid, item, dims = self._state.grid, self._state.item, self._viewer.dims
+        if grid is None or item is None or self._layers.updating or dims.ndim < 3:
+            return
+        position = list(grid.position(item.voxel))
+        position[grid.slice_axis] = dims.point[grid.slice_axis - 3]
+        if (voxel := grid.voxel(position)) and voxel != item.voxel:
+            self._state.go_to(Item(item.case, *voxel))
 
     def _dragged(self, viewer: Any, event: Any) -> Iterator[None]:
         state, active = self._state, viewer.layers.selection.active

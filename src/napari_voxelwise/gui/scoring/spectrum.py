@@ -1,6 +1,6 @@
 """The large spectrum, and the reader's own phase, line broadening and zoom."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from napari_voxelwise.mrsi.display import adjust
 from napari_voxelwise.mrsi.metabolites import PPM
 
 SHOWN_PPM = (1.8, 3.9)
+METABOLITE_PPM = (2.3, 3.5)
 MARKS = {"choline": "Cho", "polyamines": "PA", "creatine": "Cr", "citrate": "Cit"}
 CURVE_COLOURS = ("#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999")
 # Label, unit, least and most.
@@ -157,17 +158,21 @@ class SpectrumView(QWidget):
             item: (ppm, adjust(values, ppm, self._frequency, **settings).real)
             for item, (ppm, values) in curves.items()
         }
-        # Lipid at the edge may run off the plot; it must not dwarf the metabolites.
-        left, right = self.plot.viewRange()[0]
-        if np.allclose((left, right), SHOWN_PPM):
-            left, right = 2.3, 3.6
-        seen = np.concatenate([y[(x >= left) & (x <= right)] for x, y in real.values()])
-        low, high = seen.min(initial=0), seen.max(initial=0)
-        span = 1.25 * (high - low) or 1
-        floor = 0.1 - low / span
+        low, high = _extremes(real.values(), *self.plot.viewRange()[0])
+        if np.allclose(self.plot.viewRange()[0], SHOWN_PPM):
+            # Lipid at the edge may run off the plot; it must not dwarf the metabolites.
+            least, most = _extremes(real.values(), *METABOLITE_PPM)
+            low, high = max(low, least - (most - least) / 2), min(high, most + (most - least) / 2)
+        span = 1.15 * (high - low) or 1
+        floor = 0.04 - low / span
         self.zero.setValue(floor)
         for item, (ppm, values) in real.items():
             item.setData(ppm, floor + values / span)
+
+
+def _extremes(curves: Iterable[Curve], left: float, right: float) -> tuple[float, float]:
+    seen = np.concatenate([values[(ppm >= left) & (ppm <= right)] for ppm, values in curves])
+    return np.nanmin(seen, initial=0), np.nanmax(seen, initial=0)
 
 
 def _label_options() -> dict[str, Any]:

@@ -9,7 +9,7 @@ from qtpy.QtCore import QObject, Signal
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.scores import Item, Value
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.gui.display import DisplayGrid
+from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.mrsi.study import Reading, Study, StudyCase, cases
 
 
@@ -59,6 +59,11 @@ class ScoringState(QObject):
             previous.close()
         self.opened.emit()
 
+    def release(self, *_: object) -> None:
+        """Free the study when Qt has already deleted the views."""
+        if self.study is not None:
+            self.study.close()
+
     def set_reading(self, reading: Reading | None) -> None:
         self._show(None)
         self.reading = reading
@@ -105,7 +110,7 @@ class ScoringState(QObject):
             self._follow(lambda reading: reading.score_region(item.case, voxels, value))
             self.select(None)
             return
-        if self.reading.current is None:
+        if self.reading.current != item:
             self.reading.go_to(item)  # after the end, the last voxel stays on screen
         self._follow(lambda reading: reading.score(value))
 
@@ -118,11 +123,6 @@ class ScoringState(QObject):
     def undo(self) -> None:
         self._follow(Reading.undo)
 
-    def reload(self) -> None:
-        """Catch up with scores that were merged or imported."""
-        self._follow(lambda reading: None)
-        self.merged.emit()
-
     def _follow(self, change: Callable[[Reading], object]) -> None:
         if self.reading is not None:
             change(self.reading)
@@ -130,6 +130,8 @@ class ScoringState(QObject):
             self.scores_changed.emit()
 
     def _show(self, item: Item | None) -> None:
+        if item is not None:
+            self.spectrum(item)  # if it cannot be read, say so before any view asks for it
         before, self.item = self.case, item
         case = self.case
         if case is not before:

@@ -31,7 +31,7 @@ class ScoringWidget(ScoringView):
         self.viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         self.state = ScoringState(self)
         self.layers = CaseLayers(self.viewer, self.state)
-        self.pointer = Pointer(self.viewer, self.state)
+        self.pointer = Pointer(self.layers)
         self.blinding = Blinding(self, self.state, self.message)
         self.files = StudyFiles(self)
         self.keys = ScoringKeys(self, self._listening)
@@ -91,9 +91,8 @@ class ScoringWidget(ScoringView):
         state.item_changed.connect(self._show_item)
         state.region_changed.connect(self._show_surroundings)
         state.scores_changed.connect(self._show_progress)
-        state.merged.connect(self._list_readings)
         self.viewer.events.theme.connect(self._apply_theme)
-        self.destroyed.connect(self.pointer.detach)
+        self.destroyed.connect(partial(ScoringState.release, state))
 
     def _connect_views(self) -> None:
         commands = {
@@ -137,6 +136,7 @@ class ScoringWidget(ScoringView):
 
     def _study_opened(self) -> None:
         self.jobs.cancel()
+        self.pointer.listen(self.state.study is not None)
         self.new_study.clear()
         self.start.reader.clear()
         if (
@@ -176,11 +176,12 @@ class ScoringWidget(ScoringView):
 
     def _show_item(self) -> None:
         study, item = self.state.study, self.state.item
-        self.spectrum.show_spectrum(None)
         self._turn_to_voxel = True
         if study and item:
             case = study.cases[item.case]
             self.spectrum.show_spectrum((case.ppm, self.state.spectrum(item)), case.frequency)
+        else:
+            self.spectrum.show_spectrum(None)
         self._show_surroundings()
 
     def _show_surroundings(self) -> None:
@@ -246,10 +247,12 @@ class ScoringWidget(ScoringView):
         self.pages.setCurrentWidget(self.new_study)
 
     def _busy_changed(self, busy: bool) -> None:
-        for page in (self.welcome, self.new_study):
+        for page in (self.welcome, self.new_study, self.start):
             page.setEnabled(not busy)
         if busy:
             self.message.inform("")
+        elif self.state.reading is None:
+            self._list_readings()
 
     def _apply_theme(self, event: object = None) -> None:
         self.anatomy.neighbours.colours = colours = theme.colours(self.viewer)

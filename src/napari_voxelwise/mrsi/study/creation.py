@@ -66,7 +66,7 @@ def create(
 
 
 def _load(source: CaseSource) -> tuple[Case, Path | None]:
-    from napari_voxelwise.mrsi.loading import load_case
+    from napari_voxelwise.mrsi.loading import load_case, with_anatomy
 
     if isinstance(source, Case):
         return source, None
@@ -74,4 +74,8 @@ def _load(source: CaseSource) -> tuple[Case, Path | None]:
     spectra, t2, gland = (*files, None, None, None)[:3]
     if spectra is None or len(files) > 3:
         raise InputError("A case is a spectroscopy file, then optionally a T2 and a gland mask.")
-    return load_case(spectra, t2=t2, gland=gland), Path(spectra)
+    case = load_case(spectra)
+    try:
+        return with_anatomy(case, t2, gland), Path(spectra)
+    except InputError as error:
+        raise InputError(f"{Path(spectra).name}: {error}") from error

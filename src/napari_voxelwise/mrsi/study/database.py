@@ -1,11 +1,12 @@
 """The SQLite file under a study: its tables, its lock, its arrays and its errors."""
 
 import io
+import os
 import sqlite3
 import threading
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
+from napari_voxelwise.progress import Progress
 
 APPLICATION_ID = int.from_bytes(b"VXWS")
 VERSION = 1
@@ -46,8 +48,8 @@ class Database:
     """
 
     def __init__(self, path: Path, read_only: bool = False, new: bool = False) -> None:
-        self.path = path
-        self._lock = threading.RLock()
+        self.path = path.absolute()
+        self.lock = threading.RLock()
         if not new and not path.is_file():
             raise InputError(f"There is no study at {path}.")
         with self._explained():
@@ -55,6 +57,7 @@ class Database:
                 path, timeout=0.1, isolation_level=None, check_same_thread=False
             )
         try:
+            self._file = path.stat()
             self.rows("PRAGMA trusted_schema = OFF")
             self.rows("PRAGMA synchronous = FULL")
             self.rows("PRAGMA fullfsync = ON")
@@ -73,20 +76,29 @@ class Database:
             raise
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             self._connection.close()
 
+    def is_at(self, path: Path) -> bool:
+        return path.exists() and os.path.samestat(self._file, path.stat())
+
     def rows(self, query: str, *values: object) -> list[Any]:
-        with self._lock, self._explained():
+        with self.lock, self._explained():
             return self._connection.execute(query, values).fetchall()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """All that is inserted inside is on disk afterwards, or none of it."""
-        with self._lock, self._explained():
+        with self.lock, self._explained():
             if self._connection.in_transaction:
                 yield
                 return
+            # SQLite would go on writing to a deleted file, and nobody would see those scores again.
+            if not self.is_at(self.path):
+                raise InputError(
+                    "The study's file has been moved, deleted or replaced, so this was not saved. "
+                    "Close the study, and open it again from where it is now."
+                )
             self._connection.execute("BEGIN IMMEDIATE")
             with self._connection:
                 yield
@@ -113,9 +125,17 @@ class Database:
             return self._unpack(data)
         raise self.damaged()
 
+    def verify_arrays(self, progress: Progress) -> None:
+        """Find damage now, rather than in the middle of a reading."""
+        rows = self.rows("SELECT rowid FROM arrays")
+        for number, (row,) in enumerate(rows):
+            progress(number / len(rows), "Checking the study")
+            self._inflate(self.rows("SELECT data FROM arrays WHERE rowid = ?", row)[0][0])
+
     def damaged(self) -> InputError:
         return InputError(
-            f"{self.path.name} is damaged, and was left as it is. Use another copy of the study."
+            f"{self.path.name} is damaged, and was left as it is. Open another copy of the study "
+            "and merge this one into it, which recovers its scores if they are intact."
         )
 
     def _lay_out(self) -> None:
@@ -139,20 +159,24 @@ class Database:
                 f"{self.path.name} was made by a newer napari-voxelwise (study format {version}; "
                 f"this one reads {VERSION}). Update the plugin to open it."
             )
-        # Arrays carry checksums, which are tested as they are read.
+        # Arrays carry checksums of their own.
         for table in TABLES.keys() - {"arrays"}:
             if self.rows(f"PRAGMA integrity_check({table})") != [("ok",)]:
                 raise self.damaged()
 
     def _unpack(self, data: bytes) -> Array:
         try:
-            stream = zlib.decompressobj()
-            content = stream.decompress(data, MAX_ARRAY_BYTES + 2**20)
-            if not stream.eof:
-                raise ValueError("cut short")
-            return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
-        except (zlib.error, ValueError, TypeError, MemoryError):
+            return np.lib.format.read_array(io.BytesIO(self._inflate(data)), allow_pickle=False)
+        except (ValueError, MemoryError):
             raise self.damaged() from None
+
+    def _inflate(self, data: bytes) -> bytes:
+        stream = zlib.decompressobj()
+        with suppress(zlib.error, TypeError):
+            content = stream.decompress(data, MAX_ARRAY_BYTES + 2**20)
+            if stream.eof:
+                return content
+        raise self.damaged()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -171,8 +195,8 @@ class Database:
                 "it is safe: free some space and try again.",
                 sqlite3.SQLITE_IOERR: "The study's disk is full or cannot be reached, so this was "
                 "not saved. Everything before it is safe: check the disk and try again.",
-                sqlite3.SQLITE_READONLY: "The study or its folder is read-only, so this was not "
-                "saved. Copy the study to a folder of your own.",
+                sqlite3.SQLITE_READONLY: "The study or its folder is read-only, so nothing can "
+                "be saved in it. Copy the study to a folder of your own.",
                 sqlite3.SQLITE_CANTOPEN: "The study's folder cannot be used. Check that it is "
                 "there, has free space, and that you may write to it.",
                 sqlite3.SQLITE_NOTADB: f"{name} is not an MRSI study, or is damaged.",

@@ -28,7 +28,7 @@ class ScoresDiffer(ExistsError):
     """An import would replace standing scores."""
 
 
-def merge(study: "Study", copy: "Study") -> int:
+def merge(study: "Study", copy: "Study", progress: Progress) -> int:
     """The union of both histories, in one transaction. Merging again changes nothing."""
     if copy.id != study.id:
         raise InputError(
@@ -47,10 +47,14 @@ def merge(study: "Study", copy: "Study") -> int:
         rows = theirs.rows("SELECT * FROM scores")
         if not all(row[1] in study.cases and study.cases[row[1]].holds(*row[2:5]) for row in rows):
             raise theirs.damaged()
-        return ours.insert("scores", rows)
+        added = ours.insert("scores", rows)
+        progress(1, "Merging")  # the last moment at which Cancel takes everything back
+    return added
 
 
-def import_scores(study: "Study", path: PathLike, reversed_scale: bool, overwrite: bool) -> int:
+def import_scores(
+    study: "Study", path: PathLike, reversed_scale: bool, overwrite: bool, progress: Progress
+) -> int:
     name = Path(path).name
     standing = {score.key: score.score for score in study.scores()}
     new = [s for s in read_scores(path, reversed_scale) if standing.get(s.key) != s.score]
@@ -73,6 +77,7 @@ def import_scores(study: "Study", path: PathLike, reversed_scale: bool, overwrit
             )
     if not overwrite and (differing := sum(score.key in standing for score in new)):
         raise ScoresDiffer(f"{name} would replace {differing:,} of the study's scores.")
+    progress(0.7, "Importing scores")
     start = records.now(study.database.rows("SELECT max(time) FROM scores")[0][0])
     timed = (score._replace(time=start + records.TICK * row) for row, score in enumerate(new))
     records.add_scores(study.database, timed, records.new_id())

@@ -56,7 +56,7 @@ class Study:
         """
         sources = [case_paths] if isinstance(case_paths, str | os.PathLike) else list(case_paths)
         creation.create(Path(path), sources, len(sources), seed, threads, progress)
-        return cls.open(path)
+        return cls(Database(Path(path)))
 
     @classmethod
     def create_sample(
@@ -67,11 +67,22 @@ class Study:
 
         patients = (patient.case for patient in cohort(count, **options))
         creation.create(Path(path), patients, count, 0, None, progress)
-        return cls.open(path)
+        return cls(Database(Path(path)))
 
     @classmethod
-    def open(cls, path: PathLike, read_only: bool = False) -> Self:
-        return cls(Database(Path(path), read_only))
+    def open(cls, path: PathLike, read_only: bool = False, progress: Progress = silent) -> Self:
+        """Open a study, and keep others from it until `close`.
+
+        `read_only` does not check the spectra first, so that scores can be had from a damaged one.
+        """
+        study = cls(Database(Path(path), read_only))
+        try:
+            if not read_only:
+                study.database.verify_arrays(progress)
+        except BaseException:
+            study.close()
+            raise
+        return study
 
     def close(self) -> None:
         self.database.close()
@@ -236,24 +247,29 @@ class Study:
         run = records.runs(self.database, "model").get(name)
         return (run, self.database.arrays(run.id)) if run else None
 
-    def merge(self, other: PathLike) -> int:
+    def merge(self, other: PathLike, progress: Progress = silent) -> int:
         """Add all that another copy of this study holds, and count the new history entries."""
-        if Path(other).is_file() and self.path.samefile(other):
+        if self.database.is_at(Path(other)):
             raise InputError("That is this study itself. Choose another copy of it.")
-        with Study.open(other, read_only=True) as copy:
-            added = exchange.merge(self, copy)
-        self._resume()
+        with Study.open(other, read_only=True) as copy, self.database.lock:
+            added = exchange.merge(self, copy, progress)
+            self._resume()
         return added
 
     def import_scores(
-        self, path: PathLike, reversed_scale: bool = False, overwrite: bool = False
+        self,
+        path: PathLike,
+        reversed_scale: bool = False,
+        overwrite: bool = False,
+        progress: Progress = silent,
     ) -> int:
         """Add the scores of a CSV file, and count the new ones.
 
         Scores that differ from standing ones need `overwrite`; the history keeps both.
         """
-        added = exchange.import_scores(self, path, reversed_scale, overwrite)
-        self._resume()
+        with self.database.lock:
+            added = exchange.import_scores(self, path, reversed_scale, overwrite, progress)
+            self._resume()
         return added
 
     def export(
