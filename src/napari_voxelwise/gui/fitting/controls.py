@@ -1,0 +1,135 @@
+"""Small parts that the panels are built from."""
+
+from collections.abc import Callable, Mapping
+
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtWidgets import (
+    QComboBox,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
+
+from napari_voxelwise.gui.messages import MessageLine, plain_tooltip
+
+
+def button(text: str, tip: str = "", clicked: Callable[[], object] | None = None) -> QPushButton:
+    made = QPushButton(text)
+    if tip:
+        made.setToolTip(plain_tooltip(tip))
+    if clicked is not None:
+        made.clicked.connect(lambda: clicked())
+    return made
+
+
+def heading(text: str) -> QLabel:
+    label = QLabel(text)
+    label.setStyleSheet("font-weight: bold; margin-top: 3px")
+    return label
+
+
+def combo() -> QComboBox:
+    """A list whose longest entry does not widen the dock."""
+    box = QComboBox()
+    box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    box.setMinimumContentsLength(8)
+    return box
+
+
+def row(*widgets: QWidget, stretch: QWidget | None = None) -> QWidget:
+    made = QWidget()
+    layout = QHBoxLayout(made)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(3)
+    for widget in widgets:
+        layout.addWidget(widget, int(widget is stretch))
+    return made
+
+
+def column(parent: QWidget, *widgets: QWidget, margin: int = 0) -> QVBoxLayout:
+    layout = QVBoxLayout(parent)
+    layout.setContentsMargins(margin, margin, margin, margin)
+    layout.setSpacing(4)
+    for widget in widgets:
+        layout.addWidget(widget)
+    return layout
+
+
+def scrolling(page: QWidget) -> QScrollArea:
+    area = QScrollArea()
+    area.setWidgetResizable(True)
+    area.setFrameShape(QFrame.Shape.NoFrame)
+    area.setWidget(page)
+    return area
+
+
+class Choice(QWidget):
+    """A row of buttons of which at most one is down. `chosen` fires for clicks alone."""
+
+    chosen = Signal(str)  # the key, or "" when an optional choice was let go
+
+    def __init__(self, optional: bool = False) -> None:
+        super().__init__()
+        self.buttons: dict[str, QPushButton] = {}
+        self._optional = optional
+        self._layout = QHBoxLayout(self)
+        self._layout.setContentsMargins(0, 0, 0, 0)
+        self._layout.setSpacing(2)
+
+    def add(self, key: str, text: str, tip: str) -> None:
+        made = self.buttons[key] = button(text, tip)
+        made.setCheckable(True)
+        made.clicked.connect(self._clicked)
+        self._layout.addWidget(made)
+
+    def select(self, key: str | None) -> None:
+        for name, each in self.buttons.items():
+            each.setChecked(name == key)
+
+    def _clicked(self, down: bool) -> None:
+        key = next(name for name, each in self.buttons.items() if each is self.sender())
+        key = "" if self._optional and not down else key
+        self.select(key)
+        self.chosen.emit(key)
+
+
+class Offer(QWidget):
+    """A suggestion with buttons. Unlike a dialog, it can be ignored."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.line, self._row = MessageLine(), row()
+        self.buttons: dict[str, QPushButton] = {}
+        self._actions: Mapping[str, Callable[[], object] | None] = {}
+        column(self, self.line, self._row)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Maximum)
+        self.hide()
+
+    def make(self, text: str, actions: Mapping[str, Callable[[], object] | None]) -> None:
+        self.withdraw()
+        self.line.inform(text)
+        self._actions = actions
+        for label in actions:
+            made = self.buttons[label] = button(label)
+            made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+            made.clicked.connect(self._accept)
+            self._row.layout().addWidget(made)
+        self.show()
+
+    def withdraw(self) -> None:
+        for each in self.buttons.values():
+            each.hide()
+            each.deleteLater()
+        self.buttons, self._actions = {}, {}
+        self.hide()
+
+    def _accept(self) -> None:
+        action = self._actions[self.sender().text()]
+        self.withdraw()
+        if action is not None:
+            action()

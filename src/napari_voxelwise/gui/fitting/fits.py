@@ -1,0 +1,110 @@
+"""Running fits for the widget."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from qtpy.QtCore import QObject
+
+from napari_voxelwise import ivim
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.gui.fitting.desk import Desk
+from napari_voxelwise.gui.fitting.state import Request
+from napari_voxelwise.progress import Progress, part
+
+Results = list[tuple[Request, ivim.Maps]]
+
+
+class Fits(QObject):
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk.jobs)
+        self._desk = desk
+
+    def fit(self, methods: Sequence[str] = ()) -> None:
+        """Fit these methods, or the chosen one, with the present settings and scope."""
+        desk, state = self._desk, self._desk.state
+        if state.series is None or state.grid is None:
+            desk.message.complain("Load a diffusion series first.")
+            return
+        desk.rois.notice_edits()
+        requests = [state.request(method) for method in methods or [state.method]]
+        in_view = np.zeros(state.series.shape, bool)
+        slices = np.moveaxis(state.grid.to_display(in_view), state.grid.slice_axis, 0)
+        slices[desk.layers.slice_index] = True
+        work = partial(_fit, requests, state.roi_mask(), in_view)
+        desk.start(work, partial(self._show, time.perf_counter()), "Fitting")
+
+    def _show(self, started: float, results: Results | ivim.TooFewBValues) -> None:
+        desk, state = self._desk, self._desk.state
+        if isinstance(results, ivim.TooFewBValues):
+            desk.message.complain(str(results))
+            desk.offer.make("", {"Fit ADC instead": self._fit_adc})
+            return
+        request, maps = results[-1]
+        methods = [request.method for request, _ in results]
+        desk.drawing.put_down()
+        state.add_fits(results)
+        desk.layers.reveal(maps.mask)
+        count = maps.record["voxels"]
+        summary = (
+            f"{', '.join(methods)}: {count:,} voxel{'s' * (count != 1)} "
+            f"in {time.perf_counter() - started:.2f} s."
+        )
+        notes = [note for _, each in results for note in each.record["notes"]]
+        notes = [note for note in dict.fromkeys(notes) if note not in request.series.notes]
+        if request.scope == "rois":
+            notes += [f"“{roi.name}” is empty." for roi in state.rois if not roi.mask.any()]
+        desk.message.inform(" ".join([summary, *notes]))
+        state.fit_finished.emit(methods)
+
+    def _fit_adc(self) -> None:
+        self._desk.state.choose(method="adc")
+        self.fit()
+
+
+def _fit(
+    requests: list[Request], rois: Array, in_view: Array, progress: Progress
+) -> Results | ivim.TooFewBValues:
+    mask, results = _mask(requests[0], rois, in_view), []
+    for index, request in enumerate(requests):
+        try:
+            maps = ivim.fit(
+                request.series,
+                request.method,
+                mask,
+                engine=request.engine,
+                settings=request.settings,
+                progress=part(progress, index / len(requests), (index + 1) / len(requests)),
+            )
+        except ivim.TooFewBValues as error:
+            return error
+        results.append((request, maps))
+    return results
+
+
+def _mask(request: Request, rois: Array, in_view: Array) -> Array | None:
+    """What to fit. An ROI counts as body even where the signal is too weak to be found."""
+    if request.scope == "rois":
+        if not rois.any():
+            raise InputError(
+                "The ROI is empty: draw with Brush, Polygon or Ellipse, or fit this slice instead."
+            )
+        return rois
+    if request.scope == "volume" and not rois.any():
+        return None
+    mask = ivim.body_mask(request.series) | rois
+    if request.scope == "slice" and not (mask := mask & in_view).any():
+        raise InputError("No body was found in this slice. Draw an ROI to fit it anyway.")
+    return mask
+
+
+def warm_up(progress: Progress) -> None:
+    """Do, off the interface thread, what the first load, stroke and fit would wait for."""
+    import pandas  # noqa: F401  # napari imports these with its first layers
+    import pint
+    import scipy.ndimage  # noqa: F401
+
+    pint.get_application_registry().Unit("mm")
+    ivim.warm_up(progress)

@@ -1,0 +1,254 @@
+"""The series, the anatomy and the maps as napari layers."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from napari.layers import Image
+from qtpy.QtCore import QObject, Signal
+
+from napari_voxelwise import ivim
+from napari_voxelwise.display import DisplayGrid
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.gui.fitting.placed import (
+    KEY,
+    Placed,
+    insert_quietly,
+    placement_of,
+    series_layer_data,
+    white_level,
+)
+from napari_voxelwise.gui.fitting.state import FittingState, shown_maps
+from napari_voxelwise.gui.fitting.steps import Steps
+from napari_voxelwise.ivim.colours import COLOUR_MAPS, upper_limit
+from napari_voxelwise.ivim.model import PARAMETERS
+
+
+def map_title(name: str) -> str:
+    if name not in PARAMETERS:
+        return name
+    return f"{PARAMETERS[name].label} ({PARAMETERS[name].display_unit})"
+
+
+class SeriesLayers(QObject):
+    """Keeps the layers in step with the state. Maps lie above the images and below the ROIs."""
+
+    visibility_changed = Signal()  # of the anatomy or a map, also through napari's layer list
+
+    def __init__(self, viewer: Any, state: FittingState, steps: Steps) -> None:
+        super().__init__(steps)
+        self._viewer, self._state, self._steps = viewer, state, steps
+        self.series_layer: Any = None
+        self.anatomy_layer: Any = None
+        self.map_layers: dict[str, Any] = {}
+        self._shown: dict[str, tuple[ivim.Maps, Array | None]] = {}
+        self._limits: dict[str, tuple[float, float]] = {}
+        self._white = 1.0
+        state.opened.connect(self._clear)
+        state.series_changed.connect(self._show_series)
+        state.anatomy_changed.connect(self._replace_anatomy)
+        state.display_changed.connect(self._show_maps)
+        viewer.dims.events.point.connect(self._follow_brightness)
+
+    @property
+    def underlay(self) -> Any:
+        """The anatomy layer if it is showing, or else the series layer."""
+        showing = self.anatomy_layer is not None and self.anatomy_layer.visible
+        return self.anatomy_layer if showing else self.series_layer
+
+    @property
+    def volume(self) -> int:
+        """The index of the volume on screen."""
+        assert self._state.series is not None
+        dims = self._viewer.dims
+        index = round(dims.point[-4]) if dims.ndim >= 4 else 0
+        return int(np.clip(index, 0, len(self._state.series.b_values) - 1))
+
+    @property
+    def slice_index(self) -> int:
+        """The viewer's place across the acquired plane, along the display axis."""
+        grid = self._grid
+        index = self._viewer.dims.point[grid.slice_axis - 3] / grid.scale[grid.slice_axis]
+        return int(np.clip(round(index), 0, grid.shape[grid.slice_axis] - 1))
+
+    @property
+    def _grid(self) -> DisplayGrid:
+        assert self._state.grid is not None
+        return self._state.grid
+
+    def map_data(self, values: Array, name: str) -> Array:
+        """A stored (x, y, z) map in display order and units."""
+        return self._grid.to_display(values) * np.float32(_display_scale(name))
+
+    def map_options(self, name: str) -> dict[str, Any]:
+        """Arguments of `viewer.add_image` for `map_data`, in the colours that the user sees."""
+        if (layer := self.map_layers.get(name)) is not None:
+            colormap, limits = layer.colormap.name, tuple(layer.contrast_limits)
+        else:
+            colormap, limits = COLOUR_MAPS.get(name, "turbo"), self._automatic_limits(name)
+        style = {"colormap": colormap, "contrast_limits": limits, "rgb": False}
+        return {
+            "name": map_title(name),
+            **style,
+            **Placed(self._grid, _display_scale(name)).options(),
+        }
+
+    def show_volume(self, index: int) -> None:
+        self._viewer.dims.set_point(self._viewer.dims.ndim - 4, index)
+
+    def show_anatomy(self, visible: bool) -> None:
+        self.anatomy_layer.visible = visible
+
+    def reveal(self, mask: Array) -> None:
+        """Go to the slice with most of `mask` (x, y, z), unless some of it is in view."""
+        dims = self._viewer.dims
+        if dims.ndisplay != 2 or (axis := dims.order[-3] - (dims.ndim - 3)) < 0:
+            return
+        slices = np.moveaxis(self._grid.to_display(mask), axis, 0)
+        scale = self._grid.scale[axis]
+        here = int(np.clip(round(dims.point[axis - 3] / scale), 0, len(slices) - 1))
+        if not slices[here].any() and (counts := slices.sum(axis=(1, 2))).any():
+            dims.set_point(dims.order[-3], counts.argmax() * scale)
+
+    def forget_removed(self) -> None:
+        """Let go of layers that the user deleted. A map comes back when it is next asked for."""
+        layers = self._viewer.layers
+        self.map_layers = {
+            name: layer for name, layer in self.map_layers.items() if layer in layers
+        }
+        if self.anatomy_layer is not None and self.anatomy_layer not in layers:
+            self._state.set_anatomy(None)
+
+    def remove_other_series(self) -> None:
+        """napari adds a sample's layer at once, over a series that the user may choose to keep."""
+        for layer in list(self._viewer.layers):
+            placed = placement_of(layer)
+            if placed and placed.scan and self.series_layer not in (None, layer):
+                self._viewer.layers.remove(layer)
+
+    def _clear(self) -> None:
+        self._steps.clear()
+        self.series_layer = self.anatomy_layer = None
+        self.map_layers, self._shown = {}, {}
+        # Marked layers of a closed widget go too: they may be another patient's.
+        layers = self._viewer.layers
+        if old := [layer for layer in layers if placement_of(layer)]:
+            with layers.batched_update():
+                layers.selection.clear()  # or napari would activate each layer in turn
+                for layer in reversed(old):
+                    layers.remove(layer)
+
+    def _show_series(self) -> None:
+        series, dims = self._state.series, self._viewer.dims
+        if series is None or self._state.scan is None:
+            return
+        data, options = series_layer_data(self._state.scan, series)
+        if self.series_layer is not None:
+            self.series_layer.metadata[KEY] = options["metadata"][KEY]
+            self.series_layer.data = data
+            self._follow_brightness()
+            return
+        layer = self._viewer.add_image(data, **options)
+        layer.contrast_limits_range = (0, 4 * options["contrast_limits"][1])
+        self.series_layer, self._white = layer, options["contrast_limits"][1]
+        middle = [
+            size // 2 * scale
+            for size, scale in zip(self._grid.shape, self._grid.scale, strict=True)
+        ]
+        dims.ndisplay = 2
+        dims.order = self._grid.order(dims.ndim)
+        dims.point = (*dims.point[:-4], np.argmin(series.b_values), *middle)
+        dims.last_used = dims.order[-3]  # the wheel and the arrow keys change slice
+        self._viewer.fit_to_view(margin=0.12)
+
+    def _follow_brightness(self) -> None:
+        """Scale the window with the volume, or high b-values would be too dark to draw on."""
+        if self.series_layer is None or self._state.series is None:
+            return
+        white = white_level(self._state.series.signal[..., self.volume])
+        if white != self._white:
+            limits = np.multiply(self.series_layer.contrast_limits, white / self._white)
+            self.series_layer.contrast_limits, self._white = tuple(limits), white
+
+    def _replace_anatomy(self) -> None:
+        if self.anatomy_layer is not None and self.anatomy_layer in self._viewer.layers:
+            self._viewer.layers.remove(self.anatomy_layer)
+        self.anatomy_layer, image = None, self._state.anatomy
+        if image is None:
+            self._announce()
+            return
+        grid = DisplayGrid(image.data.shape, image.affine)
+        self.anatomy_layer = self._insert(
+            grid.to_display(image.data),
+            self.series_layer,
+            name="Anatomy",
+            rgb=False,
+            contrast_limits=(0, white_level(image.data)),
+            interpolation2d="linear",
+            translate=(np.array(grid.scale) - self._grid.scale) / 2,
+            **Placed(grid).options(),
+        )
+        self._announce()
+
+    def _announce(self) -> None:
+        self.visibility_changed.emit()
+
+    def _show_maps(self) -> None:
+        maps, overlay = self._state.maps, self._state.overlay
+        for name, layer in self.map_layers.items():
+            if name != overlay and layer.visible:
+                layer.visible = False
+        if maps is None:
+            return
+        if overlay is not None:
+            self._update_map(overlay)
+        names = dict.fromkeys([*shown_maps(maps), *self.map_layers])
+        self._steps.add(*(partial(self._update_map, name) for name in names if name != overlay))
+
+    def _update_map(self, name: str) -> None:
+        maps, hidden = self._state.maps, self._state.hidden
+        if maps is None:
+            return
+        layer, before = self.map_layers.get(name), self._shown.get(name, (None, None))
+        if layer is None or before[0] is not maps or before[1] is not hidden:
+            data = self.map_data(maps[name] if name in maps else maps["D"] * np.nan, name)
+            if hidden is not None:
+                data[self._grid.to_display(hidden)] = np.nan
+            if layer is None:
+                layer = self.map_layers[name] = self._add_map(data, name)
+            else:
+                layer.data = data
+                if before[0] is not maps and tuple(layer.contrast_limits) == self._limits[name]:
+                    layer.contrast_limits = self._automatic_limits(name)  # the user has set none
+            self._shown[name] = maps, hidden
+        if name == self._state.overlay and not layer.visible:
+            layer.visible = True
+
+    def _automatic_limits(self, name: str) -> tuple[float, float]:
+        """One scale for every method's fit, so that switching between them compares them."""
+        fits = [maps[name] for maps in self._state.fits.values() if name in shown_maps(maps)]
+        if name in PARAMETERS:
+            top = upper_limit(fits) * _display_scale(name)
+        else:
+            top = max((np.nanmax(values, initial=1) for values in fits), default=1)
+        self._limits[name] = 0.0, float(f"{top:.6g}")
+        return self._limits[name]
+
+    def _add_map(self, data: Array, name: str) -> Any:
+        ours = [self.series_layer, self.anatomy_layer, *self.map_layers.values()]
+        below = next(layer for layer in reversed(self._viewer.layers) if layer in ours)
+        options = self.map_options(name)
+        layer = self._insert(data, below, visible=name == self._state.overlay, **options)
+        layer.contrast_limits_range = (0, 4 * options["contrast_limits"][1])
+        layer.colorbar.visible = True
+        return layer
+
+    def _insert(self, data: Array, below: Any, **options: Any) -> Any:
+        layer = Image(data, **options)
+        layer.events.visible.connect(self._announce)
+        insert_quietly(self._viewer, layer, self._viewer.layers.index(below) + 1)
+        return layer
+
+
+def _display_scale(name: str) -> float:
+    return PARAMETERS[name].display_scale if name in PARAMETERS else 1.0

@@ -1,0 +1,176 @@
+"""Opening a series: from files, a layer, a sample or saved work."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from qtpy.QtCore import QObject, Signal
+
+from napari_voxelwise import ivim
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.candidates import Candidate
+from napari_voxelwise.formats.kinds import kind_of
+from napari_voxelwise.geometry import Array, Image, Roi
+from napari_voxelwise.gui import dialogs
+from napari_voxelwise.gui.fitting import user_layers
+from napari_voxelwise.gui.fitting.contributions import SAMPLES
+from napari_voxelwise.gui.fitting.desk import Desk
+from napari_voxelwise.gui.fitting.placed import placement_of
+from napari_voxelwise.ivim import loading
+from napari_voxelwise.ivim.autosave import Autosave
+from napari_voxelwise.ivim.phantoms import Phantom
+from napari_voxelwise.ivim.scan import Scan
+from napari_voxelwise.progress import Progress
+
+
+@dataclass(frozen=True, eq=False)
+class Opened:
+    """All that was read. `then` finishes the job on the interface thread, once it is shown."""
+
+    scan: Scan
+    title: str
+    rois: Sequence[Roi] = ()
+    truth: Mapping[str, Array] | None = None
+    anatomy: Image | None = None
+    notes: Sequence[str] = ()
+    then: Callable[[], object] | None = None
+    recovered: list[Roi] = field(default_factory=list)
+
+
+class _FaultyBValues(InputError):
+    """The b-value file beside an image does not describe it."""
+
+
+Read = Callable[[Any, Progress], Opened]  # given b-values, or None
+
+
+class Opening(QObject):
+    """The series on screen stays until another has been read whole and the user agrees."""
+
+    begun = Signal()
+    b_values_wanted = Signal(bool)
+    shown = Signal(object)  # the Opened
+
+    def __init__(self, desk: Desk, when_safe: Callable[[Callable[[], None]], None]) -> None:
+        super().__init__(desk.jobs)
+        self._desk, self._when_safe = desk, when_safe
+        self._waiting: Read | None = None
+
+    @property
+    def wants_b_values(self) -> bool:
+        return self._waiting is not None
+
+    def open_files(self, paths: Sequence[Path], bvals: Path | None = None) -> None:
+        self.begun.emit()
+        self._want_b_values(None)
+        find = partial(loading.find_series, list(paths))
+        self._desk.start(find, partial(self._pick, bvals), "Looking through the files")
+
+    def open_sample(self, kind: str, made: Phantom | None = None) -> None:
+        self.begun.emit()
+        self.read(partial(_read_sample, kind, made))
+
+    def open_layer(self, layer: Any) -> None:
+        self.begun.emit()
+        placed, path = placement_of(layer), layer.source.path
+        if placed and placed.scan:
+            self.read(partial(_known, Opened(placed.scan, layer.name)))
+        elif path and kind_of(path) == "series":
+            layer.visible = False
+            self.open_files([Path(path)])  # the file knows its orientation; the layer does not
+        else:
+            self.read(partial(self._read_layer, layer))
+
+    def give_b_values(self, bvals: str | Path) -> None:
+        if self._waiting is not None:
+            self.read(self._waiting, bvals)
+
+    def read(self, read: Read, bvals: Any = None) -> None:
+        self._desk.start(partial(_attempt, read, bvals), partial(self._was_read, read), "Loading")
+
+    def _want_b_values(self, read: Read | None) -> None:
+        self._waiting = read
+        self.b_values_wanted.emit(read is not None)
+
+    def _pick(self, bvals: Path | None, found: list[Candidate]) -> None:
+        chosen = loading.suggest(found)
+        if not chosen and all(each.problem for each in found):
+            chosen = found[:1]  # reading it gives the cause
+        elif not chosen:
+            found.sort(key=lambda each: bool(each.problem))
+            labels = [each.label + " (cannot be fitted)" * bool(each.problem) for each in found]
+            question = (
+                "Which diffusion series? Select several (Ctrl or Shift) to join series that hold "
+                "different b-values."
+            )
+            picked = dialogs.choose(self._desk.window, question, labels, several=True)
+            chosen = [found[index] for index in picked]
+        if chosen:
+            self.read(partial(_read_files, chosen), bvals)
+
+    def _was_read(self, read: Read, opened: Opened | InputError) -> None:
+        self._desk.layers.remove_other_series()
+        if isinstance(opened, InputError):
+            self._want_b_values(read)
+            self._desk.message.complain(f"{opened} Type the b-values, or choose their file.")
+        else:
+            self._want_b_values(None)
+            self._when_safe(partial(self._show, opened))
+
+    def _show(self, opened: Opened) -> None:
+        desk = self._desk
+        desk.state.open(opened.scan, opened.truth, opened.title)
+        desk.rois.add(opened.rois)
+        if opened.anatomy is not None:
+            desk.state.set_anatomy(opened.anatomy)
+        desk.message.inform(" ".join(opened.notes))
+        self.shown.emit(opened)
+        if opened.then is not None:
+            opened.then()
+
+    def _read_layer(self, layer: Any, bvals: Any, progress: Progress) -> Opened:
+        series = user_layers.series_from_layer(layer, bvals)
+        take_over = partial(self._take_over, layer, series)
+        return Opened(Scan.from_series(series), layer.name, then=take_over)
+
+    def _take_over(self, layer: Any, series: ivim.Series) -> None:
+        layer.visible = False
+        self._desk.rois.add(user_layers.rois_over(layer, series, self._desk.viewer))
+
+
+def _attempt(read: Read, bvals: Any, progress: Progress) -> Opened | InputError:
+    """An error that other b-values would cure is returned, so that the user can give them."""
+    try:
+        opened = read(bvals, progress)
+    except InputError as error:
+        if bvals is None and not isinstance(error, ivim.MissingBValues | _FaultyBValues):
+            raise
+        return error
+    opened.scan.table  # noqa: B018  # slow parts are found here, in the worker, and cached
+    notes = [*opened.scan.series.notes]
+    try:
+        return replace(opened, notes=notes, recovered=Autosave(opened.scan).recover())
+    except (InputError, OSError):
+        return replace(opened, notes=[*notes, "Its autosaved ROIs could not be read."])
+
+
+def _read_files(chosen: list[Candidate], bvals: Any, progress: Progress) -> Opened:
+    first = chosen[0]
+    title = first.name if first.acquisition else f"{Path(first.files[0]).parent.name}/{first.name}"
+    more = f" and {len(chosen) - 1} more" if len(chosen) > 1 else ""
+    try:
+        return Opened(loading.read_scan(chosen, bvals, progress), title + more)
+    except InputError as error:
+        unknown = len(first.volumes) > 1 and not (first.b_values or first.problem)
+        raise (_FaultyBValues(str(error)) if unknown else error) from None
+
+
+def _read_sample(kind: str, made: Phantom | None, bvals: Any, progress: Progress) -> Opened:
+    phantom = made or ivim.phantoms.make(kind)
+    return Opened(Scan.from_series(phantom.series), SAMPLES[kind], phantom.rois, phantom.truth)
+
+
+def _known(opened: Opened, bvals: Any, progress: Progress) -> Opened:
+    return opened

@@ -1,0 +1,128 @@
+"""Exporting results, and saving and reopening the whole piece of work."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from qtpy.QtCore import QObject
+
+from napari_voxelwise.formats.atomic import ExistsError
+from napari_voxelwise.formats.nifti_masks import write_rois
+from napari_voxelwise.gui import dialogs
+from napari_voxelwise.gui.fitting.desk import Desk
+from napari_voxelwise.gui.fitting.keeping import Keeping
+from napari_voxelwise.gui.fitting.reopening import choices_of
+from napari_voxelwise.ivim.export import Outputs, export_fit
+from napari_voxelwise.ivim.workspace import SUFFIX, Workspace, save_workspace
+from napari_voxelwise.progress import Progress
+
+Write = Callable[[bool, Progress], object]  # given whether to overwrite
+
+
+class Saving(QObject):
+    def __init__(self, desk: Desk, keeping: Keeping) -> None:
+        super().__init__(desk.jobs)
+        self._desk, self._keeping = desk, keeping
+        self.path: Path | None = None  # of the saved work
+        self._edits = 0
+        desk.state.opened.connect(self.remember_path)
+        desk.rois.edited.connect(self._count_edit)
+
+    def when_safe(self, proceed: Callable[[], None]) -> None:
+        """Call `proceed` once no unsaved ROI would be lost by it, or never."""
+        if not self._keeping.unsaved:
+            proceed()
+            return
+        question = "The ROIs of the open series are not saved. Save them before it is closed?"
+        answer = dialogs.ask(self._desk.window, question, ["Save…", "Discard"])
+        if answer == "Save…":
+            self.save(proceed)
+        elif answer == "Discard":
+            self._keeping.let_go()
+            proceed()
+
+    def save(self, then: Callable[[], None] | None = None) -> None:
+        state = self._desk.state
+        if state.scan is None:
+            return
+        start = self.path or (state.folder or Path.home()) / f"ivim{SUFFIX}"
+        picked = dialogs.save_file(self._desk.window, "Save the work", f"Work (*{SUFFIX})", start)
+        if picked is None:
+            return
+        path = self.path = _with_suffix(picked, SUFFIX)
+        fits = list(state.fits.values())
+        work = Workspace(state.scan, state.roi_copies(), fits, choices_of(state), state.anatomy)
+        self._write(
+            lambda replace, _: save_workspace(path, work, replace), path, path == picked, then
+        )
+
+    def export(self, outputs: Outputs) -> None:
+        """The shown fit with the ROIs, or the ROIs alone if nothing was fitted."""
+        desk, state = self._desk, self._desk.state
+        desk.rois.notice_edits()
+        maps, rois = state.maps, state.roi_copies()
+        if maps is None:
+            self._export_rois()
+            return
+        series = state.requests[maps.method].series
+        if why := state.stale.get(maps.method):
+            question = f"The {maps.method} maps are out of date: {why} since they were fitted."
+            if not dialogs.ask(desk.window, question, ["Export anyway"]):
+                return
+        if folder := dialogs.open_folder(
+            desk.window, f"Export {maps.method} to a folder", state.folder
+        ):
+            self._write(partial(export_fit, folder, series, maps, rois, outputs), folder)
+
+    def _export_rois(self) -> None:
+        desk, state = self._desk, self._desk.state
+        if state.series is None or not (rois := state.roi_copies()):
+            desk.message.complain("There is nothing to export yet: draw an ROI, or press Fit.")
+            return
+        start, affine = (state.folder or Path.home()) / "rois.nii.gz", state.series.affine
+        if picked := dialogs.save_file(
+            desk.window, "Export the ROIs", "NIfTI (*.nii.gz *.nii)", start
+        ):
+            path = picked if picked.suffix == ".nii" else _with_suffix(picked, ".nii.gz")
+            self._write(
+                lambda replace, _: write_rois(path, rois, affine, replace), path, path == picked
+            )
+
+    def _write(
+        self,
+        write: Write,
+        path: Path,
+        overwrite: bool = False,
+        then: Callable[[], None] | None = None,
+    ) -> None:
+        edits = self._edits
+
+        def work(progress: Progress) -> ExistsError | None:
+            try:
+                write(overwrite, progress)
+            except ExistsError as error:
+                return error
+            return None
+
+        def done(in_the_way: ExistsError | None) -> None:
+            if in_the_way is not None:
+                if dialogs.ask(self._desk.window, str(in_the_way), ["Replace"]):
+                    self._write(write, path, True, then)
+                return
+            self._desk.message.inform(f"Saved to {path}")
+            if edits == self._edits:
+                self._keeping.let_go()
+            if then is not None:
+                self.when_safe(then)
+
+        self._desk.start(work, done, "Saving")
+
+    def remember_path(self, path: Path | None = None) -> None:
+        self.path = path
+
+    def _count_edit(self) -> None:
+        self._edits += 1
+
+
+def _with_suffix(path: Path, suffix: str) -> Path:
+    return path if path.name.lower().endswith(suffix) else path.with_name(path.name + suffix)

@@ -1,0 +1,86 @@
+"""A method's settings as a form, made from its settings dataclass."""
+
+import math
+from dataclasses import Field, fields, replace
+from typing import Any
+
+from magicgui.widgets import create_widget
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QFormLayout, QWidget
+
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.gui.fitting.controls import button
+from napari_voxelwise.gui.messages import plain_label, plain_tooltip
+
+
+class SettingsForm(QWidget):
+    changed = Signal(object)
+    refused = Signal(str)
+
+    def __init__(self, settings: Any) -> None:
+        super().__init__()
+        self.inputs: dict[str, Any] = {}
+        self._fields = {item.name: item for item in fields(settings)}
+        layout = QFormLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(3)
+        for name, item in self._fields.items():
+            made = self.inputs[name] = _input(item)
+            made.native.setObjectName(name)
+            made.native.setToolTip(plain_tooltip(item.metadata["help"]))
+            if isinstance(item.default, bool):
+                made.text = item.metadata["label"]
+                made.native.clicked.connect(self._edited)
+                layout.addRow(made.native)
+            else:
+                made.native.valueChanged.connect(self._edited)
+                unit = item.metadata["unit"]
+                label = plain_label(item.metadata["label"] + (f" ({unit})" if unit else ""))
+                label.setMinimumWidth(170)
+                layout.addRow(label, made.native)
+        self.reset_button = button("Restore defaults")
+        self.reset_button.clicked.connect(self._reset)
+        layout.addRow(self.reset_button)
+        self.show_settings(settings)
+
+    def show_settings(self, settings: Any) -> None:
+        self._settings = settings
+        for name, made in self.inputs.items():
+            value = getattr(settings, name)
+            made.native.blockSignals(True)
+            made.value = (
+                value if isinstance(value, int) else value * self._fields[name].metadata["scale"]
+            )
+            made.native.blockSignals(False)
+
+    def _edited(self) -> None:
+        """Only the edited field is read back, so that rounding leaves the others as they are."""
+        name = self.sender().objectName()
+        value, described = self.inputs[name].value, self._fields[name].metadata
+        if isinstance(value, float):
+            value = float(f"{value / described['scale']:.12g}")
+        try:
+            self.changed.emit(replace(self._settings, **{name: value}))
+        except InputError as error:
+            self.show_settings(self._settings)
+            self.refused.emit(str(error))
+
+    def _reset(self) -> None:
+        self.changed.emit(type(self._settings)())
+
+
+def _input(item: Field[Any]) -> Any:
+    default: Any = item.default
+    if isinstance(default, bool):
+        return create_widget(default)
+    scale = item.metadata["scale"] if isinstance(default, float) else 1
+    low, high = item.metadata["minimum"] * scale, item.metadata["maximum"] * scale
+    if isinstance(default, int):
+        made = create_widget(default, options={"min": int(low), "max": int(high)})
+    else:
+        made = create_widget(0.0)
+        smallest = min(abs(value) for value in (default * scale, low, 1) if value)
+        made.native.setDecimals(1 - math.floor(math.log10(smallest)))
+        made.native.setRange(low, high)
+    made.native.setKeyboardTracking(False)
+    return made
