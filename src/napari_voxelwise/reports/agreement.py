@@ -1,6 +1,5 @@
 """The agreement analysis as one HTML page and as CSV files."""
 
-import math
 import warnings
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from napari_voxelwise.formats.text import write_text
 from napari_voxelwise.mrsi.agreement import Agreement, tables
 from napari_voxelwise.reports import agreement_figures as figures
 from napari_voxelwise.reports import score_strips
+from napari_voxelwise.reports.cells import number, shade
 from napari_voxelwise.reports.page import render
 
 WORDS = list(figures.SCALE.values())
@@ -85,18 +85,6 @@ def agreement_page(agreement: Agreement) -> str:
             limits=score_strips,
             legend={describe(value): colour for value, colour in COLOURS.items()},
             words=WORDS,
-            number=_number,
-            shade=_shade,
+            number=number,
+            shade=shade,
         )
-
-
-def _number(value: object) -> str:
-    if isinstance(value, float):
-        return "–" if math.isnan(value) else f"{value:.3f}"
-    return "–" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
-
-
-def _shade(share: float) -> str:
-    """White at 0 and a mid blue at 1."""
-    share = 0 if math.isnan(share) else min(max(share, 0), 1)
-    return "#{:02x}{:02x}{:02x}".format(*(round(255 - share * drop) for drop in (135, 75, 30)))

@@ -1,9 +1,10 @@
 """The figures of the agreement report. Readers' names are never parsed as mathematics."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
@@ -28,8 +29,8 @@ def reader_map(agreement: Agreement) -> Figure:
         axes.plot(*point, "os^D"[index // 8], color=COLOURS[index % 8], markersize=13, alpha=0.8)[0]
         for index, point in enumerate(points)
     ]
-    for number, point in enumerate(points, 1):
-        axes.text(*point, str(number), ha="center", va="center", color="white", fontsize=FONT)
+    for number, (x, y) in enumerate(points, 1):
+        axes.text(x, y, str(number), ha="center", va="center", color="white", fontsize=FONT)
     axes.set_aspect("equal", "datalim")
     axes.margins(0.12)
     axes.set_xlabel(f"1 − tau; the plane holds {share:.0%} of the variance", fontsize=FONT)
@@ -138,7 +139,7 @@ def _axes(height: float, left: float, right: float) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _legend(axes: Axes, marks: list[object], names: list[str], scale: float) -> None:
+def _legend(axes: Axes, marks: Sequence[Artist], names: list[str], scale: float) -> None:
     legend = axes.legend(
         marks,
         [_short(name, 26) for name in names],

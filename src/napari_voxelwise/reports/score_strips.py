@@ -56,8 +56,8 @@ def _png(slices: Array) -> str:
     count, rows, columns = slices.shape
     across = min(count, WIDTH // (3 * (columns + 1)))
     padded = np.pad(slices, ((0, -count % across), (0, 1), (0, 1)), constant_values=gap)
-    mosaic = padded.reshape(-1, across, rows + 1, columns + 1).swapaxes(1, 2)
-    mosaic = mosaic.reshape(-1, across * (columns + 1))
+    tiles = padded.reshape(-1, across, rows + 1, columns + 1).swapaxes(1, 2)
+    mosaic = tiles.reshape(-1, across * (columns + 1))
     zoom = min(WIDTH // mosaic.shape[1], 8)
     image = Image.fromarray(mosaic.repeat(zoom, 0).repeat(zoom, 1))
     image.putpalette([part for colour in PALETTE for part in ImageColor.getrgb(colour)])

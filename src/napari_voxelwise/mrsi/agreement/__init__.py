@@ -2,6 +2,6 @@
 
 from napari_voxelwise.mrsi.agreement.analysis import Agreement, compare
 from napari_voxelwise.mrsi.agreement.ratings import Ratings
-from napari_voxelwise.mrsi.agreement.sources import load_ratings, study_ratings
+from napari_voxelwise.mrsi.agreement.sources import load_ratings, named_readers, study_ratings
 
-__all__ = ["Agreement", "Ratings", "compare", "load_ratings", "study_ratings"]
+__all__ = ["Agreement", "Ratings", "compare", "load_ratings", "named_readers", "study_ratings"]

@@ -86,7 +86,7 @@ def compare(
     ratings.scores([reference])
     scored = ~np.isnan(scores)
     overlap = (scored.astype(float) @ scored.T).astype(int)
-    shared = scored.all(0)
+    shared = np.asarray(scored.all(0))
     common = scores[:, shared] if shared.sum() >= FEWEST_VOXELS else scores[:, :0]
     patterns = Patterns(common)
     tau = patterns.tau()

@@ -20,6 +20,7 @@ class Ratings:
     `codes` are (n,): the scale's `CODES`, fractional for a mean, and NaN for an unread voxel.
     `repeats` are (2, m): the first code and the hidden repeat's. `ratios` are (n,) CC/C or NaN.
     `members` names the readers behind each mean, and `affines` places the cases that it knows.
+    `remarks` say how a reader's scores came about, and `simulated` that some cases are.
     """
 
     cases: tuple[str, ...]
@@ -30,11 +31,18 @@ class Ratings:
     members: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     ratios: Mapping[str, Array] = field(default_factory=dict)
     affines: Mapping[str, Array] = field(default_factory=dict)
+    remarks: Mapping[str, str] = field(default_factory=dict)
+    simulated: bool = False
 
     @classmethod
-    def from_scores(cls, scores: Sequence[Score]) -> Self:
-        """From standing scores, such as `study.scores()`. People come first, then automatic."""
-        names = reader_names(scores)
+    def from_scores(
+        cls, scores: Sequence[Score], names: Mapping[tuple[str, str], str] | None = None
+    ) -> Self:
+        """From standing scores, such as `study.scores()`. People come first, then automatic.
+
+        `names` go by (reader, mode), and default to `reader_names(scores)`.
+        """
+        names = names or reader_names(scores)
         if len(names) > MAX_READERS:
             raise InputError(f"There are {len(names)} readers; the limit is {MAX_READERS}.")
         if len(set(names.values())) < len(names):
@@ -48,6 +56,8 @@ class Ratings:
                 showings.setdefault(score.repeat, {})[voxel] = CODES[score.score]
         codes, repeats = {}, {}
         for key in sorted(readings, key=lambda key: key[1] == AUTOMATIC):
+            if not any(readings[key].values()):
+                continue
             first = readings[key].pop(0)
             codes[names[key]] = np.full(len(voxels), np.nan)
             codes[names[key]][list(first)] = list(first.values())

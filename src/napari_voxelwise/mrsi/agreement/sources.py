@@ -9,7 +9,8 @@ import numpy as np
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.atomic import PathLike
 from napari_voxelwise.formats.score_table import read_scores
-from napari_voxelwise.formats.scores import AUTOMATIC, reader_names
+from napari_voxelwise.formats.scores import AUTOMATIC, Score, reader_names
+from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.agreement.ratings import Ratings
 
 if TYPE_CHECKING:
@@ -31,25 +32,45 @@ def load_ratings(path: PathLike, reversed_scale: bool = False) -> Ratings:
 
 
 def study_ratings(study: "Study") -> Ratings:
-    """Every reader of an open study, with the fitters' ratios and the cases' geometry."""
-    scores = study.scores()
-    ratings = Ratings.from_scores(scores)
-    ratios = {}
-    for (reader, mode), name in reader_names(scores).items():
-        if mode != AUTOMATIC or reader not in study.runs():
-            continue
-        ratio = np.full(len(ratings.voxels), np.nan)
-        for index, case in enumerate(ratings.cases):
-            if (volume := study.run_maps(reader, case).get("ratio")) is not None:
-                here = ratings.voxels[:, 0] == index
-                ratio[here] = volume[tuple(ratings.voxels[here, 1:].T)]
-        if np.isfinite(ratio).any():
-            ratios[name] = ratio
+    """Every reader of an open study, with the fitters' ratios and what is known of each reader."""
+    names, runs = named_readers(study), study.runs()
+    ratings = Ratings.from_scores(study.scores(), names)
+    ratios: dict[str, Array] = {}
+    remarks: dict[str, list[str]] = {name: [] for name in names.values()}
+    for (reader, mode), name in names.items():
+        if study.is_consensus(reader, mode):
+            remarks[name].append("A consensus.")
+        if mode == AUTOMATIC and reader in runs:
+            remarks[name].append(runs[reader].settings.get("summary") or runs[reader].label)
+            if np.isfinite(ratio := _ratio(study, reader, ratings)).any():
+                ratios[name] = ratio
+    for _, reader, mode, what in study.events():
+        if (reader, mode) in names and "consensus" not in what:
+            remarks[names[reader, mode]].append(f"{what[:1].upper()}{what[1:]}.")
     return replace(
         ratings,
         ratios=ratios,
         affines={name: case.affine for name, case in study.cases.items()},
+        remarks={
+            name: " ".join(dict.fromkeys(said)) for name, said in remarks.items() if any(said)
+        },
+        simulated=any(case.simulated for case in study.cases.values()),
     )
+
+
+def named_readers(study: "Study") -> dict[tuple[str, str], str]:
+    """The name of each (reader, mode), without loading any score."""
+    return reader_names(Score("", 0, 0, 0, *key, 0, None) for key in study.readers())
+
+
+def _ratio(study: "Study", reader: str, ratings: Ratings) -> Array:
+    ratio = np.full(len(ratings.voxels), np.nan)
+    for index, case in enumerate(ratings.cases):
+        if (volume := study.run_maps(reader, case).get("ratio")) is None:
+            break
+        here = ratings.voxels[:, 0] == index
+        ratio[here] = volume[tuple(ratings.voxels[here, 1:].T)]
+    return ratio
 
 
 def _is_study(path: Path) -> bool:

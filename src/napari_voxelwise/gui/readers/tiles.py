@@ -1,0 +1,103 @@
+"""Readers' scores of one slice, side by side."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from qtpy.QtCore import QRectF, Qt, Signal
+from qtpy.QtGui import QColor, QImage, QPainter, QPen
+from qtpy.QtWidgets import QWidget
+
+from napari_voxelwise.display import DisplayGrid
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.gui.scoring.layers import LINES, PALETTE
+
+GAP = 6
+NAME_LINES = 2
+
+
+class ScoreTiles(QWidget):
+    """One tile a reader, oriented as the viewer is. A click asks for the voxel under it."""
+
+    voxel_requested = Signal(tuple)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setMinimumHeight(130)
+        self.setToolTip("Each reader's scores in this slice. Click a voxel to see its spectrum.")
+        self.slices: dict[str, Array] = {}
+        self._grid: DisplayGrid | None = None
+        self._position: tuple[float, ...] = ()
+
+    def show_slice(
+        self, scores: Mapping[str, Array], grid: DisplayGrid | None, voxel: tuple[int, ...] = ()
+    ) -> None:
+        """`scores` are `CODES` (x, y, z) by reader; the slice is the one through `voxel`."""
+        self._grid, self.slices = grid, {}
+        if grid is not None:
+            self._position = grid.position(voxel)
+            across = grid.slice_axis
+            index = round(self._position[across] / grid.scale[across])
+            self.slices = {n: grid.to_display(c).take(index, across) for n, c in scores.items()}
+        self.update()
+
+    def rectangles(self) -> list[QRectF]:
+        """Where each tile is drawn, in as many rows as makes them largest."""
+        if not self.slices or self._grid is None:
+            return []
+        count, caption = len(self.slices), NAME_LINES * self.fontMetrics().height()
+        tall, wide = np.multiply(self._grid.shape, self._grid.scale)[self._plane()]
+
+        def zoom(columns: int) -> float:
+            height = self.height() / math.ceil(count / columns) - caption
+            return min((self.width() / columns - GAP) / wide, height / tall)
+
+        columns = max(range(1, count + 1), key=zoom)
+        width, height, pitch = wide * zoom(columns), tall * zoom(columns), self.width() / columns
+        return [
+            QRectF((column + 0.5) * pitch - width / 2, row * (height + caption), width, height)
+            for row, column in (divmod(index, columns) for index in range(count))
+        ]
+
+    def paintEvent(self, event: Any) -> None:
+        painter, tiles = QPainter(self), self.rectangles()
+        font = self.font()
+        font.setPointSizeF(0.85 * self.fontInfo().pointSizeF())
+        painter.setFont(font)
+        pitch = self.width() / max(len({tile.x() for tile in tiles}), 1)
+        for tile, (name, codes) in zip(tiles, self.slices.items(), strict=True):
+            assert self._grid is not None
+            rows, columns = codes.shape
+            pixels = PALETTE[codes].tobytes()
+            painter.fillRect(tile, QColor(128, 128, 128, 40))
+            painter.drawImage(tile, QImage(pixels, columns, rows, QImage.Format.Format_RGBA8888))
+            row, column = np.divide(self._position, self._grid.scale)[self._plane()]
+            width, height = tile.width() / columns, tile.height() / rows
+            painter.setPen(QPen(QColor(LINES["cursor"][1]), 2))
+            painter.drawRect(
+                QRectF(tile.x() + column * width, tile.y() + row * height, width, height)
+            )
+            painter.setPen(self.palette().windowText().color())
+            tall = NAME_LINES * self.fontMetrics().height()
+            caption = QRectF(tile.center().x() - pitch / 2, tile.bottom(), pitch, tall)
+            painter.drawText(
+                caption, Qt.AlignmentFlag.AlignHCenter | Qt.TextFlag.TextWordWrap, name
+            )
+
+    def mousePressEvent(self, event: Any) -> None:
+        point = event.position()
+        for tile in self.rectangles():
+            if tile.contains(point) and self._grid is not None:
+                share = (
+                    (point.y() - tile.y()) / tile.height(),
+                    (point.x() - tile.x()) / tile.width(),
+                )
+                position = np.array(self._position)
+                for axis, part in zip(self._plane(), share, strict=True):
+                    position[axis] = (part * self._grid.shape[axis] - 0.5) * self._grid.scale[axis]
+                if voxel := self._grid.voxel(position.tolist()):
+                    self.voxel_requested.emit(voxel)
+
+    def _plane(self) -> list[int]:
+        return [axis for axis in range(3) if self._grid and axis != self._grid.slice_axis]

@@ -1,0 +1,80 @@
+"""Where a person should look first."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.scores import Item
+from napari_voxelwise.mrsi.agreement import Ratings, named_readers
+from napari_voxelwise.mrsi.agreement.ratings import evaluable
+from napari_voxelwise.mrsi.study import Study
+
+ORDERS = {
+    "both": "Suspicious and uncertain in turn",
+    "suspicious": "Most suspicious first",
+    "uncertain": "Most uncertain first",
+}
+
+
+class Disagreement(NamedTuple):
+    """A voxel, the classes between its lowest and highest score, and the scores by reader."""
+
+    item: Item
+    spread: int
+    scores: dict[str, int]
+
+
+def guides(study: Study) -> list[str]:
+    """The automatic readers, best first: context, then pattern, and people's before simulation."""
+    runs = study.runs()
+    rank = {"context": 0, "pattern": 1}
+    return sorted(
+        runs, key=lambda n: (rank.get(runs[n].settings.get("method", ""), 2), runs[n].label)
+    )
+
+
+def assisted_order(study: Study, reader: str, case: str, order: str = "both") -> list[Item]:
+    """The voxels of a case that an automatic reader scored, for `Reading.set_order`."""
+    if order not in ORDERS:
+        raise InputError(f"The order is one of {', '.join(ORDERS)}, not “{order}”.")
+    maps = study.run_maps(reader, case)
+    if not maps:
+        raise InputError(f"No automatic reader named “{reader}” has scored {case}.")
+    scores = evaluable(maps["score"])
+    scored = np.isfinite(scores)
+    suspicion = maps.get("probability", (scores - 1) / 4)[scored]
+    by_suspicion = np.lexsort((-maps.get("ratio", scores)[scored], -suspicion))
+    by_doubt = np.argsort(abs(suspicion - 0.5), kind="stable")
+    ranks = {
+        "both": chain.from_iterable(zip(by_suspicion, by_doubt, strict=True)),
+        "suspicious": by_suspicion,
+        "uncertain": by_doubt,
+    }[order]
+    voxels = np.argwhere(scored).tolist()
+    return [Item(case, *voxels[rank]) for rank in dict.fromkeys(ranks)]
+
+
+def disagreements(study: Study, readers: Sequence[str] = (), apart: int = 2) -> list[Disagreement]:
+    """The voxels where two of `readers` (default: all) differ by `apart` or more, widest first."""
+    names = named_readers(study)
+    ratings = Ratings.from_scores(study.scores(), names)
+    # A reader who has taken back every score is still one of the study's.
+    silent = set(names.values()) - set(ratings.readers)
+    readers = [name for name in readers or ratings.readers if name not in silent]
+    scores = ratings.scores(readers)
+    spread = np.fmax.reduce(scores, initial=1) - np.fmin.reduce(scores, initial=5)
+    found = np.flatnonzero(spread >= apart)
+    found = found[np.lexsort((*ratings.voxels[found].T[[1, 2, 3, 0]], -spread[found]))]
+    return [
+        Disagreement(
+            Item(ratings.cases[case], x, y, z),
+            int(width),
+            {name: int(score) for name, score in zip(readers, given, strict=True) if score >= 1},
+        )
+        for (case, x, y, z), width, given in zip(
+            ratings.voxels[found].tolist(), spread[found], scores.T[found].tolist(), strict=True
+        )
+    ]
