@@ -34,3 +34,11 @@ def upper_limit(maps: Iterable[Array]) -> float:
     step = 10.0 ** floor(log10(top))
     step /= 2 if top < 5 * step else 1
     return float(f"{ceil(top / step) * step:.2g}")
+
+
+def white_level(image: Array) -> float:
+    """The value (of x, y, z) to show as white, from a sample of the voxels."""
+    step = max(1, round((image.size / 8000) ** (1 / 3)))
+    sample = image[::step, ::step, ::step]
+    sample = sample[np.isfinite(sample) & (sample > 0)]
+    return float(np.percentile(sample, 99.5)) if sample.size else 1.0
