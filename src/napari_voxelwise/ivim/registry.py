@@ -1,6 +1,6 @@
 """The list of fitting methods."""
 
-from napari_voxelwise.ivim.methods import least_squares
+from napari_voxelwise.ivim.methods import bayesian, least_squares
 
 METHODS = {
     method.name: method
@@ -8,6 +8,9 @@ METHODS = {
         least_squares.ADC,
         least_squares.LSQ_FULL,
         least_squares.LSQ_SEG,
+        bayesian.GAUSS_FULL,
+        bayesian.GAUSS_SEG,
+        bayesian.CAR,
     )
 }
 DEFAULT_METHOD = "lsq-seg"

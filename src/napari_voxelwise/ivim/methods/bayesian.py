@@ -1,0 +1,175 @@
+"""gauss-full, gauss-seg and car: the posterior means of Lanzarone et al.'s models."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.ivim.curves import Curves
+from napari_voxelwise.ivim.engine import metropolis, sampler
+from napari_voxelwise.ivim.engine.least_squares import Solver
+from napari_voxelwise.ivim.methods.base import (
+    DIFFUSIVITY,
+    Estimate,
+    Method,
+    Run,
+    SegmentedSettings,
+    Settings,
+    combine_flags,
+    setting,
+    unidentified,
+)
+from napari_voxelwise.ivim.methods.least_squares import FullSettings
+from napari_voxelwise.ivim.neighbours import neighbour_table
+from napari_voxelwise.ivim.posterior import Posterior, Prior, Problem
+from napari_voxelwise.ivim.scheme import from_threshold
+from napari_voxelwise.progress import part
+
+# The paper's Gamma shapes for the spatial scales of D, f and D*. The floors are ours: without them
+# the scales drift to zero, and the maps depend on the length of the chain.
+SCALE_SHAPES = (1e-3, 0.25, 10e-3)
+SCALE_FLOORS = (1e-4, 0.02, 5e-3)
+
+
+def _warm_up(sweeps: int) -> int:
+    return setting(sweeps, "Warm-up", "Discarded sweeps of each chain.", 60, 100_000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GaussSettings(Settings):
+    prior_d: float = setting(1e-3, "Prior D", "Prior mean of D.", 1e-5, 0.02, **DIFFUSIVITY)
+    prior_f: float = setting(0.1, "Prior f", "Prior mean of f.", 0.001, 1)
+    prior_d_star: float = setting(10e-3, "Prior D*", "Prior mean of D*.", 1e-4, 1, **DIFFUSIVITY)
+    prior_width: float = setting(1.0, "Prior width", "Each prior's SD over its mean.", 0.01, 100)
+    f_cap: float = setting(0.5, "Highest f", "The prior of f ends here.", 0.01, 1)
+    centre_priors: bool = setting(
+        False,
+        "Centre priors on the ROI",
+        "Take the prior means from a least-squares fit of the fitted voxels' mean signal.",
+    )
+    warm_up: int = _warm_up(160)
+    iterations: int = setting(800, "Iterations", "Kept sweeps of each chain.", 160, 100_000)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.prior_f >= self.f_cap:
+            raise InputError("The prior mean of f must be below the highest f.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GaussSegSettings(GaussSettings, SegmentedSettings):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class CarSettings(GaussSegSettings):
+    warm_up: int = _warm_up(480)
+    spatial_weight: float = setting(
+        0.75, "Spatial weight", "Weight of the neighbours' part of the prior.", 0, 0.999
+    )
+
+
+def _fit_full(curves: Curves, settings: GaussSettings, run: Run) -> Estimate:
+    problem = Problem(curves, _priors(curves, settings, rate_is_sum=True), rate_is_sum=True)
+    posterior = _sample(problem, settings, run, 0, "Sampling")
+    return _estimate(posterior, settings)
+
+
+def fit_in_steps(
+    curves: Curves,
+    settings: GaussSegSettings,
+    run: Run,
+    neighbours: Array | None = None,
+    spatial_weight: float = 0.0,
+) -> Estimate:
+    """D from b = 0 and the high b-values, then f and D* from all with D at its posterior mean."""
+    d, f, d_star = _priors(curves, settings)
+    graph = Problem(curves, (), False, neighbours if spatial_weight else None, spatial_weight)
+    used = (curves.b_values == 0) | from_threshold(curves.b_values, settings.b_threshold)
+    # Without b = 0, the amplitude takes the place of S0 (1 - f).
+    first_f = f if curves.b_values[0] == 0 else 0.0
+    first = _sample(
+        replace(graph, curves=curves.at(used), parameters=(d, first_f, math.inf)),
+        settings,
+        replace(run, progress=part(run.progress, 0, 0.3)),
+        1,
+        "Sampling D",
+    )
+    second = _sample(
+        replace(graph, parameters=(first.mean[:, 0], f, d_star)),
+        settings,
+        replace(run, progress=part(run.progress, 0.3, 1)),
+        2,
+        "Sampling f and D*",
+    )
+    for name in ("mean", "sd", "low", "high"):
+        getattr(second, name)[:, 0] = getattr(first, name)[:, 0]
+    diagnostics = {"step_1": first.diagnostics, "step_2": second.diagnostics}
+    both = replace(second, converged=first.converged & second.converged, diagnostics=diagnostics)
+    return _estimate(both, settings)
+
+
+def _fit_car(curves: Curves, settings: CarSettings, run: Run) -> Estimate:
+    return fit_in_steps(curves, settings, run, neighbour_table(curves), settings.spatial_weight)
+
+
+def _priors(
+    curves: Curves, settings: GaussSettings, rate_is_sum: bool = False
+) -> tuple[Prior, ...]:
+    d, f, d_star = settings.prior_d, settings.prior_f, settings.prior_d_star
+    if settings.centre_priors:
+        bounds = FullSettings(f_min=0.005, f_max=0.9 * settings.f_cap).bounds
+        d, f, d_star = Solver(curves.pooled()).full(bounds).values[0].tolist()
+    means, highs = (d, f, d_star + d * rate_is_sum), (math.inf, settings.f_cap, math.inf)
+    return tuple(
+        Prior(mean, mean * settings.prior_width, high, shape, floor)
+        for mean, high, shape, floor in zip(means, highs, SCALE_SHAPES, SCALE_FLOORS, strict=True)
+    )
+
+
+def _sample(
+    problem: Problem, settings: GaussSettings, run: Run, step: int, message: str
+) -> Posterior:
+    # The first step is nearly Gaussian, and mixes at least twice as fast as the others.
+    shorter = 2 if step == 1 else 1
+    return sampler.sample(
+        problem,
+        settings.warm_up // shorter,
+        settings.iterations // shorter,
+        np.random.SeedSequence([run.seed, step]),
+        run.pool,
+        lambda fraction, _: run.progress(fraction, message),
+    )
+
+
+def _estimate(posterior: Posterior, settings: GaussSettings) -> Estimate:
+    mean, sd = posterior.mean, posterior.sd
+    at_bound = (posterior.high[:, 1] > 0.99 * settings.f_cap) | (mean[:, 2] <= 0)
+    flags = combine_flags(at_bound, unidentified(mean, sd[:, 1], sd[:, 2]), posterior.converged)
+    return Estimate(mean, flags, posterior.low, posterior.high, diagnostics=posterior.diagnostics)
+
+
+GAUSS_FULL = Method(
+    "gauss-full",
+    "Bayesian, all parameters at once: steadier than least squares, but D* leans to its prior.",
+    GaussSettings,
+    _fit_full,
+    kernels=(metropolis.__name__,),
+    intervals=True,
+)
+GAUSS_SEG = replace(
+    GAUSS_FULL,
+    name="gauss-seg",
+    summary="Bayesian in two steps, D first: each voxel by itself, with D* leaning to its prior.",
+    settings=GaussSegSettings,
+    fit=fit_in_steps,
+)
+CAR = replace(
+    GAUSS_FULL,
+    name="car",
+    summary="Bayesian with help from neighbouring voxels: smooth maps, but blurred borders.",
+    settings=CarSettings,
+    fit=_fit_car,
+)
