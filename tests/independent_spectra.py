@@ -49,13 +49,15 @@ def spectra(
     baseline=0.3,
     repeat=False,
     coupling=16.1,
+    citrate_width=0,
+    polyamine_width=2,
     seed=0,
 ):
     """Voxels in a row, each with its own phase, shift and shape; the header omits `te1`.
 
     `ratios` and `snr` are ranges; `snr` is the tallest magnitude peak over the noise. `water`,
     `lipid` and `baseline` are typical heights relative to that peak. With `repeat` the voxels
-    differ in their noise alone.
+    differ in their noise alone, and with `repeat="tissue"` in their noise and nuisance. The two widths are extra Hz.
     """
     random = np.random.default_rng(seed)
     t = np.arange(points) / sweep
@@ -75,8 +77,9 @@ def spectra(
     shares = np.array([draw(0.8, 1.2) * (0.3 + 2 * cancer**2), draw(0.1, 0.6) * (1 - cancer)])
     shares = np.array([*shares, draw(0.15, 0.35)])
     choline, polyamines, creatine = cancer * shares / shares.sum(axis=0)
-    multiplet = (line(3.07, 2) + 2 * line(3.10, 2) + line(3.13, 2)) / 4
+    multiplet = (line(3.07) + 2 * line(3.10) + line(3.13)) / 4 * line(4.65, polyamine_width)
     citrate = citrate_fid(t, mhz, te, te1, coupling) * line(4.65 + draw(-0.008, 0.008), draw(0, 1))
+    citrate = citrate * line(4.65, citrate_width)
     clean = (
         choline * line(3.2 + draw(-0.005, 0.005), draw(0, 1))
         + polyamines * multiplet
@@ -90,6 +93,8 @@ def spectra(
     shape = shape * (0.75 * line(4.65 + skew / 4) + 0.25 * line(4.65 - 3 * skew / 4))
     clean = clean * shape
     peak = height(clean)
+
+    repeat = repeat is True
 
     def nuisance(fid, size):
         return fid / height(fid) * peak * size * draw(0.2, 1.8) * np.exp(1j * draw(0, 7))

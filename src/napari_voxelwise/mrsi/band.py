@@ -5,6 +5,7 @@ any field. Signals are modelled on a coarse time grid that just resolves the ban
 takes them to exactly what the scanner's fine grid would have given.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
@@ -17,10 +18,11 @@ from napari_voxelwise.mrsi.case import Case
 MIDDLE, WIDTH = 2.8, 2.2  # ppm
 LONGEST = 0.42  # seconds: later points hold noise alone
 MOST_POINTS = 120
-BASELINE_DECAY = 2.8  # of its power, as for lines 0.45 ppm wide
+BASELINE_DECAY = 3.5  # of its power, as for lines 0.55 ppm wide
+LIPID_SHARE = 8  # the power of lipid near 2.2 ppm over the smooth baseline's
 STRENGTHS = np.geomspace(1, 1e8, 33, dtype=np.float32)
 
-Baseline = Literal["early points", "spline", "polynomial"]
+Baseline = Literal["early points", "spline"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,23 +45,26 @@ class Band:
     def observe(self, fids: Array) -> Array:
         return fids[:, : len(self.from_fid)] @ self.from_fid
 
-    def weigh(self, residual: Array) -> tuple[Array, Array, Array]:
-        """The likeliest account of `residual` (v, k) as baseline plus white misfit.
 
-        Returns the inverse variances (v, k), the baseline's strength (v,) and the variance (v,)
-        of the white part, which is at least the noise's 1.
-        """
-        count = len(self.baseline)
-        inverse = 1 / (1 + STRENGTHS[:, None] * self.baseline)
-        squares = (residual.real**2 + residual.imag**2) @ inverse.T / (2 * count)
-        white = np.maximum(squares, 1)
-        cost = squares / white + np.log(white) - np.log(inverse).mean(axis=1)
-        # A soft minimum, so that the result changes smoothly with the data.
-        posterior = np.exp(count * (cost.min(axis=1, keepdims=True) - cost))
-        posterior /= posterior.sum(axis=1, keepdims=True)
-        strength = np.exp(posterior @ np.log(STRENGTHS))
-        misfit = (posterior * white).sum(axis=1)
-        return 1 / (misfit[:, None] * (1 + strength[:, None] * self.baseline)), strength, misfit
+def weigh(
+    residual: Array, variances: Array, most_white: float = np.inf
+) -> tuple[Array, Array, Array]:
+    """The likeliest account of `residual` (v, k) as a nuisance plus white misfit.
+
+    The nuisance has `variances` (k,) times an unknown strength. Returns the inverse of the total
+    variances (v, k), that strength (v,), and the white part's variance (v,), from 1 to `most_white`.
+    """
+    count = len(variances)
+    inverse = 1 / (1 + STRENGTHS[:, None] * variances)
+    squares = (residual.real**2 + residual.imag**2) @ inverse.T / (2 * count)
+    white = np.clip(squares, 1, most_white)
+    cost = squares / white + np.log(white) - np.log(inverse).mean(axis=1)
+    # A soft minimum, so that the result changes smoothly with the data.
+    posterior = np.exp(count * (cost.min(axis=1, keepdims=True) - cost))
+    posterior /= posterior.sum(axis=1, keepdims=True)
+    strength = np.exp(posterior @ np.log(STRENGTHS))
+    misfit = (posterior * white).sum(axis=1)
+    return 1 / (misfit[:, None] * (1 + strength[:, None] * variances)), strength, misfit
 
 
 def band_of(case: Case, baseline: Baseline = "early points") -> Band:
@@ -74,10 +79,13 @@ def turn(angle: Array) -> Array:
     return result
 
 
-def lines(ppm: Array, width: Array | float, clock: Array, centre: float = MIDDLE) -> Array:
+def lines(ppm: Array | float, width: Array | float, clock: Array, centre: float = MIDDLE) -> Array:
     """(..., t) Lorentzian lines of unit amplitude."""
     rate = 2j * np.pi * (centre - np.asarray(ppm)) - np.pi * np.asarray(width)
-    return np.exp(rate[..., None] * clock)
+    exponent = np.multiply.outer(rate, clock)
+    # The floor keeps out subnormal numbers, which are slow.
+    exponent.real = np.maximum(exponent.real, -30)
+    return np.exp(exponent)
 
 
 def baseline_power(clock: Array) -> Array:
@@ -104,16 +112,16 @@ def _band(points: int, dwell: float, frequency: float, centre: float, baseline: 
         rate = (2j * np.pi * (ppm - positions[:, None]) - np.pi * widths[:, None]) * step
         return np.expm1(rate * points) / np.expm1(rate) / np.sqrt(points)
 
-    examples = _grid(np.linspace(1.95, 3.5, 2 * count), [0.01, 0.08, 0.25])
+    examples = line_grid(np.linspace(1.95, 3.5, 2 * count), [0.01, 0.08, 0.25])
     coarse, plain = lines(*examples, clock), lines(ppm, 0, clock).conj().T * np.sqrt(points) / count
     correction = np.linalg.solve(
         coarse.conj().T @ coarse + 1e-6 * np.eye(count),
         coarse.conj().T @ (spectra(*examples) - coarse @ plain),
     )
 
-    lipids = _grid(np.linspace(1.8, 2.32, 14), [0.12, 0.25])
+    lipids = line_grid(np.linspace(1.8, 2.32, 14), [0.12, 0.25])
     lipid = spectra(*lipids)
-    scale = np.sqrt(1 / np.linalg.norm(lipid, 2) ** 2 * 3)
+    scale = np.sqrt(LIPID_SHARE) / np.linalg.norm(lipid, 2)
     covariance = _smooth_covariance(baseline, ppm, duration) + scale**2 * lipid.T @ lipid.conj()
     variances, vectors = np.linalg.eigh(covariance)
     rotate = vectors.conj()
@@ -129,7 +137,8 @@ def _band(points: int, dwell: float, frequency: float, centre: float, baseline: 
     )
 
 
-def _grid(positions: Array, widths: list[float]) -> tuple[Array, Array]:
+def line_grid(positions: Array, widths: Sequence[float]) -> tuple[Array, Array]:
+    """Every position at every width, as arguments for `lines`."""
     return np.tile(positions, len(widths)), np.repeat(widths, len(positions))
 
 
@@ -138,7 +147,7 @@ def _smooth_covariance(baseline: Baseline, ppm: Array, duration: float) -> Array
     if baseline == "early points":
         clock = np.linspace(0, duration, 8 * len(ppm), endpoint=False)
         parts = lines(ppm, 0, clock).conj() * np.sqrt(baseline_power(clock))
-    elif baseline == "spline":
+    else:
         knots = np.arange(ppm[0] - 0.3, ppm[-1] + 0.45, 0.15)
         parts = np.hstack(
             [
@@ -146,9 +155,6 @@ def _smooth_covariance(baseline: Baseline, ppm: Array, duration: float) -> Array
                 _cubic_spline((ppm[:, None] - knots) / 0.45),
             ]
         )
-    else:
-        scaled = (ppm - MIDDLE) / abs(ppm - MIDDLE).max()
-        parts = np.polynomial.legendre.legvander(scaled, 8) * 0.65 ** np.arange(9)
     return parts @ parts.conj().T / np.linalg.norm(parts, 2) ** 2
 
 

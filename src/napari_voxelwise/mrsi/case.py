@@ -81,9 +81,16 @@ class Case:
         """(n,) seconds."""
         return np.arange(self.fids.shape[3]) * self.dwell
 
-    def hertz(self, ppm: Array | float) -> Array:
-        """How fast a line at `ppm` rotates in `fids`."""
-        return (self.centre - np.asarray(ppm)) * self.frequency
+    @property
+    def flat_fids(self) -> Array:
+        """(voxels, n)."""
+        return self.fids.reshape(-1, self.fids.shape[3])
+
+    def data_mask(self) -> Array:
+        """(x, y, z), false where a FID is all zero or holds values that are not numbers."""
+        parts = self.fids.view(np.float32)
+        largest = np.maximum(parts.max(axis=3), -parts.min(axis=3))
+        return (largest > 0) & np.isfinite(largest)
 
     def excited_mask(self) -> Array:
         """(x, y, z), true where a voxel's centre is excited; everywhere if that is not known."""

@@ -40,12 +40,11 @@ SHARED = (
     Freedom("shift", METABOLITES, 0.05, -0.08, 0.08),
     Freedom("lorentz", METABOLITES, 0.04, 0, 0.3, mean=0.04),
     Freedom("gauss", METABOLITES, 0.004, 0, 0.06, mean=0.001),
-    # Polyamines are an unresolved multiplet.
-    Freedom("lorentz", ("polyamines",), 0.025, 0, 0.12, mean=0.035),
 )
 
 
-def _each(effect: Effect, spread: float, names: tuple[str, ...]) -> tuple[Freedom, ...]:
+def each(effect: Effect, spread: float, *names: str) -> tuple[Freedom, ...]:
+    """Let each of the metabolites depart from the shared line shape."""
     return tuple(Freedom(effect, (name,), spread, -3 * spread, 3 * spread) for name in names)
 
 
@@ -54,36 +53,26 @@ _TIME = Fitter(
     "Time domain",
     "Damped sinusoids tied by prior knowledge, with the first points weighted down (after AMARES).",
     "early points",
-    (
-        *SHARED,
-        *_each("shift", 0.01, ("citrate",)),
-        *_each("lorentz", 0.01, ("citrate",)),
-        *_each("phase", 0.12, ("citrate",)),
-    ),
+    (*SHARED, *each("shift", 0.008, "citrate"), *each("lorentz", 0.006, "citrate")),
 )
 _FREQUENCY = Fitter(
     "frequency",
     "Basis set",
     "A simulated basis set, shifted and broadened, on a spline baseline (after QUEST).",
     "spline",
-    (
-        *SHARED,
-        *_each("shift", 0.007, METABOLITES),
-        *_each("lorentz", 0.008, ("choline", "creatine", "citrate")),
-        *_each("phase", 0.12, ("citrate",)),
-    ),
+    (*SHARED, *each("shift", 0.006, *METABOLITES), *each("lorentz", 0.005, *METABOLITES)),
 )
 _LINES = Fitter(
     "lines",
     "Free line shapes",
-    "Voigt lines, each with its own position, widths and phase, on a polynomial baseline.",
-    "polynomial",
+    "Voigt lines, each with its own position, widths and phase, on a spline baseline.",
+    "spline",
     (
         *SHARED,
-        *_each("shift", 0.01, METABOLITES),
-        *_each("lorentz", 0.01, ("choline", "creatine", "citrate")),
-        *_each("gauss", 0.0006, METABOLITES),
-        *_each("phase", 0.1, METABOLITES),
+        *each("shift", 0.007, *METABOLITES),
+        *each("lorentz", 0.005, *METABOLITES),
+        *each("gauss", 0.0003, *METABOLITES),
+        *each("phase", 0.05, *METABOLITES),
     ),
 )
 FITTERS = {fitter.name: fitter for fitter in (_TIME, _FREQUENCY, _LINES)}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.band import MIDDLE, Band, lines
+from napari_voxelwise.mrsi.band import MIDDLE, Band, lines, weigh
 from napari_voxelwise.mrsi.protocol import Protocol
 from napari_voxelwise.mrsi.solver import COUNT, GAUSS, LORENTZ, PHASE, Model
 
@@ -53,11 +53,10 @@ class Match:
 class Templates:
     """Every mixture at every width and shift."""
 
-    def __init__(self, protocol: Protocol, frequency: float, band: Band) -> None:
+    def __init__(self, protocol: Protocol, band: Band) -> None:
         self._band = band
         self._mixtures = BRAIN if protocol.brain else PROSTATE
-        basis = protocol.basis(frequency, band.clock)
-        basis[1] *= np.exp(-np.pi * 0.035 * band.clock)
+        basis = protocol.basis(band.clock)
         decay = np.pi * 0.6 * WIDTHS[:, None] * band.clock
         voigt = np.exp(-np.minimum(decay + decay**2 / (4 * np.log(2)), 30))
         shapes = ((self._mixtures @ basis)[:, None] * voigt).astype(np.complex64)
@@ -66,13 +65,13 @@ class Templates:
         self._conjugates = (shifted.reshape(-1, len(band.clock)) @ band.from_model).conj().T
         self._powers = abs(self._conjugates) ** 2
         # Student's t, so that a clear spectrum can lie far from the others.
-        unusual = 5 * np.log1p(((SHIFTS - protocol.shift) / protocol.spread) ** 2 / 4)
+        unusual = 5 * np.log1p(((SHIFTS - protocol.typical_shift) / protocol.spread) ** 2 / 4)
         self._penalty = np.broadcast_to(unusual, self._shape).astype(np.float32).ravel()
 
     def match(self, data: Array, weights: Array | None = None) -> Match:
         """The best template for each of `data` (v, k), in the band's coordinates."""
         if weights is None:
-            weights = self._band.weigh(data)[0]
+            weights = weigh(data, self._band.baseline)[0]
         products, norms = (data * weights) @ self._conjugates, weights @ self._powers
         explained = abs(products) ** 2 / norms
         best = (explained - self._penalty).argmax(axis=1)

@@ -11,7 +11,6 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.band import band_of, turn
 from napari_voxelwise.mrsi.case import Case
 from napari_voxelwise.mrsi.fitters import Fitter
-from napari_voxelwise.mrsi.hankel import noise_level, remove_water_and_lipid
 from napari_voxelwise.mrsi.matching import Templates
 from napari_voxelwise.mrsi.protocol import Protocol
 from napari_voxelwise.mrsi.solver import Model, Solution, solve
@@ -32,30 +31,6 @@ class Fitted:
     solution: Solution
 
 
-def flat_fids(case: Case) -> Array:
-    return case.fids.reshape(-1, case.fids.shape[3])
-
-
-def voxels_with_data(case: Case) -> Array:
-    """(voxels,) false where a FID is all zero."""
-    return flat_fids(case).view(np.float32).any(axis=1)
-
-
-def normalise(fids: Array, case: Case) -> tuple[Array, Array]:
-    """FIDs (v, n) with data, scaled to unit noise, and that noise (v,)."""
-    largest = abs(fids.view(np.float32)).max(axis=1)
-    scaled = (fids.view(np.float32) / largest[:, None]).view(np.complex64)
-    noise = noise_level(scaled, case)
-    scaled *= 1 / noise[:, None]
-    return scaled, noise * largest
-
-
-def clean(case: Case, voxels: Array) -> tuple[Array, Array]:
-    """The FIDs (v, n) of `voxels` without water and lipid, in units of their noise (v,)."""
-    fids, noise = normalise(flat_fids(case)[voxels], case)
-    return remove_water_and_lipid(fids, case), noise
-
-
 def realign(fids: Array, case: Case, shift: Array, phase: Array | float = 0) -> Array:
     """Move the peaks of `fids` (v, n) down by `shift` ppm, and take away `phase`."""
     clock = (2 * np.pi * case.frequency * case.times).astype(np.float32)
@@ -70,8 +45,8 @@ class Pipeline:
         self.case, self.protocol = case, protocol
         self.model = Model(fitter)
         self.band = band_of(case, fitter.baseline)
-        self._templates = Templates(protocol, case.frequency, band_of(case))
-        self._basis = protocol.basis(case.frequency, self.band.clock)
+        self._templates = Templates(protocol, band_of(case))
+        self._basis = protocol.basis(self.band.clock)
 
     def fit(self, fids: Array, iterations: int) -> Fitted:
         """Align and fit FIDs (v, n) from `clean`."""
@@ -84,7 +59,7 @@ class Pipeline:
     def components(self, parameters: Array, points: Array) -> Array:
         """(v, metabolite, t) fitted signals at the given `points` of `Fitted.fids`."""
         clock = self.case.times[points] * self.case.frequency
-        basis = self.protocol.basis(self.case.frequency, clock, self.case.centre)
+        basis = self.protocol.basis(clock, self.case.centre)
         amplitudes = parameters[:, : len(basis), None].astype(np.float32)
         return amplitudes * basis * self.model.envelopes(parameters, clock)
 

@@ -6,15 +6,14 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.band import baseline_power
 from napari_voxelwise.mrsi.calibration import calibrate
 from napari_voxelwise.mrsi.case import Case
+from napari_voxelwise.mrsi.cleaning import clean
 from napari_voxelwise.mrsi.fitters import FITTERS
 from napari_voxelwise.mrsi.pipeline import (
     Fitted,
     Pipeline,
-    clean,
     for_batches,
     realign,
     single_threaded_algebra,
-    voxels_with_data,
 )
 from napari_voxelwise.mrsi.results import Spectra
 from napari_voxelwise.mrsi.solver import PHASE, SHIFT
@@ -38,7 +37,8 @@ def preprocess(case: Case, threads: int | None = None, progress: Progress = sile
     peaks = slice(*np.searchsorted(ppm, PEAKS) + np.array([0, 1]))
 
     def work(voxels: Array) -> None:
-        fids, level = clean(case, voxels)
+        cleaned = clean(case, voxels)
+        fids, level = cleaned.fids, cleaned.noise
         fitted = pipeline.fit(fids, ITERATIONS)
         fine_shift, phase[voxels] = fitted.solution.parameters[:, [SHIFT, PHASE]].T
         aligned = realign(without_baseline(pipeline, fitted), case, fine_shift, phase[voxels])
@@ -50,7 +50,7 @@ def preprocess(case: Case, threads: int | None = None, progress: Progress = sile
 
     with single_threaded_algebra():
         pipeline = Pipeline(case, calibrate(case), FITTERS["time"])
-        for_batches(work, case, np.flatnonzero(voxels_with_data(case)), threads, progress, message)
+        for_batches(work, case, np.flatnonzero(case.data_mask()), threads, progress, message)
     wrapped = (phase + np.pi) % (2 * np.pi) - np.pi
     maps = (one.reshape(case.shape) for one in (noise, snr, shift, wrapped))
     return Spectra(ppm, values.reshape(*case.shape, -1), case.frequency, *maps)

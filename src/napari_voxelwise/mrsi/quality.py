@@ -3,14 +3,16 @@
 import numpy as np
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.metabolites import METABOLITES
-from napari_voxelwise.mrsi.pipeline import Pipeline
-from napari_voxelwise.mrsi.solver import COUNT, Solution, inner
+from napari_voxelwise.mrsi.cleaning import Cleaned
+from napari_voxelwise.mrsi.metabolites import CHOLINE, CITRATE, METABOLITES, PPM
+from napari_voxelwise.mrsi.pipeline import Fitted, Pipeline
+from napari_voxelwise.mrsi.solver import COUNT, inner
 
 LARGEST_BOUND = 0.3  # of the amplitude
 WIDEST = 0.2  # ppm
+# Lipid has a side peak 0.95 ppm above its main one. Citrate lies 1.3 ppm above it.
+LIPID_DISTANCE = 1.14
 DETECTED = 26  # a fall in chi squared that about 1 in 500 spectra of pure noise reaches
-CHOLINE, CITRATE = 0, 3
 MEASURES = (
     *METABOLITES,
     *(f"{name}_crb" for name in METABOLITES),
@@ -18,23 +20,22 @@ MEASURES = (
     "linewidth",
     "snr",
     "explained",
-    "choline_clarity",
-    "citrate_clarity",
+    "may_be_lipid",
 )
 
 
-def measure(pipeline: Pipeline, fit: Solution, noise: Array) -> dict[str, Array]:
-    """`MEASURES`, each (v,), for voxels whose FIDs have the given `noise` (v,)."""
-    model, case = pipeline.model, pipeline.case
+def measure(pipeline: Pipeline, cleaned: Cleaned, fitted: Fitted) -> dict[str, Array]:
+    """`MEASURES`, each (v,)."""
+    model, case, fit, noise = pipeline.model, pipeline.case, fitted.solution, cleaned.noise
     amplitudes = fit.parameters[:, :COUNT]
     weighted = fit.jacobian * fit.weights[:, None]
     information = inner(weighted, fit.jacobian)
     curvature = information + np.diag(model.precision)
     np.einsum("vpp->vp", curvature)[:] *= 1 + 1e-6
-    # How the amplitudes respond to the data. Without prior knowledge and misfit, what follows is
-    # the inverse of the Fisher information.
+    # The noise, carried through the fit. Without prior knowledge and baseline this is the inverse
+    # of the Fisher information; with them it is the bound for an estimator of this bias.
     response = np.linalg.inv(curvature)[:, :COUNT]
-    covariance = response @ information @ response.mT / fit.misfit[:, None, None]
+    covariance = response @ inner(weighted, weighted) @ response.mT
     bounds = np.sqrt(abs(np.einsum("vkk->vk", covariance)))
 
     citrate = np.maximum(amplitudes[:, CITRATE], bounds[:, CITRATE])
@@ -46,21 +47,22 @@ def measure(pipeline: Pipeline, fit: Solution, noise: Array) -> dict[str, Array]
     totals = model.totals(fit.parameters)
     clearest = np.where(alone[:, CHOLINE] > alone[:, CITRATE], CHOLINE, CITRATE)
     lorentz, gauss = totals[np.arange(len(noise)), clearest, 2:].T
+    lorentz = np.maximum(lorentz + np.take(pipeline.protocol.widths, clearest), 0)
     width = 0.5346 * lorentz + np.sqrt(0.2166 * lorentz**2 + gauss)  # Olivero and Longbothum
     signal = (amplitudes[:, None].astype(np.complex64) @ fit.jacobian[:, :COUNT])[:, 0]
     phase = np.exp(-1j * totals[:, :1, 0])
     height = abs((signal * phase @ pipeline.band.to_spectrum).real).max(axis=1)
     explained = np.einsum("vi,vij,vj->v", amplitudes, information[:, :COUNT, :COUNT], amplitudes)
-    clarity = amplitudes / (bounds * np.sqrt(fit.misfit)[:, None] + 1e-30)
+    snr = height / np.sqrt(case.fids.shape[3])
+    distance = PPM["citrate"] + fitted.shift + totals[:, CITRATE, 1] - cleaned.lipid_ppm
     values = (
         *(amplitudes.T * noise),
         *(bounds.T * noise),
         ratio_bound,
         width * case.frequency,
-        height / np.sqrt(case.fids.shape[3]),
+        snr,
         explained,
-        clarity[:, CHOLINE],
-        clarity[:, CITRATE],
+        (distance < LIPID_DISTANCE) & (cleaned.lipid_snr > 2 * snr),
     )
     return dict(zip(MEASURES, values, strict=True))
 
@@ -69,13 +71,14 @@ def judge(measures: dict[str, Array], wanted: Array, frequency: float) -> dict[s
     """The maps of a `Quantification`, from `MEASURES` that are NaN where nothing was fitted."""
     maps = dict(measures)
     explained = maps.pop("explained")
-    choline_known = maps.pop("choline_clarity") * LARGEST_BOUND >= 1
-    citrate_known = maps.pop("citrate_clarity") * LARGEST_BOUND >= 1
+    choline_known = maps["choline_crb"] < LARGEST_BOUND * maps["choline"]
+    citrate_known = maps["citrate_crb"] < LARGEST_BOUND * maps["citrate"]
     faults = {
         "outside the mask": ~wanted,
         "no data": np.isnan(explained),
         "no signal above the noise": explained < DETECTED,
         f"lines wider than {WIDEST} ppm": maps["linewidth"] > WIDEST * frequency,
+        "lipid that resembles citrate": (maps.pop("may_be_lipid") > 0) & ~choline_known,
         "bounds above 30 % for both choline and citrate": ~choline_known & ~citrate_known,
     }
     reason = np.select(list(faults.values()), list(faults), "")

@@ -1,5 +1,6 @@
 """Metabolite amplitudes, their bounds and CC/C, with a reason for every rejection."""
 
+import json
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -11,15 +12,14 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi import preprocessing
 from napari_voxelwise.mrsi.calibration import calibrate
 from napari_voxelwise.mrsi.case import Case
+from napari_voxelwise.mrsi.cleaning import clean
 from napari_voxelwise.mrsi.fitters import FITTERS, Fitter
 from napari_voxelwise.mrsi.metabolites import METABOLITES
 from napari_voxelwise.mrsi.pipeline import (
     Pipeline,
-    clean,
     for_batches,
     realign,
     single_threaded_algebra,
-    voxels_with_data,
 )
 from napari_voxelwise.mrsi.protocol import Protocol
 from napari_voxelwise.mrsi.quality import MEASURES, judge, measure
@@ -50,21 +50,21 @@ def quantify(
     measures = {name: np.full(wanted.size, np.nan) for name in MEASURES}
 
     def work(voxels: Array) -> None:
-        fids, noise = clean(case, voxels)
-        solution = pipeline.fit(fids, ITERATIONS).solution
-        for name, values in measure(pipeline, solution, noise).items():
+        cleaned = clean(case, voxels)
+        fitted = pipeline.fit(cleaned.fids, ITERATIONS)
+        for name, values in measure(pipeline, cleaned, fitted).items():
             measures[name][voxels] = values
 
     with single_threaded_algebra():
         protocol = calibrate(case)
         pipeline = Pipeline(case, replace(protocol, brain=False), fitter)
-        voxels = np.flatnonzero(wanted.ravel() & voxels_with_data(case))
+        voxels = np.flatnonzero(wanted & case.data_mask())
         for_batches(work, case, voxels, threads, progress, message)
     maps = {name: values.reshape(case.shape) for name, values in measures.items()}
     record = {
         "method": method,
         "version": __version__,
-        "protocol": asdict(protocol) | {"citrate": list(protocol.citrate)},
+        "protocol": json.loads(json.dumps(asdict(protocol))),
         "notes": _notes(case, protocol),
     }
     return Quantification(judge(maps, wanted, case.frequency), case.affine, record)
@@ -84,7 +84,7 @@ def fit_voxel(
     if not all(0 <= index < length for index, length in zip(voxel, case.shape, strict=True)):
         raise InputError(f"Voxel {tuple(voxel)} is outside the grid of {case.shape}.")
     curves = np.zeros((1 + len(METABOLITES), len(ppm)), np.complex64)
-    if case.fids[tuple(voxel)].any():
+    if (fid := case.fids[tuple(voxel)]).any() and np.isfinite(fid).all():
         with single_threaded_algebra():
             protocol = Protocol(**record["protocol"]) if record else calibrate(case)
             curves = _curves(case, int(np.ravel_multi_index(voxel, case.shape)), protocol, fitter)
@@ -93,7 +93,8 @@ def fit_voxel(
 
 def _curves(case: Case, voxel: int, protocol: Protocol, fitter: Fitter) -> Array:
     """(1 + metabolite, m): the data, then the components."""
-    fids, noise = clean(case, np.array([voxel]))
+    cleaned = clean(case, np.array([voxel]))
+    fids = cleaned.fids
     shown = Pipeline(case, protocol, FITTERS["time"]).fit(fids, preprocessing.ITERATIONS)
     pipeline = Pipeline(case, replace(protocol, brain=False), fitter)
     fitted = pipeline.fit(fids, ITERATIONS)
@@ -101,7 +102,7 @@ def _curves(case: Case, voxel: int, protocol: Protocol, fitter: Fitter) -> Array
     signals = np.concatenate([preprocessing.without_baseline(pipeline, fitted), components])
     shift, phase = shown.solution.parameters[:, [SHIFT, PHASE]].T
     aligned = realign(signals, case, shown.shift + shift - fitted.shift, phase)
-    return preprocessing.to_spectra(aligned) * noise
+    return preprocessing.to_spectra(aligned) * cleaned.noise
 
 
 def _fitter(method: str) -> Fitter:

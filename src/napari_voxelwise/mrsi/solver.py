@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.band import Band, turn
+from napari_voxelwise.mrsi.band import Band, turn, weigh
 from napari_voxelwise.mrsi.fitters import Fitter
 from napari_voxelwise.mrsi.metabolites import METABOLITES
 
@@ -38,7 +38,7 @@ class Model:
         """(v, metabolite, effect): each metabolite's phase, shift and two widths."""
         ties = self.members[:, :, None] * np.eye(4)[self.effects][:, None]
         totals = (parameters[:, COUNT:] @ ties.reshape(len(ties), -1)).reshape(-1, COUNT, 4)
-        totals[..., 2:] = np.maximum(totals[..., 2:], [-0.01, 0])
+        totals[..., 2:] = np.maximum(totals[..., 2:], [-0.03, 0])
         return totals.astype(np.float32)
 
     def envelopes(self, parameters: Array, clock: Array) -> Array:
@@ -71,7 +71,7 @@ class Solution:
     parameters: Array  # (v, p)
     jacobian: Array  # (v, p, k)
     residual: Array  # (v, k), baseline included
-    weights: Array  # this and the next two: see `Band.weigh`
+    weights: Array  # this and the next two: see `weigh`
     strength: Array
     misfit: Array
 
@@ -88,7 +88,7 @@ def solve(
         jacobian = model.jacobian(parameters, basis, band)
         amplitudes = parameters[:, None, :COUNT].astype(np.complex64)
         residual = data - (amplitudes @ jacobian[:, :COUNT])[:, 0]
-        weights, strength, misfit = band.weigh(residual)
+        weights, strength, misfit = weigh(residual, band.baseline)
         if iteration == iterations:
             break
         weighted = jacobian * weights[:, None]
