@@ -1,5 +1,7 @@
 """Orientation letters at the edges of napari's canvas."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from napari.components.overlays import TextOverlay
@@ -25,11 +27,23 @@ class OrientationLetters:
     @property
     def shown(self) -> str:
         """The visible letters: top, bottom, left, right."""
-        return "".join(overlay.text for overlay in self._overlays() if overlay.visible)
+        return "".join(
+            overlay.text for overlay in self._overlays() if overlay.visible and overlay.opacity
+        )
 
     def set_visible(self, visible: bool) -> None:
         self._wanted = visible
         self._update(force=True)
+
+    def preparations(self) -> list[Callable[[], None]]:
+        """Steps that each draw one letter unseen. The first draw of any text takes 50 ms."""
+        return [
+            partial(self._prepare, *pair) for pair in zip(self._overlays(), "APRL", strict=True)
+        ]
+
+    def _prepare(self, overlay: Any, letter: str) -> None:
+        if not overlay.visible:
+            overlay.update({"text": letter, "opacity": 0, "box": False, "visible": True})
 
     def _overlays(self) -> list[Any]:
         return [self._viewer.canvas.overlays[f"letter_{edge}"] for edge in EDGES]
@@ -45,4 +59,4 @@ class OrientationLetters:
             for axis, direction in zip(axes, directions, strict=True):
                 letters += LETTERS[axis][:: 1 if str(direction) in ("down", "right") else -1]
         for overlay, letter in zip(self._overlays(), letters or [""] * 4, strict=True):
-            overlay.text, overlay.visible = letter, bool(letter)
+            overlay.update({"text": letter, "opacity": 1, "box": True, "visible": bool(letter)})

@@ -8,7 +8,7 @@ from typing import Any
 
 from napari_voxelwise import ivim
 from napari_voxelwise.formats.kinds import kind_of
-from napari_voxelwise.gui.fitting.placed import series_layer_data
+from napari_voxelwise.gui.fitting.placed import preload, series_layer_data
 from napari_voxelwise.ivim.loading import read_scan
 from napari_voxelwise.ivim.scan import Scan
 
@@ -63,15 +63,17 @@ def run(paths: Sequence[Path]) -> None:
     """Show the paths, or the sample, in a new window until that is closed."""
     import napari
 
-    viewer = napari.Viewer(title="Voxelwise", show=False)
+    viewer = napari.Viewer(title="Voxelwise", show=False, show_welcome_screen=False)
     widget = show_widget(viewer)
     if paths:
         widget.open_paths(paths)
     else:
         widget.opening.open_sample("abdomen")
     viewer.show()
+    widget.window().showMaximized()  # napari's first window is too small for an image and a dock
     # napari collects garbage whenever a layer is removed. This process is ours, so spare it
     # from going through everything that was imported: 0.2 s each time.
+    preload()
     gc.freeze()
     napari.run()
 

@@ -28,6 +28,7 @@ class Desk:
         self.rois = RoiLayers(viewer, self.state, self.steps)
         self.drawing = Drawing(viewer, self.state, self.rois)
         self.caption = Caption(viewer, self.state, self.layers)
+        self.steps.add(*self.caption.letters.preparations())
         self.jobs, self.message, self.offer = JobBar(), MessageLine(), Offer()
 
     def start(self, work: Work, done: Callable[[Any], None], message: str) -> None:

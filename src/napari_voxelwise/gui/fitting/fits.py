@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from qtpy.QtCore import QObject
@@ -12,15 +13,23 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.fitting.desk import Desk
 from napari_voxelwise.gui.fitting.state import Request
+from napari_voxelwise.gui.jobs import Job
 from napari_voxelwise.progress import Progress, part
 
 Results = list[tuple[Request, ivim.Maps]]
+# Finding the body in a large series takes longer than fitting one of its slices.
+_bodies: WeakKeyDictionary[ivim.Series, Array] = WeakKeyDictionary()
 
 
 class Fits(QObject):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk.jobs)
         self._desk = desk
+        desk.state.opened.connect(self._find_body)
+
+    def _find_body(self) -> None:
+        if (series := self._desk.state.series) is not None:
+            Job(lambda _: _body(series)).start()
 
     def fit(self, methods: Sequence[str] = ()) -> None:
         """Fit these methods, or the chosen one, with the present settings and scope."""
@@ -94,17 +103,13 @@ def _mask(request: Request, rois: Array, in_view: Array) -> Array | None:
         return rois
     if request.scope == "volume" and not rois.any():
         return None
-    mask = ivim.body_mask(request.series) | rois
+    mask = _body(request.series) | rois
     if request.scope == "slice" and not (mask := mask & in_view).any():
         raise InputError("No body was found in this slice. Draw an ROI to fit it anyway.")
     return mask
 
 
-def warm_up(progress: Progress) -> None:
-    """Do, off the interface thread, what the first load, stroke and fit would wait for."""
-    import pandas  # noqa: F401  # napari imports these with its first layers
-    import pint
-    import scipy.ndimage  # noqa: F401
-
-    pint.get_application_registry().Unit("mm")
-    ivim.warm_up(progress)
+def _body(series: ivim.Series) -> Array:
+    if series not in _bodies:
+        _bodies[series] = ivim.body_mask(series)
+    return _bodies[series]

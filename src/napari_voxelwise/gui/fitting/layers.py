@@ -1,7 +1,9 @@
 """The series, the anatomy and the maps as napari layers."""
 
 from functools import partial
+from statistics import median_high
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from napari.layers import Image
@@ -22,6 +24,8 @@ from napari_voxelwise.gui.fitting.state import FittingState, shown_maps
 from napari_voxelwise.gui.fitting.steps import Steps
 from napari_voxelwise.ivim.colours import COLOUR_MAPS, upper_limit
 from napari_voxelwise.ivim.model import PARAMETERS
+
+_tops: WeakKeyDictionary[ivim.Maps, dict[str, float]] = WeakKeyDictionary()
 
 
 def map_title(name: str) -> str:
@@ -159,7 +163,11 @@ class SeriesLayers(QObject):
         dims.order = self._grid.order(dims.ndim)
         dims.point = (*dims.point[:-4], np.argmin(series.b_values), *middle)
         dims.last_used = dims.order[-3]  # the wheel and the arrow keys change slice
-        self._viewer.fit_to_view(margin=0.12)
+        self._fit_view()
+        self._steps.add(self._fit_view)  # again, once the sliders have taken their room
+
+    def _fit_view(self) -> None:
+        self._viewer.fit_to_view(margin=0.1)
 
     def _follow_brightness(self) -> None:
         """Scale the window with the volume, or high b-values would be too dark to draw on."""
@@ -226,12 +234,8 @@ class SeriesLayers(QObject):
 
     def _automatic_limits(self, name: str) -> tuple[float, float]:
         """One scale for every method's fit, so that switching between them compares them."""
-        fits = [maps[name] for maps in self._state.fits.values() if name in shown_maps(maps)]
-        if name in PARAMETERS:
-            top = upper_limit(fits) * _display_scale(name)
-        else:
-            top = max((np.nanmax(values, initial=1) for values in fits), default=1)
-        self._limits[name] = 0.0, float(f"{top:.6g}")
+        fits = [maps for maps in self._state.fits.values() if name in shown_maps(maps)]
+        self._limits[name] = 0.0, median_high([_top(maps, name) for maps in fits] or [1.0])
         return self._limits[name]
 
     def _add_map(self, data: Array, name: str) -> Any:
@@ -240,7 +244,7 @@ class SeriesLayers(QObject):
         options = self.map_options(name)
         layer = self._insert(data, below, visible=name == self._state.overlay, **options)
         layer.contrast_limits_range = (0, 4 * options["contrast_limits"][1])
-        layer.colorbar.visible = True
+        self._steps.add(partial(setattr, layer.colorbar, "visible", True))
         return layer
 
     def _insert(self, data: Array, below: Any, **options: Any) -> Any:
@@ -248,6 +252,15 @@ class SeriesLayers(QObject):
         layer.events.visible.connect(self._announce)
         insert_quietly(self._viewer, layer, self._viewer.layers.index(below) + 1)
         return layer
+
+
+def _top(maps: ivim.Maps, name: str) -> float:
+    """The top of one fit's own scale, in display units."""
+    tops = _tops.setdefault(maps, {})
+    if name not in tops:
+        top = upper_limit([maps[name]]) if name in PARAMETERS else np.nanmax(maps[name], initial=1)
+        tops[name] = float(f"{top * _display_scale(name):.6g}")
+    return tops[name]
 
 
 def _display_scale(name: str) -> float:

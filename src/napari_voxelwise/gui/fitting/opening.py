@@ -17,7 +17,7 @@ from napari_voxelwise.gui import dialogs
 from napari_voxelwise.gui.fitting import user_layers
 from napari_voxelwise.gui.fitting.contributions import SAMPLES
 from napari_voxelwise.gui.fitting.desk import Desk
-from napari_voxelwise.gui.fitting.placed import placement_of
+from napari_voxelwise.gui.fitting.placed import placement_of, preload
 from napari_voxelwise.ivim import loading
 from napari_voxelwise.ivim.autosave import Autosave
 from napari_voxelwise.ivim.phantoms import Phantom
@@ -117,7 +117,11 @@ class Opening(QObject):
             self._desk.message.complain(f"{opened} Type the b-values, or choose their file.")
         else:
             self._want_b_values(None)
-            self._when_safe(partial(self._show, opened))
+            self._when_safe(partial(self._replace, opened))
+
+    def _replace(self, opened: Opened) -> None:
+        self._desk.state.open(None)
+        self._desk.steps.add(partial(self._show, opened))
 
     def _show(self, opened: Opened) -> None:
         desk = self._desk
@@ -148,6 +152,7 @@ def _attempt(read: Read, bvals: Any, progress: Progress) -> Opened | InputError:
         if bvals is None and not isinstance(error, ivim.MissingBValues | _FaultyBValues):
             raise
         return error
+    preload()
     opened.scan.table  # noqa: B018  # slow parts are found here, in the worker, and cached
     notes = [*opened.scan.series.notes]
     try:

@@ -59,3 +59,12 @@ def insert_quietly(viewer: Any, layer: Any, index: int) -> None:
         layers.insert(index, layer)
     finally:
         layers._activate_on_insert = activate
+
+
+def preload() -> None:
+    """Import what napari would, for a second on the interface thread, with its first layers."""
+    import pandas  # noqa: F401
+    import pint
+    import scipy.ndimage  # noqa: F401
+
+    pint.get_application_registry().Unit("mm")

@@ -7,6 +7,7 @@ from typing import Any
 from qtpy.QtCore import QEvent, QSize, QTimer
 from qtpy.QtWidgets import QSizePolicy, QTabWidget, QWidget
 
+from napari_voxelwise import ivim
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Roi
 from napari_voxelwise.gui import review
@@ -16,16 +17,18 @@ from napari_voxelwise.gui.fitting.data_panel import DataPanel
 from napari_voxelwise.gui.fitting.desk import Desk
 from napari_voxelwise.gui.fitting.drops import Drops
 from napari_voxelwise.gui.fitting.fit_panel import FitPanel
-from napari_voxelwise.gui.fitting.fits import Fits, warm_up
+from napari_voxelwise.gui.fitting.fits import Fits
 from napari_voxelwise.gui.fitting.imports import Imports
 from napari_voxelwise.gui.fitting.keeping import Keeping
 from napari_voxelwise.gui.fitting.load_panel import LoadPanel
 from napari_voxelwise.gui.fitting.map_bar import MapBar
 from napari_voxelwise.gui.fitting.opening import Opened, Opening
+from napari_voxelwise.gui.fitting.placed import preload
 from napari_voxelwise.gui.fitting.reopening import Reopening
 from napari_voxelwise.gui.fitting.roi_panel import RoiPanel
 from napari_voxelwise.gui.fitting.saving import Saving
 from napari_voxelwise.gui.jobs import Job
+from napari_voxelwise.progress import Progress
 
 
 class FittingWidget(QWidget):
@@ -50,7 +53,7 @@ class FittingWidget(QWidget):
         if hasattr(review, "add_tabs"):
             review.add_tabs(self)
         self.tabs.addTab(scrolling(self.data_panel), "Data")
-        self._warming = Job(warm_up)
+        self._warming = Job(_warm_up)
         self.destroyed.connect(self._warming.cancel)
         QTimer.singleShot(100, self._warming.start)  # once the window has been painted
 
@@ -58,6 +61,11 @@ class FittingWidget(QWidget):
     def busy(self) -> bool:
         """Whether anything asked for is not yet on screen."""
         return self.jobs.busy or self.drops.busy or self.desk.steps.busy or self.rois.busy
+
+    @property
+    def is_warm(self) -> bool:
+        """Whether every method's kernels are loaded."""
+        return self._warming.ident is not None and not self._warming.is_alive()
 
     def open_paths(self, paths: Iterable[str | Path]) -> None:
         """A series or saved work, and any b-values, masks and anatomy, in any order."""
@@ -227,3 +235,8 @@ class FittingWidget(QWidget):
         self.rois.notice_edits()
         self.jobs.cancel()
         self.desk.leave_viewer(self)
+
+
+def _warm_up(progress: Progress) -> None:
+    preload()
+    ivim.warm_up(progress)

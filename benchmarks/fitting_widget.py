@@ -1,0 +1,122 @@
+"""How the fitting widget feels: waits, stalls of the window, and Cancel. Needs a display."""
+
+import gc
+import os
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import print_table
+from napari_voxelwise import ivim
+from napari_voxelwise.formats.nifti import write_image
+from napari_voxelwise.geometry import Image
+from napari_voxelwise.gui.jobs import Job
+
+SHAPES = {"small": (128, 128, 12), "large": (256, 256, 40)}
+
+
+def watch(action, finished):
+    """Do `action` in the event loop, and run that until `finished()`.
+
+    Returns milliseconds: in all, the longest stall, and the most CPU time that the interface
+    thread spent in one stall (which other programs on the machine do not lengthen).
+    """
+    from qtpy.QtCore import QEventLoop, QTimer
+
+    loop, timer = QEventLoop(), QTimer()
+    beats = [(time.perf_counter(), time.thread_time())]
+
+    def beat():
+        beats.append((time.perf_counter(), time.thread_time()))
+        if len(beats) == 2:
+            action()
+        elif finished():
+            loop.quit()
+
+    timer.timeout.connect(beat)
+    timer.start(2)
+    loop.exec()
+    timer.stop()
+    return [1e3 * (beats[-1][0] - beats[0][0]), *(1e3 * np.diff(beats, axis=0).max(axis=0))]
+
+
+def pause(seconds):
+    end = time.perf_counter() + seconds
+    watch(lambda: None, lambda: time.perf_counter() > end)
+
+
+def write_series(folder, name):
+    series = ivim.phantoms.make("abdomen", shape=SHAPES[name]).series
+    path = folder / f"{name}.nii.gz"
+    write_image(path, Image(series.signal.astype(np.int16), series.affine))
+    np.savetxt(folder / f"{name}.bval", series.b_values[None], "%g")
+    return path
+
+
+def measure(widget, name, path):
+    def step(title, action, finished=lambda: not widget.busy):
+        row = [f"{title}, {name}", *watch(action, finished)]
+        watch(lambda: None, lambda: not widget.busy)
+        pause(0.3)
+        return row
+
+    def fit(scope, method=ivim.DEFAULT_METHOD):
+        widget.state.choose(method=method, scope=scope)
+        widget.fit_panel.fit_button.click()
+
+    def shown():
+        return not widget.jobs.busy
+
+    def stroke():
+        widget.viewer.layers.selection.active.paint(np.array(widget.state.grid.shape) // 2, 1)
+
+    yield step("Load", lambda: widget.open_paths([path]))
+    yield step("First ROI", widget.roi_panel.tools.buttons["brush"].click)
+    yield step("Brush stroke", stroke)
+    yield step("Fit this slice, until all four layers exist", lambda: fit("slice"))
+    yield step("Fit it again, click to map", lambda: fit("slice"), shown)
+    yield step("Switch map", widget.map_bar.maps.buttons["f"].click)
+    yield step("Fit the volume, click to map", lambda: fit("volume"), shown)
+    for method in ivim.METHODS if name == "large" else ():
+        fit("volume", method)
+        job = [each for each in threading.enumerate() if isinstance(each, Job)][-1]
+        pause(0.5)
+        if widget.jobs.busy:
+            title = f"Cancel {method}, until its thread ends"
+            yield step(title, widget.jobs.cancel_button.click, lambda job=job: not job.is_alive())
+        watch(lambda: None, lambda: not widget.busy)
+    widget.keeping.let_go()
+
+
+def main():
+    import napari
+
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["VOXELWISE_DATA_DIR"] = scratch
+        paths = {name: write_series(Path(scratch), name) for name in SHAPES}
+        viewer = napari.Viewer()
+        viewer.window.resize(1366, 740)
+        pause(1)
+        opened = []
+
+        def open_widget():
+            opened.extend(viewer.window.add_plugin_dock_widget("napari-voxelwise", "IVIM fitting"))
+
+        rows = [["Open the widget", *watch(open_widget, lambda: True)]]
+        widget = opened[1]
+        rows.append(["Warm up", *watch(lambda: None, lambda: widget.is_warm)])
+        gc.freeze()  # as `voxelwise view` does
+        for name, path in paths.items():
+            rows += measure(widget, name, path)
+        pause(0.5)
+        viewer.close()
+    sizes = ", ".join(f"{name} is {' x '.join(map(str, shape))}" for name, shape in SHAPES.items())
+    columns = ["Step", "Wait (ms)", "Longest stall (ms)", "Most CPU in a stall (ms)"]
+    print_table(f"The fitting widget ({ivim.DEFAULT_METHOD}; {sizes})", columns, rows)
+
+
+if __name__ == "__main__":
+    main()
