@@ -1,6 +1,6 @@
 """Several methods on the same voxels, and how well two of them agree."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import nan
 
@@ -9,6 +9,7 @@ import numpy as np
 from napari_voxelwise.geometry import Array, Roi
 from napari_voxelwise.ivim.maps import Maps
 from napari_voxelwise.ivim.model import PARAMETERS
+from napari_voxelwise.ivim.registry import METHODS
 from napari_voxelwise.ivim.statistics import voxels_of
 
 PLOTTED = 1500  # points an ROI: more only hide each other
@@ -44,6 +45,11 @@ def regions(fits: Sequence[Maps], rois: Sequence[Roi]) -> list[Roi]:
     for maps in fits[1:]:
         fitted |= maps.mask
     return [Roi(WHOLE_FIT, fitted)]
+
+
+def in_order(fits: Iterable[Maps]) -> list[Maps]:
+    """As the methods are listed, whichever was fitted first."""
+    return sorted(fits, key=lambda maps: list(METHODS).index(maps.method))
 
 
 def estimated(fits: Sequence[Maps]) -> list[str]:

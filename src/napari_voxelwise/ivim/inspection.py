@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from napari_voxelwise import ivim
+from napari_voxelwise import compiled, ivim
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim import model, trust
 from napari_voxelwise.ivim.comparison import plotted_range
+from napari_voxelwise.ivim.fitting import COMMON_KERNELS
 from napari_voxelwise.ivim.maps import Maps
 from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.ivim.statistics import Voxels, finite, voxels_of
@@ -89,16 +90,22 @@ def roi_decay(
     decay = _decay(series, within, signal, False)
     if preview and all(trace.curve is None for trace in decay.traces):
         decay.samples.update(_preview(series, signal, progress))
+    add_least_squares(decay, MEAN_SIGNAL, progress)
+    return decay
+
+
+def add_least_squares(decay: Decay, label: str, progress: Progress = silent) -> None:
+    """Fit the decay itself and make that its first trace. `progress` hears only of compiling."""
+    compiled.load(*COMMON_KERNELS, progress=progress)
     try:
-        found = ivim.fit_curve(decay.signal, series.b_values)
+        found = ivim.fit_curve(decay.signal, decay.b_values)
     except InputError:
-        return decay
+        return
     values = {name: found[name] for name in model.PARAMETERS if np.isfinite(found[name])}
     if values:
         terms = found["S0"], values["D"], values.get("f", 0), values.get("Dstar", 0)
-        curve, fitted = (model.signal(b, *terms) for b in (decay.fine_b, series.b_values))
-        decay.traces.insert(0, Trace(MEAN_SIGNAL, values, {}, [], curve, decay.signal - fitted))
-    return decay
+        curve, fitted = (model.signal(b, *terms) for b in (decay.fine_b, decay.b_values))
+        decay.traces.insert(0, Trace(label, values, {}, [], curve, decay.signal - fitted))
 
 
 def _restricted(maps: Maps, where: Voxels) -> Maps:

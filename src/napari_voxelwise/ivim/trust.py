@@ -57,9 +57,9 @@ def flag_shares(flags: Array) -> dict[Flag, float]:
 
 
 def flag_words(flags: Array) -> list[str]:
-    """What the flags of some voxels say; for several voxels, with the share of each."""
+    """What the flags of some voxels say; for several voxels, those in 1 % or more."""
     return [
-        FLAG_WORDS[flag] + (f" ({100 * share:.2g} %)" if flags.size > 1 and share < 0.995 else "")
+        FLAG_WORDS[flag] + (f" ({100 * share:.0f} %)" if flags.size > 1 else "")
         for flag, share in flag_shares(flags).items()
-        if share
+        if share >= 0.01
     ]

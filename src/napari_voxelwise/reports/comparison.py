@@ -182,5 +182,6 @@ def _caption(roi: Roi, decay: inspection.Decay) -> str:
     )
     for trace in decay.traces:
         if trace.method == inspection.MEAN_SIGNAL:
-            caption += f" Least squares of the mean signal: {wording.parameter_list(trace.values)}."
+            found = wording.parameter_list(trace.values)
+            caption += f" Least squares of the mean signal: {found}. {wording.UNITS_NOTE}"
     return caption

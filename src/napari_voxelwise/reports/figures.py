@@ -28,8 +28,9 @@ STYLES: dict[str, dict[str, Any]] = {
     "line": {"linewidth": 1.3},
     "dashes": {"linewidth": 0.8, "linestyle": "--"},
     "points": {"linestyle": "", "marker": "o", "markersize": 3},
-    "cloud": {"linestyle": "", "marker": ".", "markersize": 3, "markeredgewidth": 0, "alpha": 0.5},
+    "cloud": {"linestyle": "", "marker": ".", "markersize": 4, "markeredgewidth": 0, "alpha": 0.6},
 }
+EDGES = (0.5, 0.94), (0.5, 0.05), (0.035, 0.5), (0.965, 0.5)
 LEGEND_COLUMNS = 5
 
 
@@ -84,9 +85,10 @@ def sheet_figure(
         if plane(roi.mask).any()
     ]
     labelled: dict[str, str | None] = {name: colour for name, colour, _ in outlines}
-    tall = grid.shape[down] * grid.scale[down] / (grid.shape[across] * grid.scale[across])
+    box, aspect = sheet.box(grid, axis), grid.scale[down] / grid.scale[across]
+    tall = aspect * np.ptp(box[:, 1]) / np.ptp(box[:, 0])
     cell = min(7.2 / len(sheet.columns), 3.2)
-    height = cell * min(tall, 1.5)
+    height = min(cell * np.clip(tall, 0.5, 1.5), 9 / len(sheet.rows))
     footer = 0.5 + _legend_height(labelled, len(sheet.columns) + 1)
     figure = Figure(
         figsize=(0.3 + cell * len(sheet.columns), footer + height * len(sheet.rows) + 0.25)
@@ -109,16 +111,19 @@ def sheet_figure(
                 picture[known] = colouring.to_rgba(values[known])[:, :3]
                 for _, colour, segments in outlines:
                     axes.add_collection(LineCollection(segments, colors=colour, linewidths=0.7))
-            aspect = grid.scale[down] / grid.scale[across]
             axes.imshow(picture, aspect=aspect, interpolation="nearest")
+            axes.set(xlim=box[:, 0], ylim=box[::-1, 1])
             axes.set_axis_off()
+            if volume is None:
+                _write_on(axes, 0.5, 0.5, "not estimated")
             if not level:
                 axes.text(0.5, 1.03, column.title, ha="center", transform=axes.transAxes, **TEXT)
             if not place:
                 beside: dict[str, Any] = {"rotation": 90, "ha": "right", "va": "center"}
                 axes.text(-0.03, 0.5, label, transform=axes.transAxes, **beside, **TEXT)
             if not (level or place):
-                _letters(axes, LETTERS[down] + LETTERS[across])
+                for letter, spot in zip(LETTERS[down] + LETTERS[across], EDGES, strict=True):
+                    _write_on(axes, *spot, letter)
     _legend(figure, labelled, len(sheet.columns) + 1)
     return figure
 
@@ -146,11 +151,10 @@ def _draw_chart(axes: Axes, chart: Chart) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _letters(axes: Axes, letters: str) -> None:
-    places = (0.5, 0.95), (0.5, 0.04), (0.04, 0.5), (0.96, 0.5)
-    for letter, place in zip(letters, places, strict=True):
-        centred: dict[str, Any] = {"ha": "center", "va": "center", "transform": axes.transAxes}
-        axes.text(*place, letter, color="white", **centred, **TEXT)
+def _write_on(axes: Axes, x: float, y: float, text: str) -> None:
+    backing = {"facecolor": "black", "alpha": 0.6, "linewidth": 0, "pad": 0.8}
+    centred: dict[str, Any] = {"ha": "center", "va": "center", "transform": axes.transAxes}
+    axes.text(x, y, text, color="white", bbox=backing, **centred, **TEXT)
 
 
 def _legend_height(labelled: dict[str, str | None], columns: int) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_voxelwise.display import edges
+from napari_voxelwise.display import DisplayGrid, edges
 from napari_voxelwise.geometry import Array, Roi
 from napari_voxelwise.ivim import colours
 from napari_voxelwise.ivim.comparison import estimated
@@ -36,6 +36,18 @@ class Sheet:
     columns: list[Column]
     rows: dict[str, list[Array | None]]
 
+    def box(self, grid: DisplayGrid, axis: int) -> Array:
+        """Two corners (column, row) around the fitted voxels of all slices across a display axis.
+
+        Small ROIs keep some anatomy around them.
+        """
+        firsts = [grid.to_display(row[0]) for row in self.rows.values() if row[0] is not None]
+        seen = np.any([np.isfinite(volume).any(axis=axis) for volume in firsts], axis=0)
+        fitted = np.argwhere(seen if seen.any() else ~seen)[:, ::-1]
+        margin = np.maximum(3, 16 - np.ptp(fitted, axis=0) // 2)
+        corners = fitted.min(axis=0) - margin, fitted.max(axis=0) + 1 + margin
+        return np.clip(corners, 0, seen.shape[::-1]) - 0.5
+
 
 def methods_sheet(fits: Sequence[Maps], truth: Mapping[str, Array] | None = None) -> Sheet:
     """Methods by parameters. The truth, if given, is the last row, where the first fit has data."""
@@ -52,14 +64,13 @@ def methods_sheet(fits: Sequence[Maps], truth: Mapping[str, Array] | None = None
 
 
 def difference_sheet(first: Maps, second: Maps, parameter: str) -> Sheet:
-    """Both maps, and the second minus the first on a scale centred on zero."""
+    """The second minus the first, on a scale centred on zero."""
     shown = PARAMETERS[parameter]
     difference = second[parameter] - first[parameter]
     top = colours.upper_limit([difference])
-    title = f"{second.method} − {first.method}"
-    columns = [_column([first, second], parameter, maps.method) for maps in (first, second)]
-    columns.append(Column(title, shown.display_unit, DIVERGING, -top, top, shown.display_scale))
-    return Sheet(columns, {shown.label: [first[parameter], second[parameter], difference]})
+    title = f"{shown.label}: {second.method} − {first.method}"
+    column = Column(title, shown.display_unit, DIVERGING, -top, top, shown.display_scale)
+    return Sheet([column], {"difference": [difference]})
 
 
 def flicker_sheets(fits: Sequence[Maps], parameter: str) -> list[Sheet]:

@@ -7,7 +7,6 @@ from math import isfinite
 import numpy as np
 
 from napari_voxelwise import geometry, ivim
-from napari_voxelwise.ivim import colours
 from napari_voxelwise.ivim.comparison import Agreement
 from napari_voxelwise.ivim.maps import Maps
 from napari_voxelwise.ivim.model import PARAMETERS
@@ -38,7 +37,19 @@ HEADINGS = {
     "mae": "MAE",
 }
 FACTORS = {"volume_mm3": 1e-3, "cv": 100, "flagged": 100}
+# In the order of the methods; those most often compared differ most.
+METHOD_COLOURS = (
+    "#b8ab00",
+    "#56b4e9",
+    "#009e73",
+    "#0072b2",
+    "#9467bd",
+    "#d55e00",
+    "#cc79a7",
+    "#e69f00",
+)
 NEEDS_TRUTH = ("bias", "mae")
+UNITS_NOTE = f"Diffusivities in {PARAMETERS['D'].display_unit}."
 
 
 def shown_columns(rows: Sequence[RoiRow]) -> list[str]:
@@ -72,9 +83,15 @@ def shown(value: float, parameter: str) -> str:
     return number(value * PARAMETERS[parameter].display_scale)
 
 
+def shown_range(limits: tuple[float, float], parameter: str) -> str:
+    """Tersely, to fit under an estimate."""
+    low, high = (value * PARAMETERS[parameter].display_scale for value in limits)
+    decimals = 0 if high >= 20 else 1 if high >= 4 else 2
+    return f"{low:.{decimals}f}–{high:.{decimals}f}"
+
+
 def parameter_list(values: Mapping[str, float]) -> str:
-    listed = ", ".join(f"{PARAMETERS[name].label} {shown(v, name)}" for name, v in values.items())
-    return f"{listed} (diffusivities in {PARAMETERS['D'].display_unit})"
+    return ", ".join(f"{PARAMETERS[name].label} {shown(v, name)}" for name, v in values.items())
 
 
 def bias_and_limits(pair: Agreement) -> str:
@@ -90,8 +107,7 @@ def method_colour(method: str) -> str:
     """The same in every plot. What is not a method, such as the mean signal's fit, is grey."""
     if method not in ivim.METHODS:
         return "#8c8c8c"
-    palette = (*colours.DISTINCT[:-1], "#9467bd")
-    return palette[list(ivim.METHODS).index(method) % len(palette)]
+    return METHOD_COLOURS[list(ivim.METHODS).index(method) % len(METHOD_COLOURS)]
 
 
 def acquisition_sentence(series: Series) -> str:

@@ -1,0 +1,214 @@
+"""A sheet of maps in linked panels.
+
+It is painted directly: the same grid made of napari layers needs three a panel, which takes
+seconds to build and buries the user's own layers.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from napari.utils.colormaps import ensure_colormap
+from qtpy.QtCore import QLineF, QPointF, QRectF, Qt, Signal
+from qtpy.QtGui import QColor, QImage, QMouseEvent, QPainter, QPen, QTransform, QWheelEvent
+from qtpy.QtWidgets import QWidget
+
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.gui.theme import Colours
+from napari_voxelwise.reports.sheets import Column, Sheet
+from napari_voxelwise.reports.wording import number
+
+TITLE, LABEL, BAR, GAP = 20, 20, 30, 3  # pixels
+Align = Qt.AlignmentFlag
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """One slice of a sheet. Positions are in mm, x to the right and y down.
+
+    `planes` are the maps (rows, columns of pixels) by row and column of the sheet; they fill
+    `extent`. `letters` are those of the top, bottom, left and right edges.
+    """
+
+    sheet: Sheet
+    planes: list[list[Array | None]]
+    extent: QRectF
+    underlay: QImage
+    underlay_extent: QRectF
+    outlines: Sequence[tuple[str, list[QLineF]]]
+    letters: str
+
+
+def coloured(values: Array, colour_map: str, low: float, high: float) -> QImage:
+    """A 2D array as a picture, transparent where it is NaN."""
+    table = (ensure_colormap(colour_map).map(np.linspace(0, 1, 256)) * 255).astype(np.uint8)
+    levels = np.clip(np.nan_to_num((values - low) / (high - low or 1)), 0, 1) * 255
+    pixels = np.ascontiguousarray(table[levels.astype(np.uint8)])
+    pixels[np.isnan(values), 3] = 0
+    return QImage(pixels.tobytes(), *values.shape[::-1], QImage.Format.Format_RGBA8888).copy()
+
+
+class SheetView(QWidget):
+    """The wheel zooms, a drag pans and a double click resets, in all panels at once."""
+
+    hovered = Signal(QPointF)
+    clicked = Signal(QPointF)
+    step_requested = Signal(int)
+
+    def __init__(self, palette: Colours) -> None:
+        super().__init__()
+        self.colours = palette
+        self.scene: Scene | None = None
+        self.home = self.shown = QRectF(0, 0, 1, 1)
+        self.crosshair: QPointF | None = None
+        self._pictures: list[list[QImage | None]] = []
+        self._bars: list[QImage] = []
+        self._pressed = self._last = QPointF()
+        self.setMouseTracking(True)
+        self.setCursor(Qt.CursorShape.CrossCursor)
+
+    def show_scene(self, scene: Scene) -> None:
+        self.scene, columns = scene, scene.sheet.columns
+        self._pictures = [
+            [
+                None if plane is None else coloured(plane, c.colour_map, c.low, c.high)
+                for plane, c in zip(row, columns, strict=True)
+            ]
+            for row in scene.planes
+        ]
+        self._bars = [coloured(np.linspace([0], [1], 256).T, c.colour_map, 0, 1) for c in columns]
+        self.update()
+
+    def frame(self, region: QRectF) -> None:
+        self.home = self.shown = region
+        self.update()
+
+    def panel(self, row: int, column: int) -> QRectF:
+        assert self.scene is not None
+        rows, columns = len(self.scene.planes), len(self.scene.sheet.columns)
+        width = (self.width() - LABEL) / columns
+        height = (self.height() - TITLE - BAR) / rows
+        # Panels no taller than need be keep the titles and colour bars close to the maps.
+        height = min(height, 1.25 * width * max(self.home.height() / self.home.width(), 0.8))
+        top = TITLE + (self.height() - TITLE - BAR - rows * height) / 2
+        return QRectF(LABEL + column * width, top + row * height, width - GAP, height - GAP)
+
+    def transform(self, panel: QRectF) -> QTransform:
+        """From millimetres to this widget's pixels."""
+        zoom = min(panel.width() / self.shown.width(), panel.height() / self.shown.height())
+        offset = panel.center() - self.shown.center() * zoom
+        return QTransform(zoom, 0, 0, zoom, offset.x(), offset.y())
+
+    def value(self, row: int, column: int) -> float:
+        """Under the crosshair, in the column's display unit."""
+        assert self.scene is not None
+        plane, extent = self.scene.planes[row][column], self.scene.extent
+        if plane is None or self.crosshair is None or not extent.contains(self.crosshair):
+            return np.nan
+        inside = self.crosshair - extent.topLeft()
+        shares = np.array([inside.y() / extent.height(), inside.x() / extent.width()])
+        index = np.minimum(shares * plane.shape, np.subtract(plane.shape, 1)).astype(int)
+        return float(plane[*index]) * self.scene.sheet.columns[column].factor
+
+    def paintEvent(self, event: object) -> None:
+        painter = QPainter(self)
+        painter.fillRect(self.rect(), QColor(self.colours.background))
+        if self.scene:
+            for place, column in enumerate(self.scene.sheet.columns):
+                self._paint_column(painter, place, column)
+            for row, label in enumerate(self.scene.sheet.rows):
+                self._paint_label(painter, self.panel(row, 0), label)
+                for place in range(len(self.scene.sheet.columns)):
+                    self._paint_panel(painter, self.scene, row, place)
+        painter.end()
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self._pressed = self._last = event.position()
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if event.buttons() & Qt.MouseButton.LeftButton:
+            zoom = self.transform(self.panel(0, 0)).m11()
+            self.shown = self.shown.translated((self._last - event.position()) / zoom)
+            self._last = event.position()
+        elif (point := self._millimetres(event.position())) is not None:
+            self.crosshair = point
+            self.hovered.emit(point)
+        self.update()
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        point = self._millimetres(event.position())
+        if point is not None and (event.position() - self._pressed).manhattanLength() < 4:
+            self.clicked.emit(point)
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        self.frame(self.home)
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        turn = event.angleDelta().y() / 120
+        if event.modifiers() & Qt.KeyboardModifier.ControlModifier:
+            self.step_requested.emit(int(np.sign(turn)))
+        elif (point := self._millimetres(event.position())) is not None:
+            share = self.shown.width() / self.home.width()
+            factor = float(np.clip(share * 0.85**turn, 0.01, 30)) / share
+            corner = point + (self.shown.topLeft() - point) * factor
+            self.shown = QRectF(corner, self.shown.size() * factor)
+            self.update()
+
+    def _millimetres(self, pixel: QPointF) -> QPointF | None:
+        rows = self.scene.planes if self.scene else []
+        for row, planes in enumerate(rows):
+            for column in range(len(planes)):
+                if (panel := self.panel(row, column)).contains(pixel):
+                    return self.transform(panel).inverted()[0].map(pixel)
+        return None
+
+    def _paint_column(self, painter: QPainter, place: int, column: Column) -> None:
+        first, last = self.panel(0, place), self.panel(len(self._pictures) - 1, place)
+        painter.setPen(QColor(self.colours.text))
+        above = QRectF(first.left(), first.top() - TITLE, first.width(), TITLE)
+        painter.drawText(above, Align.AlignCenter, column.title)
+        bar = QRectF(last.left() + 6, last.bottom() + GAP + 1, last.width() - 12, 8)
+        painter.drawImage(bar, self._bars[place])
+        below = QRectF(bar.left(), bar.bottom(), bar.width(), BAR - 12)
+        painter.drawText(below, Align.AlignLeft, f"{column.low * column.factor:.3g}")
+        painter.drawText(below, Align.AlignHCenter, column.unit)
+        painter.drawText(below, Align.AlignRight, f"{column.high * column.factor:g}")
+
+    def _paint_label(self, painter: QPainter, panel: QRectF, label: str) -> None:
+        painter.save()
+        painter.setPen(QColor(self.colours.text))
+        painter.translate(0, panel.center().y())
+        painter.rotate(-90)
+        painter.drawText(QRectF(-200, 0, 400, LABEL), Align.AlignCenter, label)
+        painter.restore()
+
+    def _paint_panel(self, painter: QPainter, scene: Scene, row: int, column: int) -> None:
+        panel, picture = self.panel(row, column), self._pictures[row][column]
+        painter.save()
+        painter.fillRect(panel, Qt.GlobalColor.black)
+        painter.setClipRect(panel)
+        painter.setTransform(self.transform(panel))
+        painter.drawImage(scene.underlay_extent, scene.underlay)
+        if picture is not None:
+            painter.drawImage(scene.extent, picture)
+        for colour, lines in scene.outlines:
+            painter.setPen(QPen(QColor(colour), 0))
+            painter.drawLines(lines)
+        painter.resetTransform()
+        painter.setPen(Qt.GlobalColor.white)
+        if self.crosshair is not None:
+            centre = self.transform(panel).map(self.crosshair)
+            for arm in (QPointF(1, 0), QPointF(-1, 0), QPointF(0, 1), QPointF(0, -1)):
+                painter.drawLine(centre + arm * 3, centre + arm * 10)
+        painter.setBackgroundMode(Qt.BGMode.OpaqueMode)
+        painter.setBackground(QColor(0, 0, 0, 170))
+        if picture is None:
+            painter.drawText(panel, Align.AlignCenter, " not estimated ")
+        elif np.isfinite(value := self.value(row, column)):
+            painter.drawText(panel, Align.AlignRight | Align.AlignBottom, f" {number(value)} ")
+        if not (row or column):
+            middles = (Align.AlignHCenter,) * 2 + (Align.AlignVCenter,) * 2
+            edges = Align.AlignTop, Align.AlignBottom, Align.AlignLeft, Align.AlignRight
+            for letter, middle, edge in zip(scene.letters, middles, edges, strict=True):
+                painter.drawText(panel, middle | edge, letter)
+        painter.restore()

@@ -1,0 +1,179 @@
+"""The Trust tab's maps of doubt, and the thresholds that hide unreliable voxels."""
+
+from typing import Any
+
+import numpy as np
+from napari.layers import Image
+from napari.utils.colormaps import Colormap
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox
+
+from napari_voxelwise import ivim
+from napari_voxelwise.gui.fitting.controls import Choice, heading, row
+from napari_voxelwise.gui.fitting.layers import SeriesLayers, insert_quietly
+from napari_voxelwise.gui.fitting.placed import Placed
+from napari_voxelwise.gui.fitting.state import FittingState
+from napari_voxelwise.gui.messages import plain_label
+from napari_voxelwise.gui.review.page import Page
+from napari_voxelwise.ivim import colours, trust
+from napari_voxelwise.ivim.maps import FLAG_WORDS, Flag
+from napari_voxelwise.ivim.model import PARAMETERS
+
+# A voxel with several flags takes the colour of the first.
+FLAG_COLOURS = {
+    Flag.NO_SIGNAL: "#cc79a7",
+    Flag.NOT_CONVERGED: "#d55e00",
+    Flag.AT_BOUND: "#e69f00",
+    Flag.NOT_IDENTIFIABLE: "#56b4e9",
+}
+FLAG_VALUES = 2 ** len(Flag)
+RULES = {"rmse": "RMSE above", "interval": "Interval above", "flags": "Any flag"}
+
+
+class TrustPanel(Page):
+    hiding_changed = Signal()
+
+    def __init__(self, viewer: Any, state: FittingState, layers: SeriesLayers) -> None:
+        super().__init__()
+        self._viewer, self._state, self._map_layers = viewer, state, layers
+        self.layers: dict[str, Any] = {}
+        self.shown = self.remark = ""
+        self._drawn: tuple[object, ...] = ()
+        self._applied: tuple[object, ...] = ()
+        self.measures, self.legend, self.count = Choice(optional=True), plain_label(), plain_label()
+        self.legend.setTextFormat(Qt.TextFormat.RichText)
+        self.add(self.measures, self.legend, heading("Hide voxels with"))
+        self.rules = {name: QCheckBox(text) for name, text in RULES.items()}
+        self.limits: dict[str, QDoubleSpinBox] = {}
+        for name, measure in trust.MEASURES.items():
+            self.measures.add(name, measure.label, measure.meaning)
+            self.rules[name].toggled.connect(self._follow)
+            if measure.unit:
+                box = self.limits[name] = QDoubleSpinBox()
+                box.setDecimals(1)
+                box.setRange(0, 100 * measure.limit)
+                box.setSingleStep(measure.limit / 10)
+                box.setValue(measure.limit)
+                box.setSuffix(f" {measure.unit}")
+                box.setKeyboardTracking(False)
+                box.setFixedWidth(200)
+                box.valueChanged.connect(self._follow)
+                box.valueChanged.connect(self._tick)
+            self.add(row(self.rules[name], *([box] if measure.unit else [])))
+        self.add(self.count)
+        self.measures.chosen.connect(self._choose)
+        state.opened.connect(self._forget)
+        state.display_changed.connect(self._follow)
+        self._follow()
+
+    def _choose(self, name: str) -> None:
+        self.shown = name
+        self._state.show_overlay(None if name else self._state.parameter)
+
+    def _tick(self) -> None:
+        """Whoever changes a threshold wants it to act."""
+        for name, box in self.limits.items():
+            if box is self.sender():
+                self.rules[name].setChecked(True)
+
+    def _forget(self) -> None:
+        self.layers, self.shown = {}, ""
+        for box in self.rules.values():
+            box.setChecked(False)
+
+    def _follow(self) -> None:
+        maps, parameter = self._state.maps, self._state.parameter
+        self.setEnabled(maps is not None)
+        has_interval = maps is not None and trust.has_interval(maps, parameter)
+        for widget in (self.measures.buttons, self.rules, self.limits):
+            widget["interval"].setEnabled(has_interval)
+        if self.shown == "interval" and not has_interval and self._state.overlay is None:
+            self._choose("")
+            return
+        if self._state.overlay is not None:
+            self.shown = ""
+        self.measures.select(self.shown)
+        for name, layer in self.layers.items():
+            if name != self.shown and layer.visible:
+                layer.visible = False
+        if maps is not None and self.shown:
+            self._draw(maps, parameter)
+        title = f"{self.layers[self.shown].name}, {maps.method}" if maps and self.shown else ""
+        if title != getattr(self._state, "other_map", ""):
+            self._state.other_map = title
+            self._state.display_changed.emit()
+        self.legend.setText(self._legend(maps, parameter, has_interval))
+        self._hide_voxels(maps, parameter, has_interval)
+
+    def _legend(self, maps: ivim.Maps | None, parameter: str, has_interval: bool) -> str:
+        if maps is None:
+            return "Fit first, then see here where the maps are doubtful."
+        if self.shown == "flags":
+            shares = trust.flag_shares(maps["flags"])
+            return "<br>".join(
+                f"<span style='color: {colour}'>■</span> {FLAG_WORDS[flag]}: {shares[flag]:.1%}"
+                for flag, colour in FLAG_COLOURS.items()
+            )
+        if self.shown:
+            measure = trust.MEASURES[self.shown]
+            return f"{measure.meaning} In {measure.unit}; brighter is worse."
+        label = PARAMETERS[parameter].label
+        lack = "" if has_interval else f" {maps.method} gives no interval for {label}."
+        return f"See where {maps.method} is doubtful.{lack}"
+
+    def _draw(self, maps: ivim.Maps, parameter: str) -> None:
+        name, grid = self.shown, self._state.grid
+        assert grid is not None
+        layer = self.layers.get(name)
+        present = layer is not None and layer in self._viewer.layers
+        if not present or self._drawn != (name, maps, parameter):
+            self._drawn = name, maps, parameter
+            data = grid.to_display(trust.measure(maps, name, parameter))
+            limits = (
+                (-0.5, FLAG_VALUES - 0.5) if name == "flags" else (0, colours.upper_limit([data]))
+            )
+            if not present:
+                colour_map = _flag_colours() if name == "flags" else "cividis"
+                style = {"colormap": colour_map, "contrast_limits": limits, "rgb": False}
+                self.layers[name] = Image(data, **style, **Placed(grid).options())
+                ours = self._map_layers.underlay, *self._map_layers.map_layers.values()
+                top = max(place for place, each in enumerate(self._viewer.layers) if each in ours)
+                insert_quietly(self._viewer, self.layers[name], top + 1)
+            layer, measure = self.layers[name], trust.MEASURES[name]
+            layer.data, layer.contrast_limits = data, limits
+            subject = f" of {PARAMETERS[parameter].label}" if name == "interval" else ""
+            layer.name = measure.label + subject + (f" ({measure.unit})" if measure.unit else "")
+            layer.colorbar.visible = name != "flags"
+        self.layers[name].visible = True
+
+    def _hide_voxels(self, maps: ivim.Maps | None, parameter: str, has_interval: bool) -> None:
+        limits = {
+            name: self.limits[name].value() if name in self.limits else 0
+            for name, box in self.rules.items()
+            if box.isChecked() and (has_interval or name != "interval")
+        }
+        # The state forgets what was hidden whenever it shows another fit.
+        if self._applied == (maps, parameter, limits, self._state.hidden is None):
+            return
+        hidden, self.remark = None, ""
+        if maps is not None and limits:
+            hidden = trust.unreliable(maps, limits, parameter)
+            count, total = int(hidden.sum()), int(np.isfinite(maps[parameter]).sum())
+            self.remark = (
+                f"{count:,} of {total:,} voxels ({count / max(total, 1):.1%}) are hidden in the "
+                "maps. Statistics and exports still include them."
+            )
+        self._applied = maps, parameter, limits, hidden is None
+        self.count.setText(self.remark or "No voxel is hidden.")
+        if hidden is not self._state.hidden:
+            self._state.hide_voxels(hidden)
+        self.hiding_changed.emit()
+
+
+def _flag_colours() -> Colormap:
+    by_value = [
+        next((colour for flag, colour in FLAG_COLOURS.items() if value & flag), "#00000000")
+        for value in range(FLAG_VALUES)
+    ]
+    controls = np.linspace(0, 1, FLAG_VALUES + 1)
+    return Colormap(by_value, name="IVIM flags", controls=controls, interpolation="zero")
