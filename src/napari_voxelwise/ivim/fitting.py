@@ -57,8 +57,10 @@ def fit(
             estimate = chosen.fit(curves, settings, run)
         else:
             nothing = np.empty((0, 3), np.float32)
-            limits = (nothing, nothing) if chosen.intervals else (None, None)
-            estimate = Estimate(nothing, np.empty(0), *limits, notes=("No voxel has any signal.",))
+            limit = nothing if chosen.intervals else None
+            estimate = Estimate(
+                nothing, np.empty(0), limit, limit, notes=("No voxel has any signal.",)
+            )
         columns = _columns(curves, estimate, chosen, pool, part(progress, 0.95, 1))
     arrays = {name: _as_map(values, curves, series) for name, values in columns.items()}
     arrays["flags"][inside & np.isnan(arrays["flags"])] = Flag.NO_SIGNAL

@@ -31,7 +31,7 @@ RINGS: dict[str, tuple[tuple[int, ...], dict[str, Tissue]]] = {
         },
     ),
 }
-ABDOMEN_B = (0, 10, 20, 40, 70, 100, 200, 400, 600, 800)
+ABDOMEN_B: tuple[int, ...] = (0, 10, 20, 40, 70, 100, 200, 400, 600, 800)
 # Painted in this order. An ellipsoid is a centre and three half-axes, in a cube from -1 to 1 whose
 # axes point right, to the front and up.
 ABDOMEN: dict[str, tuple[Tissue, list[tuple[float, ...]]]] = {
@@ -53,7 +53,7 @@ ABDOMEN: dict[str, tuple[Tissue, list[tuple[float, ...]]]] = {
         [(0.5, 0.15, 0.1, 0.11, 0.1, 0.65), (0.2, 0.38, 0.15, 0.04, 0.04, 0.4)],
     ),
 }
-ABDOMEN_ROIS = ("liver", "tumour", "spleen", "kidneys")
+ABDOMEN_ROIS: tuple[str, ...] = ("liver", "tumour", "spleen", "kidneys")
 KINDS = (*RINGS, "abdomen")
 
 

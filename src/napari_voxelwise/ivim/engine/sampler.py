@@ -66,7 +66,7 @@ def sample(
     for each, start, stop in zip(rounds, marks, marks[1:], strict=False):
         totals = pool.map(each.advance, walkers, part(progress, start, stop))
         for index, chain in enumerate(chains):
-            chain.redraw(sum(totals[index::CHAINS]), keep=each.thin > 0)
+            chain.redraw(np.concatenate(totals[index::CHAINS]), keep=each.thin > 0)
     return _summarise(problem, chains, walkers, pool, part(progress, 1, 1))
 
 

@@ -40,8 +40,8 @@ class Settings:
             low, high = item.metadata["minimum"], item.metadata["maximum"]
             if not low <= value <= high:
                 raise InputError(f"{item.name} must be from {low:g} to {high:g}, not {value:g}.")
-            # numpy's numbers would not go into the JSON record.
-            object.__setattr__(self, item.name, type(item.default)(value))
+            kind: Any = type(item.default)  # numpy's numbers would not go into the JSON record
+            object.__setattr__(self, item.name, kind(value))
 
 
 @dataclass(frozen=True, kw_only=True)

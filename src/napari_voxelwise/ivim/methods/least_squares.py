@@ -83,12 +83,12 @@ def _fit(
     perfusion: bool = True,
 ) -> Estimate:
     estimate = Estimate(np.empty((3, len(curves)), np.float32).T, np.empty(len(curves), np.uint8))
-    low, high = np.float32(bounds.low) * 1.0001, np.float32(bounds.high) * 0.9999
+    low, high = (np.array([bounds.low, bounds.high]) * [[1.0001], [0.9999]]).astype(np.float32)
 
     def fit_batch(batch: slice) -> None:
         part = curves.of(batch)
         found = solve(Solver(part), bounds)
-        at_bound = ((found.values <= low) | (found.values >= high)).any(axis=1)
+        at_bound = np.logical_or.reduce((found.values <= low) | (found.values >= high), axis=1)
         vague = np.zeros(len(part), bool)
         if perfusion:
             spare = np.einsum("nm->n", part.count).astype(np.float32) - 4
