@@ -12,6 +12,8 @@ from napari_voxelwise.formats.text import read_text
 from napari_voxelwise.geometry import Array
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+# With every comma a separator, and with a comma between digits a decimal mark.
+SEPARATORS = (r"[\s;|,]+", r"(?:[\s;|]|,(?!\d)|(?<!\d),)+")
 GROUPED = re.compile(r"[1-9]\d?([.,])\d00")  # 1,000 or 1.500
 UNIT = re.compile(r"s(ec)?\s*/\s*mm\^?[2²]|\bb\s*=", re.IGNORECASE)
 B_WORD = re.compile(r"(?<![a-z])b[-_ ]?val(ue)?s?(?![a-z])")
@@ -34,18 +36,13 @@ def parse_bvals(text: str, count: int | None = None, name: str = "The list") -> 
     lines = [line.split("#")[0] for line in text.replace("\ufeff", "").splitlines()]
     lines = [re.sub(r"""[\[\](){}"']""", " ", UNIT.sub(" ", line)) for line in lines]
     lines = _b_column([line for line in lines if re.search(r"\w", line)])
-    readings, errors = [], []
-    for comma_separates in (True, False):
-        try:
-            readings.append(_numbers(lines, comma_separates, name))
-        except InputError as error:
-            errors.append(error)
-    if not readings:
-        raise errors[0]
-    if count is None:
-        # One list does not mix separators, so the reading with fewer numbers is the likelier.
-        return check_bvals(readings[-1], None, name)
-    return check_bvals(min(readings, key=lambda values: abs(len(values) - count)), count, name)
+    readings = [_split(lines, separators) for separators in SEPARATORS]
+    # Where counts do not decide, decimals win: a list seldom mixes its separators.
+    words = min(
+        readings,
+        key=lambda words: (not all(map(_is_number, words)), abs(len(words) - (count or 0))),
+    )
+    return check_bvals(_numbers(words, name), count, name)
 
 
 def check_bvals(values: object, count: int | None, name: str = "The list") -> Array:
@@ -72,33 +69,38 @@ def find_bvals(image: Path) -> Path | None:
     """The b-value file that belongs to an image beyond doubt, or None."""
     folder = image.absolute().parent
     files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    lists = [path for path in files if _is_list(path)]
+    lists = [path for path in files if is_list(path)]
     stem = nifti.stem(image).lower()
     for path in lists:
         if path.stem.lower() == stem or path.stem.lower() == image.name.lower():
             return path
     if inherited := _inherited(image.absolute()):
         return inherited
-    words = _words(stem) - SERIES_WORDS
-    paired = [path for path in lists if _words(path.name) - SERIES_WORDS == words]
-    # dwi.bval is not that of ivim.nii.gz, and a bare `bvals` could be any series'.
-    unnamed = [path for path in lists if not _words(path.name)]
-    named = [path for path in paired if _words(path.name) and _words(path.name) <= _words(stem)]
+    own = _words(stem)
+    # The same words in the same order: dwi.bval is not that of ivim.nii.gz.
+    named = [
+        path
+        for path in lists
+        if (words := _words(path.name))
+        and words in (own, [word for word in own if word not in SERIES_WORDS])
+    ]
     if len(named) == 1:
         return named[0]
+    # A bare `bvals` could be any series'.
+    unnamed = [path for path in lists if not _words(path.name)]
     others = (path for path in files if nifti.is_nifti(path) and nifti.stem(path).lower() != stem)
     if len(unnamed) == len(lists) == 1 and not any(map(_could_share, others)):
         return unnamed[0]
     return None
 
 
-def _is_list(path: Path) -> bool:
+def is_list(path: Path) -> bool:
     return path.suffix.lower() in TEXT_SUFFIXES and bool(B_WORD.search(path.name.lower()))
 
 
-def _words(name: str) -> set[str]:
+def _words(name: str) -> list[str]:
     name = re.sub(r"\.(txt|csv|tsv|json)$", "", name.lower())
-    return set(re.findall(r"[^\W_]+", B_WORD.sub(" ", name)))
+    return re.findall(r"[^\W_]+", B_WORD.sub(" ", name))
 
 
 def _could_share(image: Path) -> bool:
@@ -143,14 +145,19 @@ def _is_data(line: str) -> bool:
     return bool(re.match(r"[\s,;|]*[-+.]?\d[-+\d.,e]*([\s;|]|$)", _without_label(line), re.I))
 
 
-def _numbers(lines: list[str], comma_separates: bool, name: str) -> list[float]:
-    separators = r"[\s;|,]+" if comma_separates else r"(?:[\s;|]|,(?!\d)|(?<!\d),)+"
-    rows = [[word for word in re.split(separators, line) if word] for line in lines]
-    words = [word for row in rows for word in row]
+def _split(lines: list[str], separators: str) -> list[str]:
+    return [word for line in lines for word in re.split(separators, line) if word]
+
+
+def _is_number(word: str) -> bool:
+    return bool(NUMBER.fullmatch(word.replace(",", ".")))
+
+
+def _numbers(words: list[str], name: str) -> list[float]:
     if not words:
         raise InputError(f"{name} holds no b-values.")
     for word in words:
-        if not NUMBER.fullmatch(word.replace(",", ".")):
+        if not _is_number(word):
             raise InputError(f"{name} holds “{word[:20]}”, which is not a number.")
     values = [float(word.replace(",", ".")) for word in words]
     grouped = [word for word in words if GROUPED.fullmatch(word)]

@@ -62,7 +62,9 @@ class SeveralSeries(InputError):
     def __init__(self, candidates: Sequence[Candidate]) -> None:
         labels = "; ".join(candidate.label for candidate in candidates[:12])
         more = "; and more" if len(candidates) > 12 else ""
-        super().__init__(f"There are several series, so one must be chosen: {labels}{more}.")
+        problems = [each.problem for each in candidates if each.problem and not each.computed]
+        message = f"There are several series, so one must be chosen: {labels}{more}."
+        super().__init__(" ".join([message, *problems[:1]]))
         self.candidates = list(candidates)
 
 
@@ -86,7 +88,7 @@ def find_candidates(
     wanted = None if None in only else {uid for uid in only if uid is not None}
     place = roots[0] if len(roots) == 1 else None
     candidates = [
-        _of_dicom(series, place, measured_only)
+        _of_dicom(series, place, measured_only) if series.frames else _lost(series, roots[0])
         for series in folder.scan_files(others, progress, wanted)
     ]
     for file, kind in formats.items():
@@ -135,6 +137,12 @@ def _of_dicom(series: folder.DicomSeries, place: Path | None, measured_only: boo
     return describe(partial(read_stack, layout), volumes=layout.volumes, shape=layout.shape[:3])
 
 
+def _lost(series: folder.DicomSeries, root: Path) -> Candidate:
+    """Listed, so that another series is not opened in its place unasked."""
+    refuse = partial(_refuse, series.damage)
+    return Candidate(root, "damaged", "A damaged series", refuse, (), problem=series.damage)
+
+
 def _of_file(path: Path, kind: str, place: Path | None) -> Candidate:
     key = path.relative_to(place).as_posix() if place and place.is_dir() else path.name
     volumes, shape = None, ()
@@ -162,6 +170,8 @@ def _read_nifti(path: Path) -> Stack:
 
 def _listed_beside(path: Path, count: int) -> list[Volume]:
     """Only for the list: a faulty b-value file is reported on reading, unless another is given."""
+    if count == 1 and not path.with_name(f"{nifti.stem(path)}.bval").exists():
+        return [Volume(None)]
     try:
         if (found := bvals.find_bvals(path)) is not None:
             return [Volume(b_value) for b_value in bvals.read_bvals(found, count).tolist()]

@@ -38,8 +38,9 @@ def open_nifti(path: PathLike) -> Any:
         if not isinstance(opened, nibabel.Nifti1Pair):
             raise InputError(f"{path.name} is not NIfTI, so its left and right are not known.")
         guards.check_size(opened.shape, path.name)
-        voxels = Path(opened.get_filename())
-        length = opened.dataobj.offset + math.prod(opened.shape) * opened.get_data_dtype().itemsize
+        proxy: Any = opened.dataobj
+        voxels = Path(proxy.file_like)
+        length = proxy.offset + math.prod(proxy.shape) * proxy.dtype.itemsize
         guards.check_length(voxels, length, voxels.suffix.lower() == ".gz")
     return opened
 
@@ -65,6 +66,11 @@ def world_affine(opened: Any) -> Array:
             scale = MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
             return np.diag([scale, scale, scale, 1.0]) @ affine
     raise InputError(f"{Path(opened.get_filename()).name} has no usable voxel size or orientation.")
+
+
+def is_placed(opened: Any) -> bool:
+    """If not, `world_affine` is only a convention, made from the voxel size."""
+    return bool(opened.header["sform_code"] or opened.header["qform_code"])
 
 
 def read_image(path: PathLike) -> Image:

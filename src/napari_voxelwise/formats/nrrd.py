@@ -101,7 +101,8 @@ def _header(file: Any, path: Path) -> Header:
     the fields alone, and the keys are added as UTF-8."""
     import nrrd
 
-    fields, keys = [], {}
+    fields: list[str] = []
+    keys = {}
     while line := file.readline(2**20).decode(errors="replace").rstrip("\r\n"):
         if not fields and not line.startswith("NRRD"):
             raise ValueError("No magic line.")

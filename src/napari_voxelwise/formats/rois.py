@@ -1,6 +1,7 @@
 """ROIs from a mask file in any format, placed on a grid through world coordinates."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,7 @@ ANATOMY = re.compile(
     "liver|kidney|cortex|medulla|spleen|pancreas|placenta|uterus|cervix|rectum|bladder|breast|"
     "brain|cord|muscle|marrow|parotid|tonsil|thyroid|lung|gtv|ctv|ptv|wm|gm|csf"
 )
+MASK_WORD = re.compile(r"(?<![a-z])([a-z]*masks?|d?seg(mentation)?s?|[rv]ois?|labels?)(?![a-z])")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +43,16 @@ class PlacedRois:
 
 
 def read_rois(
-    path: PathLike, shape: Shape, affine: Array, dicom: DicomSource | None = None
+    path: PathLike,
+    shape: Shape,
+    affine: Array,
+    dicom: DicomSource | None = None,
+    safe_words: Collection[str] = (),
 ) -> PlacedRois:
     """The ROIs of a file on the grid of `shape` (x, y, z) and `affine`.
 
-    A SEG or RTSTRUCT of another patient or examination than `dicom` is refused.
+    A SEG or RTSTRUCT of another patient or examination than `dicom` is refused. `safe_words`
+    are known to be no patient's name, and so may pass from the file's name to an ROI's.
     """
     path = Path(path)
     match kinds.format_of(path):
@@ -57,7 +64,7 @@ def read_rois(
             segments = regions.read_segments(path, shape, affine, dicom)
     if not segments:
         raise InputError(f"{path.name} is empty: it marks no voxel.")
-    _refuse_unplaced(segments[0].image, shape, affine, path.name)
+    _refuse_unplaced(segments[0].image, shape, affine, path)
     labels = [segment.label for segment in segments]
     if len(set(labels)) < len(labels):
         labels = list(range(1, len(labels) + 1))
@@ -65,7 +72,7 @@ def read_rois(
     on_grid = {image: geometry.resample(image, shape, affine) for image in images}
     placed = PlacedRois([], [], [])
     for segment, label in zip(segments, labels, strict=True):
-        fallback = (len(segments) == 1 and _anatomy_in_name(path)) or f"ROI {label}"
+        fallback = (len(segments) == 1 and _name_from(path, safe_words)) or f"ROI {label}"
         name = unused_name(segment.name or fallback, [roi.name for roi in placed.rois])
         mask = on_grid[segment.image] == segment.label
         if not mask.any():
@@ -91,18 +98,32 @@ def unused_name(name: str, taken: list[str]) -> str:
     return next(name for name in names if name not in taken)
 
 
-def _anatomy_in_name(path: Path) -> str:
-    words = re.findall("[a-z]+", nifti.stem(path).lower())
-    return " ".join(word for word in words if ANATOMY.fullmatch(word))
+def name_words(path: Path) -> list[str]:
+    """The words of a mask's file name that may say what it marks."""
+    stem = nifti.stem(path).lower()
+    if stem.startswith("sub-"):
+        return re.findall("(?:label|desc)-([a-z0-9]+)", stem)
+    return [word for word in re.findall(r"[^\W\d_]{2,}", stem) if not MASK_WORD.fullmatch(word)]
 
 
-def _refuse_unplaced(mask: Image, shape: Shape, affine: Array, name: str) -> None:
+def _name_from(path: Path, safe_words: Collection[str]) -> str:
+    is_bids = path.name.startswith("sub-")
+    words = name_words(path)
+    return " ".join(
+        word for word in words if is_bids or word in safe_words or ANATOMY.fullmatch(word)
+    )
+
+
+def _refuse_unplaced(mask: Image, shape: Shape, affine: Array, path: Path) -> None:
     """A script that saves an array without its affine leaves a mask that may overlap by chance."""
-    bare = np.allclose(np.abs(mask.affine), np.eye(4))
-    if bare and mask.data.shape == shape and not np.allclose(geometry.voxel_size(affine), 1):
+    if np.allclose(mask.affine, affine, atol=1e-3):
+        return
+    bare = np.allclose(np.abs(mask.affine), np.eye(4)) and mask.data.shape == shape
+    bare = bare and not np.allclose(geometry.voxel_size(affine), 1)
+    if bare or (kinds.format_of(path) == "nifti" and not nifti.is_placed(nifti.open_nifti(path))):
         raise InputError(
-            f"The mask {name} was saved without its position in space, so it could be flipped or "
-            "shifted. Save it again with the affine of the series."
+            f"The mask {path.name} was saved without its position in space, so it could be "
+            "flipped or shifted. Save it again with the affine of the series."
         )
 
 

@@ -17,7 +17,7 @@ from napari_voxelwise.ivim.loading import Source, place_rois, read_scan
 from napari_voxelwise.ivim.maps import Maps
 from napari_voxelwise.ivim.methods.base import Settings
 from napari_voxelwise.ivim.registry import DEFAULT_METHOD
-from napari_voxelwise.ivim.scan import Scan
+from napari_voxelwise.ivim.scan import Scan, is_file_name
 from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.progress import Progress, part, silent
 
@@ -32,6 +32,7 @@ class Loading:
     include: tuple[int, ...] = ()
     set_b: Mapping[int, float] = field(default_factory=dict)
     register: bool = False
+    safe_words: tuple[str, ...] = ()  # see formats.rois.read_rois
 
     def scan(self, source: Source, progress: Progress = silent) -> Scan:
         scan = read_scan(source, self.bvals, progress, self.series)
@@ -57,7 +58,7 @@ class Loading:
         series: Series = self.scan(source, part(progress, 0, 0.5)).series
         rois: list[Roi] = []
         for mask in masks:
-            placed = place_rois(mask, series)
+            placed = place_rois(mask, series, self.safe_words)
             series = replace(series, notes=(*series.notes, *placed.notes))
             for roi in placed.rois:
                 rois.append(replace(roi, name=unused_name(roi.name, [each.name for each in rois])))
@@ -76,6 +77,13 @@ class Job:
     engine: str = "native"
     seed: int = 0
     outputs: Outputs = PLAIN
+
+    def portable(self) -> "Job":
+        """The same job, meaning the same in any working folder."""
+        bvals = self.loading.bvals
+        if bvals and is_file_name(bvals):
+            return replace(self, loading=replace(self.loading, bvals=str(Path(bvals).absolute())))
+        return self
 
     def run(
         self,

@@ -55,9 +55,9 @@ def load_mask(path: PathLike, series: Series) -> Array:
     return place_rois(path, series).label_map()
 
 
-def place_rois(path: PathLike, series: Series) -> PlacedRois:
+def place_rois(path: PathLike, series: Series, safe_words: Sequence[str] = ()) -> PlacedRois:
     """`load_rois`, with notes on the ROIs that the series does not cover."""
-    return read_rois(path, series.shape, series.affine, dicom_of(series))
+    return read_rois(path, series.shape, series.affine, dicom_of(series), safe_words)
 
 
 def find_series(paths: Paths, progress: Progress = silent) -> list[Candidate]:
@@ -81,7 +81,7 @@ def suggest(candidates: Sequence[Candidate]) -> list[Candidate]:
     measured = [each for each in candidates if not each.computed]
     if len(measured) <= 1:
         return measured or list(candidates[:1])
-    several = [each for each in measured if len(each.b_values) > 1]
+    several = [each for each in measured if len(each.b_values) > 1 or not each.files]
     if several:
         return several if len(several) == 1 else []
     b_values = [each.b_values[0] for each in measured if each.b_values]

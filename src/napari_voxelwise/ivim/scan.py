@@ -149,16 +149,24 @@ class Scan:
         return sample[bright].mean(axis=0, dtype=float)
 
     def _decayed(self) -> dict[int, float]:
-        """The fraction of signal lost by each included b = 0 volume that is unlike the rest."""
-        pairs = enumerate(zip(self.b_values, self.include, strict=True))
-        zeros = [index for index, (b_value, include) in pairs if include and b_value == 0]
+        """The fraction of signal lost by each b = 0 volume that lies well below the others.
+
+        Breathing scatters true repeats too; those at other b-values show by how much.
+        """
+        b_values = np.where(self.include, self.b_values, np.nan)
+        zeros = np.flatnonzero(b_values == 0)
         if len(zeros) < 2 or not (top := self._means[zeros].max()) > 0:
             return {}
-        losses = {index: float(1 - self._means[index] / top) for index in zeros}
-        return {index: loss for index, loss in losses.items() if loss > DECAY}
+        repeats = [self._means[b_values == b] for b in np.unique(b_values[b_values > 0])]
+        scatters = [means.std(ddof=1) / top for means in repeats if len(means) > 1]
+        zeros = zeros[np.argsort(-self._means[zeros])]
+        losses = 1 - self._means[zeros] / top
+        below = np.cumsum(np.diff(losses, prepend=0) > max(DECAY, 2 * np.median(scatters or 0))) > 0
+        return dict(sorted(zip(zeros[below].tolist(), losses[below].tolist(), strict=True)))
 
     def _corrections(self) -> list[str]:
-        changed, left_out = [], {}  # type: ignore[var-annotated]
+        changed = []
+        left_out: dict[str, list[int]] = {}
         for index, volume in enumerate(self.stack.volumes):
             if not self.include[index]:
                 left_out.setdefault(volume.set_aside or "by choice", []).append(index)

@@ -93,7 +93,8 @@ def open_workspace(
             found = _scans(document["origin"], volumes, path, data, progress)
         changed = None
         for scan in found:
-            if scan.fingerprint == document["fingerprint"] and scan.stack.volumes == volumes:
+            same_b = scan.b_values == tuple(volume.b_value for volume in volumes)
+            if same_b and scan.fingerprint == document["fingerprint"]:
                 scan = scan.corrected(document["b_values"], document["include"])
                 return Workspace(scan, rois, fits, dict(document["state"]), anatomy)
             changed = changed or scan

@@ -25,7 +25,7 @@ def classic_series(
     source, placement = study.images[0], study.placement
     measures = placement["pixel_measures"][0]
     for index, position in enumerate(placement["plane_positions"]):
-        image = highdicom.base.SOPClass(
+        image: Any = highdicom.base.SOPClass(
             study_instance_uid=source.StudyInstanceUID,
             sop_instance_uid=highdicom.UID(),
             sop_class_uid=pydicom.uid.MRImageStorage,

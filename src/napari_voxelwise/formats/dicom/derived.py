@@ -27,7 +27,6 @@ EQUIPMENT = {
 }
 # These must be present, if only empty. Anonymisers delete them, or leave what does not match.
 MAY_BE_EMPTY = {
-    "PatientName": "",
     "PatientSex": "[MFO]",
     "StudyTime": r"\d{2,6}(\.\d+)?",
     **dict.fromkeys(["PatientBirthDate", "StudyDate"], r"[12]\d{3}(0[1-9]|1[0-2])(?!00)[0-3]\d"),
@@ -72,9 +71,12 @@ class Study:
             self._name = str(image.get("PatientName", ""))
             patient = patient_key(image.get("PatientID", ""), self._name)
             self.source.refuse_other(path.name, patient, image.get("FrameOfReferenceUID", ""))
+            image.PatientName = "^"
             for keyword, valid in MAY_BE_EMPTY.items():
                 if not re.fullmatch(valid, str(image.setdefault(keyword, "").value or "")):
                     image[keyword].value = ""
+            if not re.fullmatch(r"\d{3}[DWMY]", str(image.get("PatientAge"))):
+                image.pop("PatientAge", None)
             image.FrameOfReferenceUID = frame_of_reference
             image.StudyInstanceUID = image.get("StudyInstanceUID") or study
             self._unify_geometry(image)
@@ -83,7 +85,7 @@ class Study:
 
     def named(self, result: Any) -> Any:
         """The name goes in last, because highdicom prints any that it finds oddly formed."""
-        result.PatientName = self._name
+        result.add_new("PatientName", "PN", self._name)  # the element there is the source's
         return result
 
     def _unify_geometry(self, image: Any) -> None:
@@ -156,9 +158,7 @@ class Study:
             contains_recognizable_visual_features=False,
             real_world_value_mappings=[mapping],
             voi_lut_transformations=[
-                highdicom.VOILUTTransformation(
-                    *decimals([top / 2, top]), voi_lut_function="LINEAR_EXACT"
-                )
+                highdicom.VOILUTTransformation(top / 2, top, voi_lut_function="LINEAR_EXACT")
             ],
             **self.placement,
             **self.new_series(description),

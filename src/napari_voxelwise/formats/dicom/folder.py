@@ -23,7 +23,10 @@ DIRECTORY_CLASS = "1.2.840.10008.1.3.10"
 
 @dataclass(eq=False)
 class DicomSeries:
-    """`damage` names a file that is, or may be, part of the series and cannot be read."""
+    """`damage` names a file that is, or may be, part of the series and cannot be read.
+
+    A series none of whose files can be read has no frames.
+    """
 
     frames: list[Frame] = field(default_factory=list)
     damage: str = ""
@@ -67,22 +70,31 @@ def scan_files(
             damaged.append((path, uid, str(error)))
     if damaged and not found:
         raise InputError(damaged[0][2])
+    lost = {}
     folders = {uid: Path(series.frames[0].path).parent for uid, series in found.items()}
     for path, owner, message in damaged:
         # A file cut off before its series' UID could be of any series in its folder.
         known_owner = owner in found or (owner and not any(uid.startswith(owner) for uid in found))
-        for uid, series in found.items():
-            if uid == owner if known_owner else folders[uid] == Path(path).parent:
-                series.damage = message
+        spoilt = [
+            uid
+            for uid in found
+            if (uid == owner if known_owner else folders[uid] == Path(path).parent)
+        ]
+        for uid in spoilt:
+            found[uid].damage = message
+        if not spoilt:
+            lost[owner] = DicomSeries([], message)
     _refuse_mixed_patients([frame for series in found.values() for frame in series.frames])
-    return sorted(found.values(), key=lambda series: series.first.number)
+    return [*sorted(found.values(), key=lambda series: series.first.number), *lost.values()]
 
 
 def _is_image(header: Header) -> bool:
     kind = storage_class(header)
     if kind == SECONDARY_CAPTURE:
         return header.has_pixels
-    return kind in IMAGE_CLASSES or (header.damaged and STORAGE.startswith(kind))
+    # A file may be cut off in the middle of this very UID.
+    is_cut = not header.has_pixels and any(each.startswith(kind) for each in IMAGE_CLASSES)
+    return is_cut or kind in IMAGE_CLASSES
 
 
 def _unreadable(path: str) -> str:

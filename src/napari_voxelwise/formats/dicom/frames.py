@@ -116,8 +116,8 @@ def _acquisition(elements: Elements, order: str) -> Acquisition:
     return Acquisition(
         series=text(elements, tags.SERIES),
         number=int(number(elements, tags.SERIES_NUMBER, 0)),
-        description=_words(elements, tags.DESCRIPTION),
-        patient=patient_key(_words(elements, tags.PATIENT_ID), _words(elements, tags.PATIENT_NAME)),
+        description=words(elements, tags.DESCRIPTION),
+        patient=patient_key(words(elements, tags.PATIENT_ID), words(elements, tags.PATIENT_NAME)),
         frame_of_reference=text(elements, tags.FRAME_OF_REFERENCE),
         vendor=vendor,
         types=vendors.image_types(elements) | {text(elements, tags.CONTRAST)},
@@ -135,7 +135,7 @@ def _acquisition(elements: Elements, order: str) -> Acquisition:
     )
 
 
-def _words(elements: Elements, tag: int) -> str:
+def words(elements: Elements, tag: int) -> str:
     """Text in the file's character set."""
     value = text(elements, tag)
     if value.isascii() and "\x1b" not in value:

@@ -1,7 +1,7 @@
 """The few attributes of an image file that loading needs (DICOM PS3.5, section 7).
 
-pydicom makes an object of every element, which for thousands of files takes ten times as long as
-a whole conversion by dcm2niix. This steps over the elements and keeps only the wanted bytes.
+pydicom makes an object of every element, which for thousands of files takes several times as long
+as a whole conversion by dcm2niix. This steps over the elements and keeps only the wanted bytes.
 """
 
 import mmap
@@ -124,6 +124,7 @@ class _Walker:
         """Fill `found`; return the offset of `end`, or of the first tag from `stop` on."""
         data, explicit, short, plain = self.data, self.explicit, self.short, self.plain
         vr = b"UN"
+        moved: dict[int, int] = {}
         while offset < end:
             if explicit:
                 group, element, vr, length = short(data, offset)
@@ -132,6 +133,8 @@ class _Walker:
             tag = group << 16 | element
             if tag >= stop:
                 return offset
+            if moved and tag >> 8 in moved:
+                tag = moved[tag >> 8] | tag & 0xFF
             offset += 8
             if vr in LONG_VRS:
                 if explicit:
@@ -142,8 +145,12 @@ class _Walker:
                     inner = _Walker(data, "<", False) if explicit and vr == b"UN" else self
                     offset = inner.sequence(offset, length, tag, wanted.get(tag) or NOTHING, found)
                     continue
-            if tag in wanted and length and wanted[tag] is None:
-                found[tag] = (vr, data[offset : offset + length], self.order)
+            if tag in wanted and length:
+                value = data[offset : offset + length]
+                if wanted[tag] is None:
+                    found[tag] = (vr, value, self.order)
+                elif value.rstrip(b" \0").upper() in tags.CREATORS.get(group, ()):
+                    moved |= {group << 8 | 0x10: 0, group << 8 | element: group << 16 | 0x1000}
             offset += length
         if offset > end:
             raise ValueError("An element runs past the end.")

@@ -61,8 +61,8 @@ def arrange(series: DicomSeries, measured_only: bool = True) -> Layout:
 
 def _contrast(frame: Frame) -> tuple[object, ...]:
     acquisition = frame.acquisition
-    b_value, _, direction, _ = acquisition.diffusion
-    return b_value or 0, round(acquisition.echo_time), direction, frame.order
+    diffusion = acquisition.diffusion
+    return diffusion.b_value or 0, round(acquisition.echo_time), diffusion.direction, frame.order
 
 
 def _check_alike(frames: list[Frame]) -> None:
@@ -107,7 +107,7 @@ def _planes(frames: list[Frame]) -> tuple[list[list[Frame]], Array]:
             )
     index = np.repeat(np.arange(len(planes)), [len(plane) for plane in planes])
     errors = np.linalg.norm(positions[order] - corners[0] - index[:, None] * step, axis=1)
-    if errors.max() > 0.25 * min(np.linalg.norm(step), *first.pixel_spacing) + 0.02:
+    if errors.max() > 0.25 * min(float(np.linalg.norm(step)), *first.pixel_spacing) + 0.02:
         raise InputError(
             f"{frames[order[errors.argmax()]].name} lies {errors.max():.3g} mm from its place in "
             "the stack, so the images do not share one geometry."
@@ -139,8 +139,8 @@ def _volumes(frames: list[Frame]) -> tuple[Volume, ...]:
     weighted = any(each.diffusion.b_value for each in acquisitions)
     volumes = []
     for each in acquisitions:
-        b_value, source, direction, isotropic = each.diffusion
+        b_value, source, _, directional, isotropic = each.diffusion
         if b_value is None and weighted and each.vendor in vendors.OMIT_ZERO:
             b_value, source = 0.0, "omitted, as this vendor does at b = 0"
-        volumes.append(Volume(b_value, source, each.echo_time, bool(direction), isotropic))
+        volumes.append(Volume(b_value, source, each.echo_time, directional, isotropic))
     return set_aside(volumes)

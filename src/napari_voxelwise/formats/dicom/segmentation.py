@@ -72,22 +72,16 @@ def _grid(dataset: Any, count: int, name: str) -> tuple[Array, Array]:
     positions = np.array([place.ImagePositionPatient for place in places], float)
     heights = positions @ normal
     origin, heights = positions[heights.argmin()], heights - heights.min()
-    gaps = np.diff(np.sort(heights))
     stated = abs(float(measures.get("SpacingBetweenSlices") or measures.get("SliceThickness") or 1))
+    gaps = np.diff(np.sort(heights))
+    nearest = min(gaps[gaps > 0.05], default=stated)
     # The stated spacing may be a thickness without the gap; the nearest frames then know better.
-    smallest = gaps[gaps > 0.05].min(initial=math.inf)
-    for spacing in (
-        stated,
-        smallest / max(math.floor(smallest / stated + 0.05), 1) if smallest < math.inf else stated,
-        smallest,
-    ):
+    for spacing in (stated, nearest / max(math.floor(nearest / stated), 1), nearest):
         planes = np.rint(heights / spacing).astype(int)
-        step = (
-            (positions[heights.argmax()] - origin) / planes.max()
-            if planes.max()
-            else normal * spacing
-        )
-        if np.abs(origin + planes[:, None] * step - positions).max() < 0.05 * spacing:
+        span = positions[heights.argmax()] - origin
+        step = span / planes.max() if planes.max() else normal * spacing
+        errors = [*(origin + planes[:, None] * step - positions).ravel(), step @ normal - spacing]
+        if np.abs(errors).max() < 0.05 * spacing:
             break
     else:
         raise InputError(f"The frames of {name} do not lie on an even grid.")

@@ -23,8 +23,8 @@ def read_segments(dataset: Any, shape: Shape, affine: Array) -> list[Segment]:
     Contours within contours are holes. The planes may be at any angle to the grid.
     """
     names = {item.ROINumber: item.get("ROIName") for item in dataset.StructureSetROISequence}
-    structures = [(item, _polygons(item)) for item in dataset.get("ROIContourSequence", [])]
-    structures = [(item, polygons, _axes(polygons)) for item, polygons in structures if polygons]
+    drawn = [(item, _polygons(item)) for item in dataset.get("ROIContourSequence", [])]
+    structures = [(item, polygons, _axes(polygons)) for item, polygons in drawn if polygons]
     segments = []
     for label, (item, polygons, axes) in enumerate(structures, 1):
         parallel = [

@@ -67,12 +67,23 @@ PHILIPS_GRADIENT = [_tag(0x2005_10B0 + axis, b"FL") for axis in range(3)]
 UIH_B = _tag(0x0065_1009, b"FD")
 UIH_GRADIENT = _tag(0x0065_1037, b"FD")
 
+# Their tags are given in block 10, where scanners put them. An archive may move a creator's block.
+CREATORS = {
+    0x0019: (b"SIEMENS MR HEADER", b"GEMS_ACQU_01"),
+    0x0029: (b"SIEMENS CSA HEADER",),
+    0x0043: (b"GEMS_PARM_01",),
+    0x0065: (b"IMAGE PRIVATE HEADER",),
+    0x2001: (b"PHILIPS IMAGING DD 001",),
+    0x2005: (b"PHILIPS MR IMAGING DD 001",),
+}
+
 UIH_TILES = 0x0065_1051
 SHARED_GROUPS = 0x5200_9229
 FRAME_GROUPS = 0x5200_9230
 PIXEL_DATA = 0x7FE0_0010
 
-# What to keep of a data set: None for a value, and for a sequence what to keep of its items.
+# What to keep of a data set: None for a value, False for a private creator, and for a sequence
+# what to keep of its items.
 Wanted = dict[int, Any]
 
 
@@ -94,11 +105,16 @@ _GROUPS: Wanted = {
     0x0028_9145: _values(SLOPE, INTERCEPT),
     0x2005_140F: _values(IMAGE_TYPE, PHILIPS_B, PHILIPS_SCALE),
 }
-WANTED: Wanted = _values(*VRS) | {
-    0x0018_9117: _DIFFUSION,
-    UIH_TILES: _values(POSITION),
-    SHARED_GROUPS: _GROUPS,
-    FRAME_GROUPS: _GROUPS,
-}
+_MOVED = {group << 16 | block: False for group in CREATORS for block in range(0x11, 0x20)}
+WANTED: Wanted = (
+    _values(*VRS)
+    | _MOVED
+    | {
+        0x0018_9117: _DIFFUSION,
+        UIH_TILES: _values(POSITION),
+        SHARED_GROUPS: _GROUPS,
+        FRAME_GROUPS: _GROUPS,
+    }
+)
 # The items of these stay apart; those of other sequences are merged into their parent.
 LISTS = {UIH_TILES, FRAME_GROUPS, SHARED_GROUPS}

@@ -39,6 +39,7 @@ class Diffusion(NamedTuple):
     b_value: float | None
     source: str
     direction: tuple[float, ...]
+    directional: bool
     isotropic: bool
 
 
@@ -48,7 +49,7 @@ def vendor_of(elements: Elements) -> str:
 
 
 def image_types(elements: Elements) -> set[str]:
-    """Every word that describes the frame. A frame's own type overrides the file's."""
+    """Every word that describes the frame."""
     kinds = (tags.FRAME_TYPE, tags.IMAGE_TYPE, tags.COMPLEX_COMPONENT, tags.SIEMENS_IMAGE_TYPE)
     return {word.strip() for tag in kinds for word in text(elements, tag).upper().split("\\")}
 
@@ -63,10 +64,11 @@ def diffusion(elements: Elements, vendor: str) -> Diffusion:
     stated = text(elements, tags.DIRECTIONALITY) or text(elements, tags.SIEMENS_DIRECTIONALITY)
     isotropic = stated == "ISOTROPIC" or (len(vector) == 3 and not any(vector))
     direction = () if isotropic else tuple(round(part, 2) for part in vector)
+    directional = bool(direction) or stated in ("DIRECTIONAL", "BMATRIX")
     b_value, source = _b_value(elements, vendor)
     if b_value is None and comment:
         b_value, source = float(comment[1]), "Canon image comment"
-    return Diffusion(b_value, source, direction, isotropic)
+    return Diffusion(b_value, source, direction, directional, isotropic)
 
 
 def not_signal(elements: Elements, vendor: str) -> str:
@@ -80,6 +82,7 @@ def not_signal(elements: Elements, vendor: str) -> str:
     if (
         types & {"CALC_BVALUE", "SYNTHETIC"}
         or re.search(r"_b\d+_\d+", _sequence_name(elements))
+        or re.search("CALC_?BVAL", text(elements, tags.DESCRIPTION))
         or COMPUTED_NAME.search(description)
     ):
         return "a computed-b image, which the scanner extrapolated"
