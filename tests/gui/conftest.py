@@ -2,7 +2,9 @@ from collections import deque
 
 import pytest
 
+from napari_voxelwise import ivim
 from napari_voxelwise.gui import dialogs
+from napari_voxelwise.gui.fitting.widget import FittingWidget
 
 DIALOGS = (
     "open_file",
@@ -62,3 +64,23 @@ def user_folders(monkeypatch, tmp_path_factory):
 def viewer(make_napari_viewer):
     """A napari window, not shown. Call `viewer.show()` for real clicks or screenshots."""
     return make_napari_viewer()
+
+
+@pytest.fixture
+def fitting(viewer, qtbot):
+    """The IVIM fitting widget, docked as from napari's menu, with its kernels loaded."""
+    widget = FittingWidget(viewer)
+    viewer.window.add_dock_widget(widget, name="IVIM fitting (napari-voxelwise)")
+    ivim.warm_up()
+    return widget
+
+
+@pytest.fixture
+def settle(fitting, qtbot):
+    """Call it to wait until the fitting widget's jobs are done and its layers are up to date."""
+
+    def wait():
+        qtbot.wait(1)
+        qtbot.waitUntil(lambda: not fitting.busy, timeout=120_000)
+
+    return wait

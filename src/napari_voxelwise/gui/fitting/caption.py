@@ -36,6 +36,7 @@ class Caption(QObject):
                 if layer.visible:
                     stale = ", out of date" if state.shown_method in state.stale else ""
                     lines.append(f"{map_title(name)}, {state.shown_method}{stale}")
+            lines += [state.other_map] * bool(state.other_map)
         self.overlay.text, self.overlay.visible = "\n".join(lines), bool(lines)
 
     def _show_letters(self) -> None:

@@ -1,8 +1,9 @@
 """Small parts that the panels are built from."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
-from qtpy.QtCore import Qt, Signal
+from qtpy.QtCore import QEvent, QObject, Qt, Signal
 from qtpy.QtWidgets import (
     QComboBox,
     QFrame,
@@ -38,7 +39,21 @@ def combo() -> QComboBox:
     box = QComboBox()
     box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     box.setMinimumContentsLength(8)
-    return box
+    return without_wheel(box)
+
+
+class _WheelGuard(QObject):
+    def eventFilter(self, watched: Any, event: Any) -> bool:
+        if event.type() == QEvent.Type.Wheel:
+            event.ignore()
+            return True
+        return False
+
+
+def without_wheel(widget: Any) -> Any:
+    """Scrolling the panel must not change a setting that passes under the mouse."""
+    widget.installEventFilter(_WheelGuard(widget))
+    return widget
 
 
 def row(*widgets: QWidget, stretch: QWidget | None = None) -> QWidget:

@@ -18,11 +18,10 @@ from napari_voxelwise.gui.fitting.placed import (
     insert_quietly,
     placement_of,
     series_layer_data,
-    white_level,
 )
 from napari_voxelwise.gui.fitting.state import FittingState, shown_maps
 from napari_voxelwise.gui.fitting.steps import Steps
-from napari_voxelwise.ivim.colours import COLOUR_MAPS, upper_limit
+from napari_voxelwise.ivim.colours import COLOUR_MAPS, upper_limit, white_level
 from napari_voxelwise.ivim.model import PARAMETERS
 
 _tops: WeakKeyDictionary[ivim.Maps, dict[str, float]] = WeakKeyDictionary()

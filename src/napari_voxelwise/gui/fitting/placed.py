@@ -7,6 +7,7 @@ import numpy as np
 
 from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.geometry import Array
+from napari_voxelwise.ivim.colours import white_level
 from napari_voxelwise.ivim.scan import Scan
 from napari_voxelwise.ivim.series import Series
 
@@ -34,14 +35,6 @@ def placement_of(layer: Any) -> Placed | None:
     return layer.metadata.get(KEY)
 
 
-def white_level(image: Array) -> float:
-    """The value (of x, y, z) to show as white, from a sample of the voxels."""
-    step = max(1, round((image.size / 8000) ** (1 / 3)))
-    sample = image[::step, ::step, ::step]
-    sample = sample[np.isfinite(sample) & (sample > 0)]
-    return float(np.percentile(sample, 99.5)) if sample.size else 1.0
-
-
 def series_layer_data(scan: Scan, series: Series | None = None) -> tuple[Array, dict[str, Any]]:
     """The data and arguments of `viewer.add_image`, for the scan's series or a copy of it."""
     series = series or scan.series
@@ -64,7 +57,11 @@ def insert_quietly(viewer: Any, layer: Any, index: int) -> None:
 def preload() -> None:
     """Import what napari would, for a second on the interface thread, with its first layers."""
     import pandas  # noqa: F401
-    import pint
     import scipy.ndimage  # noqa: F401
+
+
+def load_units() -> None:
+    """Only on the interface thread: while pint loads, other threads see it half made."""
+    import pint
 
     pint.get_application_registry().Unit("mm")

@@ -225,7 +225,7 @@ class RoiLayers(QObject):
         """A fill would falsify a map's colours, so over a map only the ROI in hand has one."""
         in_hand = self._drawing and entry.roi is self._state.active_roi
         over_map = self._state.maps is not None and self._state.overlay is not None
-        return FILL_OPACITY if in_hand or not over_map else 0.0
+        return FILL_OPACITY if in_hand or not (over_map or self._state.other_map) else 0.0
 
     def _restyle(self) -> None:
         for entry in self._entries:

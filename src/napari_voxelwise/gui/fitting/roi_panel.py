@@ -12,6 +12,7 @@ from napari_voxelwise.gui.fitting.controls import Choice, button, column, headin
 from napari_voxelwise.gui.fitting.state import FittingState
 
 TOOLS = {
+    "": ("Pan", "Drag to move the image. Holding Space does so with any tool."),
     "brush": ("Brush", "Drag to paint. Change slice and go on to add to the same ROI."),
     "polygon": ("Polygon", "Click each corner, and double-click the last."),
     "ellipse": ("Ellipse", "Drag from corner to corner."),
@@ -33,10 +34,12 @@ class RoiPanel(QWidget):
     def __init__(self, viewer: Any, state: FittingState) -> None:
         super().__init__()
         self._viewer, self._state = viewer, state
-        self.tools = Choice(optional=True)
+        self.tools = Choice()
         for key, (text, tip) in TOOLS.items():
             self.tools.add(key, text, tip)
         self.brush_size = QSpinBox(minimum=1, maximum=40, value=5, toolTip="Brush width in voxels")
+        self.brush_size.setStyleSheet("min-width: 20px; max-width: 44px")
+        self.tools.select("")
         self.list = QListWidget(toolTip="Double-click an ROI to rename it")
         self.list.setFixedHeight(78)
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)

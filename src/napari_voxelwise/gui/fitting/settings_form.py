@@ -6,10 +6,10 @@ from typing import Any
 
 from magicgui.widgets import create_widget
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QFormLayout, QWidget
+from qtpy.QtWidgets import QGridLayout, QWidget
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.gui.fitting.controls import button
+from napari_voxelwise.gui.fitting.controls import button, without_wheel
 from napari_voxelwise.gui.messages import plain_label, plain_tooltip
 
 
@@ -21,26 +21,27 @@ class SettingsForm(QWidget):
         super().__init__()
         self.inputs: dict[str, Any] = {}
         self._fields = {item.name: item for item in fields(settings)}
-        layout = QFormLayout(self)
+        layout = QGridLayout(self)
+        layout.setColumnStretch(0, 1)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(3)
-        for name, item in self._fields.items():
+        for line, (name, item) in enumerate(self._fields.items()):
             made = self.inputs[name] = _input(item)
             made.native.setObjectName(name)
             made.native.setToolTip(plain_tooltip(item.metadata["help"]))
             if isinstance(item.default, bool):
                 made.text = item.metadata["label"]
                 made.native.clicked.connect(self._edited)
-                layout.addRow(made.native)
+                layout.addWidget(made.native, line, 0, 1, 2)
             else:
                 made.native.valueChanged.connect(self._edited)
                 unit = item.metadata["unit"]
                 label = plain_label(item.metadata["label"] + (f" ({unit})" if unit else ""))
-                label.setMinimumWidth(170)
-                layout.addRow(label, made.native)
+                layout.addWidget(label, line, 0)
+                layout.addWidget(without_wheel(made.native), line, 1)
         self.reset_button = button("Restore defaults")
         self.reset_button.clicked.connect(self._reset)
-        layout.addRow(self.reset_button)
+        layout.addWidget(self.reset_button, len(self._fields), 1)
         self.show_settings(settings)
 
     def show_settings(self, settings: Any) -> None:

@@ -69,6 +69,7 @@ class FittingState(QObject):
         self.stale: dict[str, str] = {}  # method: why, such as "the ROIs changed"
         self.shown_method: str | None = None
         self.hidden: Array | None = None
+        self.other_map = ""  # the title of a review layer that shows in place of a map
 
     @property
     def maps(self) -> ivim.Maps | None:

@@ -23,7 +23,7 @@ from napari_voxelwise.gui.fitting.keeping import Keeping
 from napari_voxelwise.gui.fitting.load_panel import LoadPanel
 from napari_voxelwise.gui.fitting.map_bar import MapBar
 from napari_voxelwise.gui.fitting.opening import Opened, Opening
-from napari_voxelwise.gui.fitting.placed import preload
+from napari_voxelwise.gui.fitting.placed import load_units, preload
 from napari_voxelwise.gui.fitting.reopening import Reopening
 from napari_voxelwise.gui.fitting.roi_panel import RoiPanel
 from napari_voxelwise.gui.fitting.saving import Saving
@@ -32,10 +32,13 @@ from napari_voxelwise.progress import Progress
 
 
 class FittingWidget(QWidget):
+    review: Any
+
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         # napari's proxy would wrap our own objects too, and slow every call.
         self.viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        load_units()
         desk = self.desk = Desk(self.viewer, self)
         self.state, self.layers, self.rois = desk.state, desk.layers, desk.rois
         self.jobs, self.message = desk.jobs, desk.message
@@ -50,8 +53,7 @@ class FittingWidget(QWidget):
         self._wire_drawing()
         self._wire_fitting()
         self._enable()
-        if hasattr(review, "add_tabs"):
-            review.add_tabs(self)
+        review.add_tabs(self)
         self.tabs.addTab(scrolling(self.data_panel), "Data")
         self._warming = Job(_warm_up)
         self.destroyed.connect(self._warming.cancel)
@@ -60,7 +62,8 @@ class FittingWidget(QWidget):
     @property
     def busy(self) -> bool:
         """Whether anything asked for is not yet on screen."""
-        return self.jobs.busy or self.drops.busy or self.desk.steps.busy or self.rois.busy
+        parts = (self.jobs, self.drops, self.desk.steps, self.rois, self.review)
+        return any(part.busy for part in parts) or self._removals.isActive()
 
     @property
     def is_warm(self) -> bool:
