@@ -1,6 +1,6 @@
 """The list of fitting methods."""
 
-from napari_voxelwise.ivim.methods import bayesian, least_squares
+from napari_voxelwise.ivim.methods import bayesian, car_cluster, least_squares
 
 METHODS = {
     method.name: method
@@ -11,6 +11,7 @@ METHODS = {
         bayesian.GAUSS_FULL,
         bayesian.GAUSS_SEG,
         bayesian.CAR,
+        car_cluster.CAR_CLUSTER,
     )
 }
 DEFAULT_METHOD = "lsq-seg"
