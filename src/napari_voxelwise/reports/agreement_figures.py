@@ -22,19 +22,24 @@ SCALE = {score: f"{score} {WORDS[score]}" for score in range(1, 6)}
 
 
 def reader_map(agreement: Agreement) -> Figure:
-    """Multidimensional scaling. Readers that nearly coincide keep legible names in the legend."""
+    """Multidimensional scaling. Readers that nearly coincide share one label."""
     points, share = scaling(agreement.distances)
     figure, axes = _axes(max(3.6, 0.19 * len(points)), left=0.09, right=0.62)
     marks = [
-        axes.plot(*point, "os^D"[index // 8], color=COLOURS[index % 8], markersize=13, alpha=0.8)[0]
+        axes.plot(*point, "os^D"[index // 8], color=COLOURS[index % 8], markersize=9, alpha=0.8)[0]
         for index, point in enumerate(points)
     ]
-    for number, (x, y) in enumerate(points, 1):
-        axes.text(x, y, str(number), ha="center", va="center", color="white", fontsize=FONT)
+    nearby = np.linalg.norm(points[:, None] - points, axis=2) <= 0.05 * np.ptp(points, axis=0).max()
+    first = nearby.argmax(1)
+    for index in np.unique(first):
+        numbers = ", ".join(map(str, np.flatnonzero(first == index) + 1))
+        axes.annotate(
+            numbers, points[index], (0, 7), textcoords="offset points", ha="center", fontsize=FONT
+        )
     axes.set_aspect("equal", "datalim")
-    axes.margins(0.12)
+    axes.margins(0.15)
     axes.set_xlabel(f"1 − tau; the plane holds {share:.0%} of the variance", fontsize=FONT)
-    _legend(axes, marks, [f"{n}  {name}" for n, name in enumerate(agreement.varied, 1)], 0.6)
+    _legend(axes, marks, [f"{n}  {name}" for n, name in enumerate(agreement.varied, 1)])
     return figure
 
 
@@ -78,7 +83,7 @@ def box_plots(values: Mapping[str, Array], reference: Array, name: str, ratio: b
     else:
         axes.set_yticks(list(SCALE), list(SCALE.values()))
         axes.set_ylim(0.7, 5.3)
-    _legend(axes, marks, list(values), 1)
+    _legend(axes, marks, list(values))
     return figure
 
 
@@ -139,7 +144,7 @@ def _axes(height: float, left: float, right: float) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _legend(axes: Axes, marks: Sequence[Artist], names: list[str], scale: float) -> None:
+def _legend(axes: Axes, marks: Sequence[Artist], names: list[str]) -> None:
     legend = axes.legend(
         marks,
         [_short(name, 26) for name in names],
@@ -147,7 +152,6 @@ def _legend(axes: Axes, marks: Sequence[Artist], names: list[str], scale: float)
         bbox_to_anchor=(1.01, 1),
         fontsize=FONT,
         frameon=False,
-        markerscale=scale,
     )
     for text in legend.get_texts():
         text.set_parse_math(False)

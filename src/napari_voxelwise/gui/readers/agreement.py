@@ -38,6 +38,11 @@ class AgreementPage(Page):
         self.mean_button.setToolTip("Add the mean of some readers as a reader")
         self.report_button.setToolTip("Kappa, bootstraps, trees, box plots, cross-tables and maps")
         self.export_button.setToolTip("Write the report as HTML, and its tables as CSV")
+        self.readers.setWordWrap(True)
+        self.readers.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.readers.setToolTip("Click a tick to leave that reader out, or to take them in again")
+        # napari's theme draws nothing where there is no tick.
+        self.readers.setStyleSheet("QListView::indicator:unchecked { border: 1px solid grey; }")
         self.table.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
         for header in (self.table.horizontalHeader(), self.table.verticalHeader()):
             header.setMinimumSectionSize(self.fontMetrics().height() + 2)

@@ -75,7 +75,8 @@ class AssistPage(Page):
         header.setDefaultSectionSize(self.fontMetrics().horizontalAdvance("00, 00, 00  ") + 8)
         for column in (2, 3):
             header.setSectionResizeMode(column, QHeaderView.ResizeMode.Stretch)
-        self.add_row("Guided by", self.guide, self.order, self.start_button, self.stop_button)
+        self.add_row("Reading guided by", self.guide)
+        self.add_row("Order", self.order, self.start_button, self.stop_button)
         self.add_row("Disagreements", self.among, self.apart)
         for widget in (self.count, self.table, self.jobs):
             self.column.addWidget(widget, widget is self.table)

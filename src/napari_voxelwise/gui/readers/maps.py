@@ -22,11 +22,12 @@ class MapsPage(Page):
 
     def __init__(self, state: ScoringState) -> None:
         super().__init__(state)
-        self.reader, self.overlay, self.show_fit = Choice(), Choice(), QCheckBox("Show fit")
+        self.case, self.reader, self.overlay = Choice(), Choice(), Choice()
+        self.show_fit = QCheckBox("Show fit")
         self.show_fit.setChecked(True)
         self.show_fit.setToolTip("Draw the fit, its components and the residual on the spectrum")
         self.numbers, self.tiles = plain_label(), ScoreTiles()
-        self.numbers.setMinimumHeight(2 * self.fontMetrics().lineSpacing())
+        self.numbers.setMinimumHeight(3 * self.fontMetrics().lineSpacing())
         legend = QLabel(
             " ".join(
                 f"<nobr><span style='color: {colour}'>■</span> {describe(value)}</nobr>"
@@ -34,7 +35,8 @@ class MapsPage(Page):
             )
         )
         legend.setWordWrap(True)
-        self.add_row("Reader", self.reader, "Overlay", self.overlay, self.show_fit)
+        self.add_row("Reader", self.reader, self.show_fit)
+        self.add_row("Overlay", self.overlay, "Case", self.case)
         self.column.addWidget(self.numbers)
         self.column.addWidget(self.tiles, 1)
         self.column.addWidget(legend)
@@ -47,18 +49,21 @@ class MapsPage(Page):
         names = named_readers(study)
         self._scores = {name: study.score_maps(*key) for key, name in names.items()}
         order = sorted(names, key=lambda key: key[1] != AUTOMATIC)
+        self.case.offer((name, name) for name in study.cases)
         self.reader.offer((names[key], key) for key in order)
         self.load_case()
 
     def clear(self) -> None:
         self._scores = {}
         self.reader.offer([])
+        self.case.offer([])
         self.load_case()
 
     def load_case(self) -> None:
         study, case, self.maps = self.state.study, self.state.case, {}
         if study and case and self.reader.value:
             reader, mode = self.reader.value
+            self.case.setCurrentText(case.name)
             self.maps = study.run_maps(reader, case.name) if mode == AUTOMATIC else {}
             self.maps["score"] = self._scores[self.reader.currentText()][case.name]
         if self.maps or not self._scores:
@@ -72,12 +77,10 @@ class MapsPage(Page):
     def show_voxel(self) -> None:
         case, item = self.state.case, self.state.item
         if case is None or item is None or not self.maps:
-            self.numbers.setText(
-                "Nobody has scored yet. Score some voxels, or run automatic readers."
-            )
+            self.numbers.setText("Score some voxels, or run automatic readers, to see maps here.")
             self.tiles.show_slice({}, None)
             return
-        self.numbers.setText(f"{case.name} {item.voxel}: {describe_voxel(self.maps, item.voxel)}")
+        self.numbers.setText(f"Voxel {item.voxel}: {describe_voxel(self.maps, item.voxel)}")
         scores = {name: maps[case.name] for name, maps in self._scores.items()}
         self.tiles.show_slice(scores, self.state.grid, item.voxel)
         self.fit_requested.emit()

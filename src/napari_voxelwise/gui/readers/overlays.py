@@ -32,9 +32,14 @@ class Overlays:
             colours = LIKE_SCORES if name in ("probability", "ratio") else "viridis"
             title = f"{page.overlay.currentText()}: {reader}"
             layers.show_map(title, page.maps[name], colours, limits_of(name, page.maps[name]))
+            # The layer list cuts long names short, and a reader's label must be seen.
+            caption = layers.layers["map"].name_overlay
+            caption.font_size, caption.color, caption.position = 7, "white", "bottom_left"
+            caption.visible = True
         if name is not None and page.isVisible():
             # The user's own scores give way, since two sets of colours would mix.
-            layers.show_scores(page.maps["score"] * (name == "score"), reader)
+            shown = name == "score"
+            layers.show_scores(page.maps["score"] * shown, reader if shown else "hidden")
             self._covering_scores = True
         elif self._covering_scores:
             layers.show_scores(None)
@@ -54,7 +59,10 @@ class Overlays:
         record = run.settings["fits"][state.case.name]
         fit = mrsi.fit_voxel(self._signals[0], state.item.voxel, run.settings["method"], record)
         shown = (fit.ppm >= 0) & (fit.ppm <= 5)
-        curves = {"fit": fit.fit, **fit.components, "residual": fit.residual}
+        # The residual is drawn below the rest, where it hides no peak.
+        among_peaks = (fit.ppm > 2.3) & (fit.ppm < 3.6)
+        drop = fit.residual[among_peaks].real.max() - fit.data[among_peaks].real.min()
+        curves = {"fit": fit.fit, **fit.components, "residual": fit.residual - drop}
         self._widget.spectrum.show_curves(
             {name: (fit.ppm[shown], values[shown]) for name, values in curves.items()},
             (fit.ppm[shown], fit.data[shown]),

@@ -54,7 +54,9 @@ class ReaderTabs(QObject):
         self.report: ReportWindow | None = None
         self._overlays = Overlays(widget, self.maps)
         self._guidance: tuple[str, str] | None = None
+        self._guided_case: str | None = None
         self._running = False
+        self._guide_timer = self._later(self._follow_case)
         # Later, so that neither holds up the next spectrum.
         self._map_timer, self._fit_timer = self._later(self._draw_map), self._later(self._draw_fit)
         for title, page in self.pages.items():
@@ -65,12 +67,14 @@ class ReaderTabs(QObject):
     def _connect(self) -> None:
         self.state.mode_changed.connect(self._mode_changed)
         self.state.merged.connect(self._readers_changed)
-        self.state.case_changed.connect(self._case_changed)
+        self.state.case_changed.connect(self._load_maps)
+        self.state.item_changed.connect(self._guide_timer.start)
         self.state.item_changed.connect(self.maps.show_voxel)
         self.widget.jobs.busy_changed.connect(self._busy_changed)
         self.widget.tabs.currentChanged.connect(self._request_map)
         self.automatic.run_requested.connect(self._run)
         self.maps.reader.currentIndexChanged.connect(self._load_maps)
+        self.maps.case.textActivated.connect(self._go_to_case)
         self.maps.overlay_requested.connect(self._request_map)
         self.maps.fit_requested.connect(self._fit_timer.start)
         self.maps.tiles.voxel_requested.connect(self._go_to_voxel)
@@ -100,11 +104,6 @@ class ReaderTabs(QObject):
     def _readers_changed(self) -> None:
         for page in self.pages.values():
             page.mark_stale()
-
-    def _case_changed(self) -> None:
-        self._load_maps()
-        if self._guidance and self.state.case:
-            QTimer.singleShot(0, self._guide)
 
     def _busy_changed(self, busy: bool) -> None:
         self.automatic.run_button.setEnabled(not busy)
@@ -144,6 +143,10 @@ class ReaderTabs(QObject):
         with reported(self.widget.message):
             self.state.go_to(item)
 
+    def _go_to_case(self, name: str) -> None:
+        with reported(self.widget.message):
+            self.state.go_to_case(name)
+
     def _go_to_voxel(self, voxel: tuple[int, int, int]) -> None:
         if self.state.case:
             self._go_to(Item(self.state.case.name, *voxel))
@@ -163,8 +166,17 @@ class ReaderTabs(QObject):
         self.widget.message.inform(f"{self.assist.order.currentText()}, according to {guide}.")
 
     @slot
+    def _follow_case(self) -> None:
+        """Guide a new case too, unless the user went there to look at one voxel."""
+        item, reading = self.state.item, self.state.reading
+        scoring = self.widget.tabs.currentIndex() == 0
+        arrived = item is not None and item.case != self._guided_case
+        if scoring and arrived and reading and item not in reading.given:
+            self._guide()
+
     def _guide(self) -> None:
         if self._guidance and self.state.study and self.state.case:
+            self._guided_case = self.state.case.name
             guide, order = self._guidance
             self.state.set_order(
                 assisted_order(self.state.study, guide, self.state.case.name, order)

@@ -37,7 +37,7 @@ def guides(study: Study) -> list[str]:
 
 
 def assisted_order(study: Study, reader: str, case: str, order: str = "both") -> list[Item]:
-    """The voxels of a case that an automatic reader scored, for `Reading.set_order`."""
+    """A case's voxels for `Reading.set_order`. Those that `reader` rejected come last."""
     if order not in ORDERS:
         raise InputError(f"The order is one of {', '.join(ORDERS)}, not “{order}”.")
     maps = study.run_maps(reader, case)
@@ -53,8 +53,9 @@ def assisted_order(study: Study, reader: str, case: str, order: str = "both") ->
         "suspicious": by_suspicion,
         "uncertain": by_doubt,
     }[order]
-    voxels = np.argwhere(scored).tolist()
-    return [Item(case, *voxels[rank]) for rank in dict.fromkeys(ranks)]
+    first = np.argwhere(scored)[list(dict.fromkeys(ranks))].tolist()
+    last = np.argwhere(study.cases[case].pool & ~scored).tolist()
+    return [Item(case, *voxel) for voxel in first + last]
 
 
 def disagreements(study: Study, readers: Sequence[str] = (), apart: int = 2) -> list[Disagreement]:

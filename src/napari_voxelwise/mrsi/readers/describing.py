@@ -10,12 +10,12 @@ from napari_voxelwise.mrsi.metabolites import METABOLITES
 
 TITLES = {
     "ratio": "CC/C",
-    "probability": "Tumour probability",
+    "probability": "P(tumour)",
     "score": "Scores",
     **{name: name.capitalize() for name in METABOLITES},
     "linewidth": "Linewidth (Hz)",
     "snr": "SNR",
-    "quality": "Probability of a usable spectrum",
+    "quality": "P(usable)",
 }
 FIXED_LIMITS = {"ratio": (0.0, 2.0), "probability": (0.0, 1.0), "quality": (0.0, 1.0)}
 
@@ -35,12 +35,15 @@ def describe_voxel(maps: Mapping[str, Array], voxel: tuple[int, int, int]) -> st
     known = {name for name, value in at.items() if isinstance(value, float) and np.isfinite(value)}
     if "probability" in known:
         parts.append(f"tumour probability {at['probability']:.2f}")
+
+    def measured(name: str) -> str:
+        bound = f"\u00a0±\u00a0{at[f'{name}_crb']:.2g}" if f"{name}_crb" in known else ""
+        return f"{at[name]:.3g}{bound}"
+
     if "ratio" in known:
-        bounded = f"at least {at['ratio']:.2f}" if at["lower_bound"] else None
-        parts.append("CC/C " + (bounded or f"{at['ratio']:.2f} ± {at['ratio_crb']:.2f}"))
+        at_least = f"at least {at['ratio']:.3g}"
+        parts.append(f"CC/C {at_least if at.get('lower_bound') else measured('ratio')}")
     if {"linewidth", "snr"} <= known:
         parts.append(f"linewidth {at['linewidth']:.1f} Hz; SNR {at['snr']:.0f}")
-    amplitudes = [
-        f"{name} {at[name]:.3g} ± {at[f'{name}_crb']:.2g}" for name in METABOLITES if name in known
-    ]
-    return "; ".join(parts) + ".\n" * bool(amplitudes) + ", ".join(amplitudes).capitalize() + "."
+    amplitudes = ", ".join(f"{name} {measured(name)}" for name in METABOLITES if name in known)
+    return "\n".join(f"{line}." for line in ("; ".join(parts), amplitudes.capitalize()) if line)

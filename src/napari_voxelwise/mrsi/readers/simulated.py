@@ -76,6 +76,6 @@ def _spoil(case: Case, fids: Array, random: np.random.Generator) -> Array:
     fresh = noise * random.standard_normal((count, 2 * len(clock))).view(complex)
     broad = fids * decay + fresh * np.sqrt(1 - decay**2)
     delay = case.times - random.uniform(0.01, 0.1, (count, 1))
-    tone = np.exp(2j * np.pi * case.hertz(random.uniform(2.2, 3.6, (count, 1))) * delay)
+    tone = np.exp(2j * np.pi * (case.centre - random.uniform(2.2, 3.6, (count, 1))) * clock)
     echo = tone * np.exp(-((delay * case.frequency / 0.5) ** 2)) * random.uniform(2, 8, (count, 1))
     return np.where(random.random((count, 1)) < 0.6, broad, fids + echo * (2 * noise + 0.5))
