@@ -17,6 +17,7 @@ from napari_voxelwise.ivim.statistics import Voxels, finite, voxels_of
 from napari_voxelwise.progress import Progress, silent
 
 MEAN_SIGNAL = "mean signal"
+PREVIEW = "preview"
 PREVIEW_METHODS = ("lsq-seg", "lsq-full", "adc")
 PREVIEW_VOXELS = 20_000
 # A method's mean curve is comparable with an ROI's mean signal only if it fitted nearly all of it.
@@ -89,7 +90,7 @@ def roi_decay(
     within = [_restricted(maps, where) for maps in fits]
     decay = _decay(series, within, signal, False)
     if preview and all(trace.curve is None for trace in decay.traces):
-        decay.samples.update(_preview(series, signal, progress))
+        _add_preview(decay, signal, progress)
     add_least_squares(decay, MEAN_SIGNAL, progress)
     return decay
 
@@ -155,15 +156,15 @@ def _mean(signal: Array) -> Array:
     return np.where(known, signal, 0).sum(axis=0, dtype=float) / np.where(counts, counts, np.nan)
 
 
-def _preview(series: Series, signal: Array, progress: Progress) -> dict[str, dict[str, Array]]:
+def _add_preview(decay: Decay, signal: Array, progress: Progress) -> None:
     sample = signal[:: len(signal) // PREVIEW_VOXELS + 1, None, None]
-    column = Series(sample, series.b_values, np.eye(4))
+    column = Series(sample, decay.b_values, np.eye(4))
     for method in PREVIEW_METHODS:
         try:
-            maps = ivim.fit(
-                column, method, np.ones(column.shape, bool), threads=1, progress=progress
-            )
+            maps = ivim.fit(column, method, np.ones(column.shape), threads=1, progress=progress)
         except InputError:
             continue
-        return {f"preview ({method})": {name: finite(maps[name]) for name in maps.parameters}}
-    return {}
+        values = decay.samples[PREVIEW] = {name: finite(maps[name]) for name in maps.parameters}
+        remark = f"{method} of the ROI as it is now; press Fit for maps"
+        decay.traces.insert(0, Trace(PREVIEW, *_numbers(maps, values, False), [remark]))
+        return

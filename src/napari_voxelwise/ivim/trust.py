@@ -20,9 +20,7 @@ class Measure:
 
 MEASURES = {
     "rmse": Measure("RMSE", "How far the signal lies from the fitted curve.", "% of S0", 5),
-    "interval": Measure(
-        "Interval width", "How wide the 95 % interval is.", "% of the estimate", 100
-    ),
+    "interval": Measure("Interval width", "How wide the 95 % interval is.", "% of value", 100),
     "flags": Measure("Flags", "Voxels that the fit itself marked as doubtful.", "", 0),
 }
 

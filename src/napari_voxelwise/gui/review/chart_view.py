@@ -46,6 +46,8 @@ class ChartView(pg.PlotWidget):
 
     def show_chart(self, chart: Chart | None) -> None:
         self.chart = chart
+        if self.parentWidget():  # or it would open as a window
+            self.setVisible(chart is not None)
         marks = chart.marks if chart else []
         lines = [mark for mark in marks if mark.style in ("line", "dashes")]
         points = [mark for mark in marks if mark.style in ("points", "cloud")]
@@ -68,6 +70,7 @@ class ChartView(pg.PlotWidget):
                 self._titles[side] = title
                 style = {"color": self._palette.text, "font-size": f"{FONT_PIXELS}px"}
                 self.getAxis(side).setLabel(title, **style)
+                self.getAxis(side).resizeEvent()  # centres the label on an axis of fixed size
         y_range, ticks = chart.y_range, None
         if chart.log:
             ticks = [[(np.log10(value), f"{value:g}") for value in log_ticks(y_range)]]

@@ -117,7 +117,6 @@ class Inspector(Page):
         self.title.setText(title)
         self.unpin_button.setVisible(self.pinned and not self.shows_roi)
         self.save_button.setEnabled(decay is not None)
-        self.histogram.setVisible(self.shows_roi)
         self.curves.show_chart(
             charts.decay_chart(decay, self.log_box.isChecked()) if decay else None
         )
@@ -143,8 +142,6 @@ class Inspector(Page):
         note = wording.UNITS_NOTE
         if any(trace.limits for trace in decay.traces):
             note += " Medians and quartiles." if self.shows_roi else " With 95 % intervals."
-        for name in decay.samples.keys() - self._state.fits.keys():
-            note += f" Grey histogram: a {name}."
         return f"<table width=100% cellspacing=1>{''.join(rows)}</table><small>{note}</small>"
 
     def _schedule(self, *_: object) -> None:

@@ -101,8 +101,7 @@ class MotionPanel(Page):
             text = found.finding() if found else "Checking…"
         self.finding.setText(text)
         self.view.show_chart(charts.motion_chart(found) if found else None)
-        for widget in (self.view, self.save_button):
-            widget.setVisible(found is not None)
+        self.save_button.setEnabled(found is not None)
         self.register_button.setEnabled(not self.registered)
         self.undo_button.setEnabled(self.registered)
         self._flicker_row.setVisible(self.registered)

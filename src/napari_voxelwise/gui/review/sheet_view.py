@@ -48,6 +48,12 @@ def coloured(values: Array, colour_map: str, low: float, high: float) -> QImage:
     return QImage(pixels.tobytes(), *values.shape[::-1], QImage.Format.Format_RGBA8888).copy()
 
 
+def _write_over_images(painter: QPainter) -> None:
+    painter.setPen(Qt.GlobalColor.white)
+    painter.setBackgroundMode(Qt.BGMode.OpaqueMode)
+    painter.setBackground(QColor(0, 0, 0, 170))
+
+
 class SheetView(QWidget):
     """The wheel zooms, a drag pans and a double click resets, in all panels at once."""
 
@@ -117,9 +123,9 @@ class SheetView(QWidget):
             for place, column in enumerate(self.scene.sheet.columns):
                 self._paint_column(painter, place, column)
             for row, label in enumerate(self.scene.sheet.rows):
-                self._paint_label(painter, self.panel(row, 0), label)
                 for place in range(len(self.scene.sheet.columns)):
                     self._paint_panel(painter, self.scene, row, place)
+                self._paint_label(painter, row, label)
         painter.end()
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
@@ -174,12 +180,19 @@ class SheetView(QWidget):
         painter.drawText(below, Align.AlignHCenter, column.unit)
         painter.drawText(below, Align.AlignRight, f"{column.high * column.factor:g}")
 
-    def _paint_label(self, painter: QPainter, panel: QRectF, label: str) -> None:
+    def _paint_label(self, painter: QPainter, row: int, label: str) -> None:
         painter.save()
-        painter.setPen(QColor(self.colours.text))
-        painter.translate(0, panel.center().y())
-        painter.rotate(-90)
-        painter.drawText(QRectF(-200, 0, 400, LABEL), Align.AlignCenter, label)
+        if len(self._pictures) > 1:
+            painter.setPen(QColor(self.colours.text))
+            painter.translate(0, self.panel(row, 0).center().y())
+            painter.rotate(-90)
+            painter.drawText(QRectF(-200, 0, 400, LABEL), Align.AlignCenter, label)
+        else:  # a flicker's label must be legible from the corner of the eye
+            font = painter.font()
+            font.setPixelSize(LABEL)
+            painter.setFont(font)
+            _write_over_images(painter)
+            painter.drawText(self.panel(0, len(self._bars) - 1), Align.AlignLeft, f" {label} ")
         painter.restore()
 
     def _paint_panel(self, painter: QPainter, scene: Scene, row: int, column: int) -> None:
@@ -200,8 +213,7 @@ class SheetView(QWidget):
             centre = self.transform(panel).map(self.crosshair)
             for arm in (QPointF(1, 0), QPointF(-1, 0), QPointF(0, 1), QPointF(0, -1)):
                 painter.drawLine(centre + arm * 3, centre + arm * 10)
-        painter.setBackgroundMode(Qt.BGMode.OpaqueMode)
-        painter.setBackground(QColor(0, 0, 0, 170))
+        _write_over_images(painter)
         if picture is None:
             painter.drawText(panel, Align.AlignCenter, " not estimated ")
         elif np.isfinite(value := self.value(row, column)):

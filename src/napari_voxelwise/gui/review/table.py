@@ -22,6 +22,7 @@ from napari_voxelwise.reports import wording
 
 ROW_HEIGHT = 20
 MOST_ROWS = 12
+SIZED_ROWS = 100  # column widths are measured on this many
 TEXT_COLUMNS = ("roi", "method", "parameter", "unit")
 STALE_COLOUR = QColor(220, 120, 40)
 Role = Qt.ItemDataRole
@@ -83,7 +84,7 @@ class RowsView(QTableView):
         self.verticalHeader().setMinimumSectionSize(ROW_HEIGHT)
         self.verticalHeader().setDefaultSectionSize(ROW_HEIGHT)
         self.horizontalHeader().setMinimumSectionSize(30)
-        self.horizontalHeader().setResizeContentsPrecision(MOST_ROWS)
+        self.horizontalHeader().setResizeContentsPrecision(SIZED_ROWS)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.matches(QKeySequence.StandardKey.Copy):

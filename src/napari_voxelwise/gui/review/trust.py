@@ -56,7 +56,7 @@ class TrustPanel(Page):
                 box.setValue(measure.limit)
                 box.setSuffix(f" {measure.unit}")
                 box.setKeyboardTracking(False)
-                box.setFixedWidth(200)
+                box.setFixedWidth(190)
                 box.valueChanged.connect(self._follow)
                 box.valueChanged.connect(self._tick)
             self.add(row(self.rules[name], *([box] if measure.unit else [])))

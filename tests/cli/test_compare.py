@@ -1,0 +1,72 @@
+import csv
+
+import nibabel as nib
+import numpy as np
+import pytest
+from breathing import displaced
+
+from napari_voxelwise import ivim
+from napari_voxelwise.cli import main
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("Doe_Jane")
+    phantom = ivim.phantoms.make("abdomen", shape=(64, 64, 1))
+    series, _ = displaced(phantom.series)
+    image = nib.Nifti1Image(series.signal, series.affine)
+    image.header["descrip"] = "Doe^Jane"
+    nib.save(image, folder / "Doe_Jane.nii")
+    np.savetxt(folder / "Doe_Jane.bval", series.b_values[None])
+    liver = phantom.rois[0].mask.astype(np.uint8)
+    nib.save(nib.Nifti1Image(liver, series.affine), folder / "Doe_mask.nii")
+    return [str(folder / "Doe_Jane.nii"), "--mask", str(folder / "Doe_mask.nii")]
+
+
+def rows_of(folder):
+    with (folder / "rois.csv").open(encoding="utf-8") as file:
+        return {(row["method"], row["parameter"]): row for row in csv.DictReader(file)}
+
+
+def test_its_table_agrees_with_numpy_on_the_maps_that_fit_exports(files, tmp_path, capsys):
+    options = [*files, "--seed", "3", "--b-threshold", "400"]
+    assert main(["compare", *options, "--methods", "adc, gauss-seg", "--out", str(tmp_path)]) == 0
+    assert "--register corrects it" in capsys.readouterr().err
+    assert main(["fit", *options, "--method", "gauss-seg", "--out", str(tmp_path / "fit")]) == 0
+    rows = rows_of(tmp_path)
+    assert len(rows) == 5
+    for name in ("D", "f", "Dstar", "fDstar"):
+        values = nib.load(tmp_path / "fit" / f"{name}.nii.gz").get_fdata()
+        values = values[np.isfinite(values)]
+        found = [float(rows["gauss-seg", name][key]) for key in ("voxels", "mean", "sd", "median")]
+        assert found == pytest.approx([values.size, values.mean(), values.std(), np.median(values)])
+    for name in ("report.html", "rois.csv"):
+        text = (tmp_path / name).read_text(encoding="utf-8")
+        assert "Doe_" not in text
+        assert "Doe^" not in text
+
+
+def test_registering_lowers_the_residuals_and_is_reported(files, tmp_path, capsys):
+    command = ["compare", *files, "--methods", "lsq-seg", "--out", str(tmp_path)]
+    assert main(command) == 0
+    assert "Motion: " in (tmp_path / "report.html").read_text(encoding="utf-8")
+    before = float(rows_of(tmp_path)["lsq-seg", "D"]["rmse"])
+    assert main([*command, "--register"]) == 2
+    assert "--overwrite" in capsys.readouterr().err
+    assert main([*command, "--register", "--overwrite"]) == 0
+    assert float(rows_of(tmp_path)["lsq-seg", "D"]["rmse"]) < 0.6 * before
+    assert "Registered in plane" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--methods", "adc,magic"], "no method 'magic'"),
+        (["--methods", ","], "names no method"),
+        (["--methods", "adc", "--engine", "other"], "engine"),
+    ],
+)
+def test_bad_options_are_explained_and_write_nothing(files, tmp_path, capsys, options, cause):
+    assert main(["compare", *files, *options, "--out", str(tmp_path)]) == 2
+    assert cause in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
