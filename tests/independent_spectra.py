@@ -57,7 +57,8 @@ def spectra(
 
     `ratios` and `snr` are ranges; `snr` is the tallest magnitude peak over the noise. `water`,
     `lipid` and `baseline` are typical heights relative to that peak. With `repeat` the voxels
-    differ in their noise alone, and with `repeat="tissue"` in their noise and nuisance. The two widths are extra Hz.
+    differ in their noise alone, and with `repeat="tissue"` in their noise and nuisance.
+    The two widths are extra Hz.
     """
     random = np.random.default_rng(seed)
     t = np.arange(points) / sweep

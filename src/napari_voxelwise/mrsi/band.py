@@ -17,9 +17,9 @@ from napari_voxelwise.mrsi.case import Case
 
 MIDDLE, WIDTH = 2.8, 2.2  # ppm
 LONGEST = 0.42  # seconds: later points hold noise alone
-MOST_POINTS = 120
+MOST_POINTS = 88
 BASELINE_DECAY = 3.5  # of its power, as for lines 0.55 ppm wide
-LIPID_SHARE = 8  # the power of lipid near 2.2 ppm over the smooth baseline's
+LIPID_SHARE = 2.5  # the power of lipid near 2.2 ppm over the smooth baseline's
 STRENGTHS = np.geomspace(1, 1e8, 33, dtype=np.float32)
 
 Baseline = Literal["early points", "spline"]
@@ -52,7 +52,7 @@ def weigh(
     """The likeliest account of `residual` (v, k) as a nuisance plus white misfit.
 
     The nuisance has `variances` (k,) times an unknown strength. Returns the inverse of the total
-    variances (v, k), that strength (v,), and the white part's variance (v,), from 1 to `most_white`.
+    variances (v, k), that strength (v,), and the white variance (v,), from 1 to `most_white`.
     """
     count = len(variances)
     inverse = 1 / (1 + STRENGTHS[:, None] * variances)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.band import band_of, lines, weigh
+from napari_voxelwise.mrsi.band import Band, band_of, lines
 from napari_voxelwise.mrsi.case import Case
 from napari_voxelwise.mrsi.cleaning import clean
 from napari_voxelwise.mrsi.fitters import FITTERS, SHARED, each
@@ -36,34 +36,35 @@ LOOSE = replace(FITTERS["time"], freedoms=SHARED + DIFFERENCES)
 def calibrate(case: Case) -> Protocol:
     """The tissue, the metabolites' shapes and the typical shift that explain the case best."""
     shapes = Shapes(case)
-    starts = shapes.distinct(shapes.stated)
+    starts = shapes.distinct(shapes.usual)
     protocol = shapes.protocol(starts[0])
     voxels = _promising_voxels(case)
     if not voxels.size:
         return protocol
-    fids, band = clean(case, voxels).fids, band_of(case)
+    cleaned, band = clean(case, voxels), band_of(case)
+    fids = cleaned.fids
     data = band.observe(fids)
-    weights = weigh(data, band.baseline)[0]
-
-    def match(candidate: Protocol) -> Match:
-        return Templates(candidate, band).match(data, weights)
-
-    matches = [match(shapes.protocol(start)) for start in starts]
-    best = int(np.argmax([one.explained.sum() for one in matches]))
-    found, as_brain = matches[best], match(replace(protocol, brain=True))
+    start, found = _best_match(shapes, starts, band, data)
+    as_brain = Templates(replace(protocol, brain=True), band).match(data)
     clear = np.maximum(found.explained, as_brain.explained) > CLEAR
+    clear &= ~cleaned.may_be_lipid(found.shift, snr=5)
     if not clear.any():
         return protocol
     if np.mean(as_brain.explained[clear] > 1.2 * found.explained[clear]) > 0.6:
         protocol = replace(protocol, brain=True)
     else:
         richest = np.argsort(-found.amplitudes[clear, CITRATE], kind="stable")[:TIMED]
-        protocol = shapes.protocol(_citrate_shape(case, shapes, fids[clear][richest], starts[best]))
+        protocol = shapes.protocol(_citrate_shape(case, shapes, fids[clear][richest], start))
         protocol = _learn_differences(case, protocol, fids[clear])
-    shifts = match(protocol).shift[clear]
+    shifts = Templates(protocol, band).match(data[clear]).shift
     typical = float(np.median(shifts))
     spread = np.hypot(1.5 * np.median(abs(shifts - typical)), 0.02 + 0.1 / np.sqrt(len(shifts)))
     return replace(protocol, typical_shift=typical, spread=float(spread))
+
+
+def _best_match(shapes: Shapes, indices: list[int], band: Band, data: Array) -> tuple[int, Match]:
+    matches = [(index, Templates(shapes.protocol(index), band).match(data)) for index in indices]
+    return max(matches, key=lambda pair: pair[1].explained.sum())
 
 
 def _promising_voxels(case: Case) -> Array:
@@ -90,26 +91,27 @@ def _promising_voxels(case: Case) -> Array:
 
 
 def _citrate_shape(case: Case, shapes: Shapes, fids: Array, start: int) -> int:
-    """The stated echo time stands unless another shape is far better."""
+    """The best of the usual shapes stands unless another shape is far better."""
 
-    def settle(index: int, allowed: Array) -> tuple[int, float, Array]:
+    def settle(index: int, allowed: Array) -> tuple[int, float]:
+        """Fit with one shape and choose among all, in turn. Also minus twice the likelihood."""
         for _ in range(4):
             pipeline = Pipeline(case, shapes.protocol(index), LOOSE)
             fit = pipeline.fit(fids, ITERATIONS).solution
-            merits = shapes.merits(pipeline, fit)
-            previous, index = index, int(np.where(allowed, merits, -np.inf).argmax())
+            merits = np.where(allowed, shapes.merits(pipeline, fit), -np.inf)
+            previous, index = index, int(merits.argmax())
             if np.linalg.norm(shapes.values[index] - shapes.values[previous]) < 0.05:
                 break
-        cost = (abs(fit.residual) ** 2 * fit.weights - 2 * np.log(fit.weights)).sum()
-        return index, float(cost), merits
+        return index, float((abs(fit.residual) ** 2 * fit.weights - 2 * np.log(fit.weights)).sum())
 
-    best, cost, merits = settle(start, shapes.stated)
-    margin = 40 + 10 * len(fids)
-    if merits.max() - merits[best] > margin / 4:
-        other, other_cost, _ = settle(int(merits.argmax()), np.ones_like(shapes.stated))
-        if other_cost < cost - margin:
-            return other
-    return best
+    best, cost = settle(start, shapes.usual)
+    if shapes.usual.all():
+        return best
+    band, everything = band_of(case), np.ones_like(shapes.stated)
+    start, _ = _best_match(shapes, shapes.distinct(everything), band, band.observe(fids))
+    other, other_cost = settle(start, everything)
+    margin = 0 if shapes.usual[other] else 40 + 10 * len(fids)
+    return other if other_cost < cost - margin else best
 
 
 def _learn_differences(case: Case, protocol: Protocol, fids: Array) -> Protocol:

@@ -90,7 +90,7 @@ class Case:
         """(x, y, z), false where a FID is all zero or holds values that are not numbers."""
         parts = self.fids.view(np.float32)
         largest = np.maximum(parts.max(axis=3), -parts.min(axis=3))
-        return (largest > 0) & np.isfinite(largest)
+        return np.asarray((largest > 0) & np.isfinite(largest))
 
     def excited_mask(self) -> Array:
         """(x, y, z), true where a voxel's centre is excited; everywhere if that is not known."""

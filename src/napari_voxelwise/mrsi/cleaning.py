@@ -14,6 +14,7 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.band import line_grid, lines, weigh
 from napari_voxelwise.mrsi.case import WATER_PPM, Case
 from napari_voxelwise.mrsi.hankel import subtract_lines
+from napari_voxelwise.mrsi.metabolites import PPM
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,13 @@ class Cleaned:
     lipid_ppm: Array
     """(v,) where the removed lipid peaked, and below how high it stood over the noise."""
     lipid_snr: Array
+
+    def may_be_lipid(self, shift: Array, snr: Array | float) -> Array:
+        """(v,) whether lipid's side peak could explain citrate of this `shift` (ppm) and `snr`.
+
+        It lies 0.95 ppm above the main peak, and citrate 1.3 ppm.
+        """
+        return (PPM["citrate"] + shift - self.lipid_ppm < 1.14) & (self.lipid_snr > 2 * snr)
 
 
 def clean(case: Case, voxels: Array) -> Cleaned:
@@ -118,7 +126,7 @@ def _dense_lines(
     low, high = nuisance.middle - nuisance.reach, nuisance.middle + nuisance.reach
     ours = columns(low, high, nuisance.widths, max(nuisance.widths[0], 0.025))
     others = np.hstack(
-        [np.sqrt(power) * columns(*ends, (0.1,), 0.1) for *ends, power in nuisance.others]
+        [np.sqrt(power) * columns(a, b, (0.1,), 0.1) for a, b, power in nuisance.others]
     )
     gram = others.conj().T @ others + np.eye(others.shape[1])
     weighted = ours - others @ np.linalg.solve(gram, others.conj().T @ ours)

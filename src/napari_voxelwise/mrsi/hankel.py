@@ -41,21 +41,21 @@ def _find_lines(fids: Array, middle: float, span: float) -> Iterator[tuple[Array
     """
     length = min(round(2 * np.pi * ROWS / span), fids.shape[1] // 2)
     rows = max(round(length * span / (2 * np.pi)), 2)
-    stride = max(length // (2 * rows), 1)
+    stride = max(round(length / (1.7 * rows)), 1)
     angles = middle + 2 * np.pi / length * (np.arange(rows) - (rows - 1) / 2)
     fourier = np.exp(-1j * np.outer(np.arange(length), angles)) / np.sqrt(2 * length)
     hankel = sliding_window_view(fids, length, axis=1)[:, : stride * MOST_COLUMNS : stride]
     columns = hankel.shape[1]
     projected = hankel.reshape(-1, length) @ fourier.astype(np.complex64)
-    projected = projected.reshape(len(fids), columns, rows).astype(complex)
+    projected = projected.reshape(len(fids), columns, rows)
     earlier = projected[:, :-1].conj()
     gram = projected[:, :-1].mT @ earlier
 
     largest_noise = (np.sqrt(columns) + np.sqrt(length / stride)) ** 2
     # The largest eigenvalue is at most the Frobenius norm, which clears most quiet voxels.
-    loud = np.flatnonzero(np.linalg.norm(gram, axis=(1, 2)) > 1.5 * largest_noise)
+    loud = np.flatnonzero(np.linalg.norm(gram.astype(complex), axis=(1, 2)) > 1.5 * largest_noise)
     power, vectors = np.linalg.eigh(gram[loud])
-    ranks = (power > np.maximum(largest_noise, 1e-12 * power[:, -1:])).sum(axis=1)
+    ranks = (power > np.maximum(largest_noise, 1e-6 * power[:, -1:])).sum(axis=1)
     ranks = np.minimum(ranks, min(MOST_LINES, rows - 1))
     for rank in np.unique(ranks[ranks > 0]):
         group = ranks == rank
@@ -63,7 +63,7 @@ def _find_lines(fids: Array, middle: float, span: float) -> Iterator[tuple[Array
         signal = vectors[group, :, -rank:] / np.sqrt(power[group, None, -rank:])
         advanced = projected[voxels, 1:].mT @ earlier[voxels]
         steps = np.linalg.eigvals(signal.conj().mT @ advanced @ signal)
-        yield voxels, np.log(steps * np.exp(-1j * middle * stride) + 1e-30) / stride
+        yield voxels, np.log(steps.astype(complex) * np.exp(-1j * middle * stride) + 1e-30) / stride
 
 
 def _amplitudes(spectrum: Array, poles: Array, wanted: Array, bins: Array, points: int) -> Array:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,9 +10,15 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats import nifti
 from napari_voxelwise.formats.atomic import PathLike
 from napari_voxelwise.formats.nifti_mrs import Acquisition, read_acquisition, write_acquisition
-from napari_voxelwise.geometry import Array, Image, resample, voxel_size
+from napari_voxelwise.geometry import Array, Image, resample
 from napari_voxelwise.mrsi.case import Case, check_size
 from napari_voxelwise.mrsi.combination import combine
+
+if TYPE_CHECKING:
+    from napari_voxelwise.formats.candidates import Candidate
+
+MOST_SAMPLES = 2**22  # of a gland mask
+MOST_ZONES = 64
 
 
 def load_case(
@@ -44,19 +51,25 @@ def load_case(
 
 
 def with_anatomy(
-    case: Case, t2: PathLike | Image | None = None, gland: PathLike | Image | None = None
+    case: Case,
+    t2: "PathLike | Candidate | Image | None" = None,
+    gland: PathLike | Image | None = None,
 ) -> Case:
     """The case with a T2 image and a gland mask, which may lie on any grids that overlap it."""
     if t2 is not None:
-        image = _volume(t2, "T2 image")
-        covered = Image(np.ones(image.data.shape, np.uint8), image.affine)
-        if not _sample(covered, case).any() and not _holds_centre(case, image):
+        from napari_voxelwise.formats.anatomy import read_anatomy
+
+        image = t2 if isinstance(t2, Image) else read_anatomy(t2)
+        if image.data.ndim != 3 or np.iscomplexobj(image.data):
+            raise InputError("The T2 must be one three-dimensional image.")
+        grid = Image(case.fids[..., 0], case.affine)
+        if not (_reaches(image, grid) or _reaches(grid, image)):
             raise InputError(
                 "The T2 image does not overlap the spectra. Is it from the same examination?"
             )
         case = replace(case, t2=image)
     if gland is not None:
-        case = replace(case, gland=_gland_labels(_volume(gland, "gland mask"), case))
+        case = replace(case, gland=_gland_labels(gland, case))
     return case
 
 
@@ -77,45 +90,35 @@ def save_case(path: PathLike, case: Case, overwrite: bool = False) -> None:
     write_acquisition(path, stored, overwrite)
 
 
-def _volume(source: PathLike | Image, role: str) -> Image:
-    image = source if isinstance(source, Image) else nifti.read_image(source)
-    if image.data.ndim != 3 or np.iscomplexobj(image.data):
-        raise InputError(f"The {role} must be one three-dimensional image.")
-    return image
+def _reaches(one: Image, other: Image) -> bool:
+    """Whether any of a lattice of points through `one` lies in `other`."""
+    lattice = (np.indices((16, 16, 16)).reshape(3, -1).T + 0.5) / 16 * one.data.shape - 0.5
+    to_other = np.linalg.inv(other.affine) @ one.affine
+    voxels = lattice @ to_other[:3, :3].T + to_other[:3, 3] + 0.5
+    return bool(((voxels >= 0) & (voxels <= other.data.shape)).all(axis=1).any())
 
 
-def _sample(image: Image, case: Case) -> Array:
-    """(x, y, z, k): the image at points spread evenly through each of the case's voxels."""
-    steps = np.ceil(voxel_size(case.affine) / voxel_size(image.affine).min() - 1e-3)
-    steps = np.clip(steps, 1, 5).astype(int)
-    to_coarse = np.diag([*(1 / steps), 1.0])
-    to_coarse[:3, 3] = 0.5 / steps - 0.5
-    fine = resample(image, tuple((steps * case.shape).tolist()), case.affine @ to_coarse)
-    fine = fine.reshape(np.column_stack([case.shape, steps]).ravel())
-    return fine.transpose(0, 2, 4, 1, 3, 5).reshape(*case.shape, -1)
-
-
-def _holds_centre(case: Case, image: Image) -> bool:
-    """Whether the image's centre is in the grid: a thin slice can pass between the samples."""
-    centre = image.affine @ [*((np.array(image.data.shape) - 1) / 2), 1]
-    voxel = np.linalg.solve(case.affine, centre)[:3] + 0.5
-    return bool(((voxel >= 0) & (voxel <= case.shape)).all())
-
-
-def _gland_labels(mask: Image, case: Case) -> Array:
+def _gland_labels(source: PathLike | Image, case: Case) -> Array:
     """A voxel belongs to the gland if half of it does, and takes its commonest label."""
-    rounded = np.rint(np.nan_to_num(mask.data.astype(np.float32)))
-    labels = np.unique(rounded[rounded != 0])
-    if not labels.size:
-        raise InputError("The gland mask is empty.")
-    if len(labels) > 32 or labels[0] < 0 or labels[-1] >= 2**15:
-        raise InputError("The gland mask looks like an image: a mask has a few positive labels.")
-    samples = _sample(Image(rounded.astype(np.int16), mask.affine), case)
-    counts = np.stack([(samples == label).sum(axis=-1) for label in labels], axis=-1)
-    inside = 2 * counts.sum(axis=-1) >= samples.shape[-1]
+    steps = int(np.clip((MOST_SAMPLES / np.prod(case.shape)) ** (1 / 3), 1, 5))
+    to_coarse = np.diag([1 / steps] * 3 + [1.0])
+    to_coarse[:3, 3] = 0.5 / steps - 0.5
+    shape, affine = tuple(steps * length for length in case.shape), case.affine @ to_coarse
+    if isinstance(source, Image):
+        fine = resample(source, shape, affine).astype(np.int32)
+    else:
+        from napari_voxelwise.formats.rois import read_rois
+
+        fine = read_rois(source, shape, affine).label_map()
+    labels = np.unique(fine[fine != 0])
+    if len(labels) > MOST_ZONES:
+        raise InputError(f"The gland mask has over {MOST_ZONES} labels. Is it an image?")
+    blocks = fine.reshape([size for length in case.shape for size in (length, steps)])
+    inside = 2 * np.count_nonzero(blocks, axis=(1, 3, 5)) >= steps**3
     if not inside.any():
         raise InputError(
-            "The gland mask does not overlap the spectra by half a voxel anywhere. "
+            "The gland mask does not fill half of any voxel of the spectra. "
             "Is it from the same examination?"
         )
-    return np.where(inside, labels[counts.argmax(axis=-1)], 0).astype(np.int16)
+    counts = [(blocks == label).sum(axis=(1, 3, 5)) for label in labels]
+    return np.where(inside, labels[np.argmax(counts, axis=0)], 0)

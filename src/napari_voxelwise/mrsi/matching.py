@@ -68,10 +68,9 @@ class Templates:
         unusual = 5 * np.log1p(((SHIFTS - protocol.typical_shift) / protocol.spread) ** 2 / 4)
         self._penalty = np.broadcast_to(unusual, self._shape).astype(np.float32).ravel()
 
-    def match(self, data: Array, weights: Array | None = None) -> Match:
+    def match(self, data: Array) -> Match:
         """The best template for each of `data` (v, k), in the band's coordinates."""
-        if weights is None:
-            weights = weigh(data, self._band.baseline)[0]
+        weights = weigh(data, self._band.baseline)[0]
         products, norms = (data * weights) @ self._conjugates, weights @ self._powers
         explained = abs(products) ** 2 / norms
         best = (explained - self._penalty).argmax(axis=1)

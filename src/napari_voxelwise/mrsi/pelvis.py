@@ -1,6 +1,5 @@
 """The anatomy of a simulated patient: gland, zones, lesions, fat, coil and shim."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,7 +51,8 @@ def draw_pelvis(shape: Shape, lesions: int | None, random: np.random.Generator) 
         lesion[(share > 0.5) & (zone > 0)] = number
         malignancy = np.maximum(malignancy, one.grade * share)
     box = np.minimum(2 * radii + 6, SPAN)
-    excited = math.prod(_step(box[k] / 2 - abs(points[k]), 1.5) for k in range(3))
+    x, y, z = (_step(box[k] / 2 - abs(points[k]), 1.5) for k in range(3))
+    excited = x * y * z
     distance = _distance(points, np.zeros(3), radii)
     return Pelvis(
         affine=affine,
@@ -128,10 +128,11 @@ def _sensitivity(points: list[Array]) -> Array:
 def _smooth(points: list[Array], scale: float, random: np.random.Generator) -> Array:
     """A random field of unit variance that changes over about `scale` millimetres."""
     waves = random.normal(0, 1.5 / scale, (8, 3)).tolist()
-    return 0.5 * sum(
+    ripples = [
         np.cos(x * points[0] + y * points[1] + z * points[2] + random.uniform(0, 2 * np.pi))
         for x, y, z in waves
-    )
+    ]
+    return np.sum(ripples, axis=0) / 2
 
 
 def _t2(radii: Array, lesions: list[_Lesion], random: np.random.Generator) -> Image:

@@ -4,14 +4,12 @@ import numpy as np
 
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.cleaning import Cleaned
-from napari_voxelwise.mrsi.metabolites import CHOLINE, CITRATE, METABOLITES, PPM
+from napari_voxelwise.mrsi.metabolites import CHOLINE, CITRATE, METABOLITES
 from napari_voxelwise.mrsi.pipeline import Fitted, Pipeline
 from napari_voxelwise.mrsi.solver import COUNT, inner
 
 LARGEST_BOUND = 0.3  # of the amplitude
 WIDEST = 0.2  # ppm
-# Lipid has a side peak 0.95 ppm above its main one. Citrate lies 1.3 ppm above it.
-LIPID_DISTANCE = 1.14
 DETECTED = 26  # a fall in chi squared that about 1 in 500 spectra of pure noise reaches
 MEASURES = (
     *METABOLITES,
@@ -54,7 +52,6 @@ def measure(pipeline: Pipeline, cleaned: Cleaned, fitted: Fitted) -> dict[str, A
     height = abs((signal * phase @ pipeline.band.to_spectrum).real).max(axis=1)
     explained = np.einsum("vi,vij,vj->v", amplitudes, information[:, :COUNT, :COUNT], amplitudes)
     snr = height / np.sqrt(case.fids.shape[3])
-    distance = PPM["citrate"] + fitted.shift + totals[:, CITRATE, 1] - cleaned.lipid_ppm
     values = (
         *(amplitudes.T * noise),
         *(bounds.T * noise),
@@ -62,7 +59,7 @@ def measure(pipeline: Pipeline, cleaned: Cleaned, fitted: Fitted) -> dict[str, A
         width * case.frequency,
         snr,
         explained,
-        (distance < LIPID_DISTANCE) & (cleaned.lipid_snr > 2 * snr),
+        cleaned.may_be_lipid(fitted.shift + totals[:, CITRATE, 1], snr),
     )
     return dict(zip(MEASURES, values, strict=True))
 

@@ -108,7 +108,7 @@ def _step(model: Model, parameters: Array, curvature: Array, gradient: Array) ->
     held = (parameters <= model.low) & (gradient < 0) | (parameters >= model.high) & (gradient > 0)
     diagonal = np.einsum("vpp->vp", curvature)
     diagonal *= np.where(held, 1e8, 1 + 1e-4)
-    step = np.linalg.solve(curvature, gradient[..., None])[..., 0]
+    step: Array = np.linalg.solve(curvature, gradient[..., None])[..., 0]
     # A parameter that would cross its bound stops there, and the others make up for it.
     allowed = np.clip(step, model.low - parameters, model.high - parameters)
     stiffness = np.where(allowed != step, 1e6 * diagonal, 0)

@@ -24,6 +24,8 @@ class Shapes:
         echo, first, stated = _timings(case)
         split = first / np.where(echo == 0, 1, echo)
         unusual = ((split - USUAL_SPLIT) / 0.2) ** 2
+        if case.echo_time is not None:
+            unusual += ((abs(echo) - case.echo_time) / 0.02) ** 2
         steps = np.array(list(product((0, -1.5, 1.5, -3, 3), (0, -2, 2))))
         pairs = [
             citrate_pair(
@@ -39,6 +41,8 @@ class Shapes:
         self.values = np.concatenate([amplitudes for _, amplitudes in pairs]).view(float)
         self.penalty = ((steps**2).sum(axis=1)[:, None] + unusual).ravel()
         self.echo, self.first, self.stated = (np.tile(a, len(steps)) for a in (echo, first, stated))
+        # A long first echo can mimic a short one, and scanners use short ones.
+        self.usual = self.stated & np.tile((split < 0.55) | (len(echo) == 1), len(steps))
 
     def protocol(self, index: int) -> Protocol:
         return Protocol(
@@ -55,7 +59,7 @@ class Shapes:
         order = np.flatnonzero(among)[np.argsort(self.penalty[among], kind="stable")]
         units = self.values[order] / np.linalg.norm(self.values[order], axis=1, keepdims=True)
         chosen = [0]
-        while (likeness := (units @ units[chosen].T).max(axis=1)).min() < 0.8:
+        while (likeness := (units @ units[chosen].T).max(axis=1)).min() < 0.75:
             chosen.append(int(likeness.argmin()))
         return order[chosen].tolist()
 
@@ -98,6 +102,7 @@ def _timings(case: Case) -> tuple[Array, Array, Array]:
     first = echo * np.resize(np.linspace(0.1, 0.5, 7), len(echo))
     if case.echo_time is None:
         return echo, first, np.ones(len(echo), bool)
+    echo, first = (times[abs(echo - case.echo_time) > 0.004] for times in (echo, first))
     stated = np.full(41, case.echo_time)
     splits = stated * np.linspace(0, 0.8, len(stated))
     # Negative times give the same modulation in the opposite sense, as in data that were
