@@ -36,6 +36,7 @@ def read(path, text, encoding="utf-8", **options):
         CLEAN.replace(",", " , ").replace("case", '"CASE"').replace("reject", "Rejected"),
         CLEAN.replace(",4\n", ",4 (possibly tumor)\n").replace(",1\n", ",No tumour\n"),
         CLEAN + "b,1,1,1,e2,\nb,1,1,2,e2,NA\ncase,x,y,z,reader,score\n",
+        CLEAN.replace(",3,", ",3.00e+00,").replace(",4\n", ",4.00E+00\n"),
         CLEAN.replace("b,", "b,0,0,0,e2,5\nb,"),
     ],
 )

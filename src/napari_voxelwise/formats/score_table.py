@@ -114,7 +114,8 @@ def _parse_row(cells: list[str], reversed_scale: bool) -> Score | None:
     value = _value(text, meaning, reversed_scale)
     if value is None and meaning != "undone":
         return None
-    mode = MODES.get(mode.lower(), mode.lower())
+    mode = unicodedata.normalize("NFKC", mode).lower().rstrip(".")
+    mode = MODES.get(mode, mode)
     return Score(case, *voxel, reader, mode, _repeat(repeat), value)
 
 
@@ -127,9 +128,11 @@ def _tidy(cell: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _index(text: str, column: str) -> int:
-    # Three zeros after the mark could also be a thousand.
-    if match := re.fullmatch(r"\+?(\d{1,5})(?:[.,](?!000$)0*)?", text):
-        return int(match[1])
+    # A comma before three digits could also mark a thousand.
+    if re.fullmatch(r"\+?\d{1,5}(\.\d*|,(?!\d{3}$)\d*)?([eE][+-]?\d\d?)?", text):
+        number = float(text.replace(",", "."))
+        if number.is_integer():
+            return int(number)
     raise InputError(f"{column} must be a whole number from 0, not {text[:40]!r}.")
 
 
@@ -143,7 +146,7 @@ def _value(text: str, meaning: str, reversed_scale: bool) -> Value | None:
     """A number, its words, or both. Words that contradict the number betray the other scale."""
     if text.lower() in NO_SCORE:
         return None
-    match = re.fullmatch(r"(?:([1-5])(?:[.,]0*)?)?[ =:(-]*([a-z ]*)\)?", text.lower())
+    match = re.fullmatch(r"(?:([1-5])(?:[.,]0*)?(?:e\+0+)?)?[ =:(-]*([a-z ]*)\)?", text.lower())
     named = _named(match[2]) if match else None
     if not match or (named is None if match[2] else not match[1]):
         raise InputError(f"a score is 1 to 5, reject or outside, not {text[:40]!r}.")

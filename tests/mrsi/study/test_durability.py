@@ -96,7 +96,8 @@ reading = mrsi.Study.open(sys.argv[1]).reading("e1")
 reading.score(1)
 free = resource.getrlimit(resource.RLIMIT_FSIZE)
 resource.setrlimit(resource.RLIMIT_FSIZE, (2**17, free[1]))
-for attempt in (lambda: reading.score(2), lambda: mrsi.Study.create(sys.argv[1] + "2", sys.argv[2])):
+new = sys.argv[1] + "2"
+for attempt in (lambda: reading.score(2), lambda: mrsi.Study.create(new, sys.argv[2])):
     try:
         attempt()
     except InputError as error:

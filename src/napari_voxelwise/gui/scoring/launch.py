@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_voxelwise.errors import InputError
+from napari_voxelwise.gui.startup import require_screen
 from napari_voxelwise.mrsi.study import SUFFIX, Study
 
 PLUGIN, WIDGET = "napari-voxelwise", "MRSI scoring"
@@ -22,8 +23,20 @@ def read_study(path: str) -> list[Any]:
 
 
 def open_sample() -> list[Any]:
-    show_widget().files.open_sample()
-    return []
+    """napari wants a layer. It gets a patient who is not in the study, and so unblinds nobody."""
+    import napari
+
+    from napari_voxelwise.display import DisplayGrid
+    from napari_voxelwise.gui.scoring.layers import EXAMPLE
+    from napari_voxelwise.mrsi.simulation import simulate
+
+    if napari.current_viewer() is not None:
+        show_widget().files.open_sample()
+    t2 = simulate(shape=(4, 4, 4)).case.t2
+    assert t2 is not None
+    grid = DisplayGrid(t2.data.shape, t2.affine)
+    options = {"name": "A simulated prostate", "metadata": {EXAMPLE: True}, **grid.placement()}
+    return [(grid.to_display(t2.data), options, "image")]
 
 
 def show_widget() -> Any:
@@ -40,6 +53,7 @@ def show_widget() -> Any:
 
 def run(study: Study, reader: str | None, blinded: bool) -> None:
     """Show an open study in a new window, until that is closed."""
+    require_screen()
     import napari
 
     viewer = napari.Viewer()

@@ -8,7 +8,7 @@ from napari.utils.colormaps.standardize_color import transform_color
 
 from napari_voxelwise.formats.scores import COLOURS
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.display import DisplayGrid
+from napari_voxelwise.display import DisplayGrid, edges
 from napari_voxelwise.gui.letters import OrientationLetters
 from napari_voxelwise.gui.scoring.state import ScoringState
 from napari_voxelwise.mrsi.study.backdrop import Backdrop, backdrop
@@ -22,6 +22,8 @@ LINES = {
     "cursor": ("Current voxel", "#ff4fe1", 0.8, 1.0),
 }
 BORDER = 14.0  # mm in view beyond the grid, both sides together
+OFTEN_DRAWN = ("scores", "cursor")
+EXAMPLE = "voxelwise example"
 STACK = ("t2", "map", "scores", *LINES)
 
 
@@ -75,6 +77,11 @@ class CaseLayers:
         self._letters.set_visible(False)
         # These keep the last layer's name and the last position under the mouse.
         self.viewer.status, self.viewer.tooltip.text = "Ready", ""
+
+    def remove_example(self) -> None:
+        """The picture that napari's sample menu put up while the study was being made."""
+        for layer in [each for each in self.viewer.layers if EXAMPLE in each.metadata]:
+            self.viewer.layers.remove(layer)
 
     def set_contrast(self, contrast: float) -> None:
         self._contrast = contrast
@@ -169,7 +176,12 @@ class CaseLayers:
         if layer in self.viewer.layers:
             if not np.allclose([*layer.scale, *layer.translate], [*grid.scale, *offset]):
                 layer.scale, layer.translate = grid.scale, offset
-            layer.data = data
+            if role in OFTEN_DRAWN and layer.data.shape == data.shape:
+                # Assigning would make napari work out every slider's range again.
+                layer.data[...] = data
+                layer.refresh(extent=False, thumbnail=False)
+            else:
+                layer.data = data
             return layer
         options |= grid.placement() | {"translate": offset, "blending": "translucent_no_depth"}
         layer = self.layers[role] = kind(data, **options)
@@ -181,19 +193,6 @@ class CaseLayers:
     def _remove(self, role: str) -> None:
         if (layer := self.layers.pop(role, None)) in self.viewer.layers:
             self.viewer.layers.remove(layer)
-
-
-def edges(mask: Array, across: int) -> Array:
-    """A mask's outline in each slice, as straight runs (n, start and extent, 3) in pixels."""
-    lines = []
-    in_plane = [axis for axis in range(3) if axis != across]
-    for axis, along in (in_plane, in_plane[::-1]):
-        border = np.diff(mask, axis=axis, prepend=False, append=False)
-        turns = np.diff(np.moveaxis(border, along, -1), prepend=False, append=False)
-        ends = np.argwhere(turns)[:, np.argsort([*sorted({axis, across}), along])].astype(float)
-        ends[:, in_plane] -= 0.5
-        lines.append(np.stack([ends[::2], ends[1::2] - ends[::2]], axis=1))
-    return np.concatenate(lines)
 
 
 def grid_lines(shape: tuple[int, ...], across: int) -> Array:

@@ -9,6 +9,7 @@ from qtpy.QtWidgets import (
     QMenu,
     QPushButton,
     QScrollArea,
+    QSizePolicy,
     QSplitter,
     QStackedWidget,
     QTabWidget,
@@ -86,6 +87,7 @@ class ScoringView(QWidget):
         layout.addWidget(self.jobs)
         layout.addWidget(self.message)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
     def sizeHint(self) -> QSize:
         return QSize(WIDTH, 640)
@@ -109,6 +111,7 @@ class ScoringView(QWidget):
             self.tabs.setTabVisible(tab, not blinded)
         self.tabs.tabBar().setVisible(not blinded and self.tabs.count() > 1)
         self.start.setVisible(reading is None)
+        self.spectrum.setVisible(reading is not None)
         self.pad.setVisible(reading is not None)
         self.anatomy.setVisible(reading is not None and not blinded)
         self.leave_button.setVisible(reading is not None)

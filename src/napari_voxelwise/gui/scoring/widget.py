@@ -1,6 +1,5 @@
 """The "MRSI scoring" dock widget: wires its views to the state."""
 
-import importlib.util
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ from qtpy.QtCore import QEvent, Qt, QTimer
 from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QWidget
 
 from napari_voxelwise.errors import InputError, explain
-from napari_voxelwise.formats.scores import COLOURS, WORDS, Value, checked_name
+from napari_voxelwise.formats.scores import ANATOMY, COLOURS, WORDS, Value, checked_name
 from napari_voxelwise.gui import dialogs, theme
 from napari_voxelwise.gui.scoring.blinding import Blinding
 from napari_voxelwise.gui.scoring.files import StudyFiles
@@ -39,7 +38,7 @@ class ScoringWidget(ScoringView):
         self._image_timer = QTimer(self)
         self._image_timer.setSingleShot(True)
         self._image_timer.timeout.connect(self._update_image)
-        self._turn_to_voxel = self._has_results = False
+        self._turn_to_voxel = False
         self._connect_state()
         self._connect_views()
         self._apply_theme()
@@ -52,7 +51,11 @@ class ScoringWidget(ScoringView):
         if study is None or not name:
             return
         with reported(self.message):
+            # "E1" on one day and "e1" on the next are one reader.
+            known = [*study.plans(), *(each for each, mode in study.readers() if mode == ANATOMY)]
             name = checked_name(name)
+            if name not in known:
+                name = next((each for each in known if each.casefold() == name.casefold()), name)
             if blinded or self.blinding.may_read_anatomy(name):
                 options = asdict(plan) if plan and blinded and name not in study.plans() else {}
                 self.state.set_reading(study.reading(name, blinded, **options))
@@ -139,13 +142,10 @@ class ScoringWidget(ScoringView):
         self.pointer.listen(self.state.study is not None)
         self.new_study.clear()
         self.start.reader.clear()
-        if (
-            self.state.study
-            and not self._has_results
-            and importlib.util.find_spec("napari_voxelwise.gui.readers")
-        ):
-            self._has_results = True
-            importlib.import_module("napari_voxelwise.gui.readers").add_tabs(self)
+        if self.state.study and self.tabs.count() == 1:
+            from napari_voxelwise.gui.readers import add_tabs  # slow, and not needed until now
+
+            add_tabs(self)
         self._mode_changed()
 
     def _mode_changed(self) -> None:
@@ -156,7 +156,6 @@ class ScoringWidget(ScoringView):
         self.layers.clear()
         self.message.inform("")
         self.arrange(self.state)
-        self.spectrum.setVisible(reading is not None)
         if study and reading:
             self.anatomy.consensus.setChecked(study.is_consensus(reading.reader, reading.mode))
         self._list_readings()
@@ -178,6 +177,7 @@ class ScoringWidget(ScoringView):
         study, item = self.state.study, self.state.item
         self._turn_to_voxel = True
         if study and item:
+            self.layers.remove_example()
             case = study.cases[item.case]
             self.spectrum.show_spectrum((case.ppm, self.state.spectrum(item)), case.frequency)
         else:

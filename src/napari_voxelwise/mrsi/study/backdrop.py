@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from napari_voxelwise import geometry
+from napari_voxelwise.display import underlay
 from napari_voxelwise.geometry import Array, Image
 from napari_voxelwise.mrsi.study.cases import StudyCase
 
 MARGIN = 18.0  # mm of anatomy around the grid
-MOST_PIXELS = 512  # across one slice
 LEAST_CONTRAST = 0.25
 
 
@@ -58,23 +58,12 @@ def backdrop(case: StudyCase, t2: Image | None) -> Backdrop:
     size = geometry.voxel_size(case.affine)
     margin = np.ceil(MARGIN / size).astype(int)
     margin[across] = 0
-    voxels = np.array(case.shape) + 2 * margin
-    pixel = geometry.voxel_size(t2.affine).min() if t2 else 1.0
-    steps = np.maximum(np.minimum(np.rint(size / pixel), MOST_PIXELS // voxels), 1).astype(int)
-    steps[across] = 1
-    to_voxels = np.diag([*(1 / steps), 1.0])
-    to_voxels[:3, 3] = 0.5 / steps - 0.5 - margin
-    shape, affine = tuple((voxels * steps).tolist()), case.affine @ to_voxels
-
-    def enlarged(mask: Array) -> Array:
-        mask = np.pad(mask, margin[:, None])
-        return mask.repeat(steps[0], 0).repeat(steps[1], 1).repeat(steps[2], 2)
-
-    if t2 is None:
-        data = np.float32(0.3) * enlarged(case.pool)
-    else:
-        source = Image(np.nan_to_num(t2.data.astype(np.float32)), t2.affine)
-        data = geometry.resample(source, shape, affine, order=1)
+    padded = tuple((np.array(case.shape) + 2 * margin).tolist())
+    affine = case.affine.copy()
+    affine[:3, 3] -= affine[:3, :3] @ margin
+    image = underlay(t2 or Image(0.3 * case.pool, case.affine), padded, affine)
+    data, shape, affine = image.data, image.data.shape, image.affine
+    if t2 is not None:
         sample = data[data != 0][::7]
         low, high = np.percentile(sample, [0.5, 99.5]) if sample.size else (0, 1)
         low = min(low, 0)
@@ -86,5 +75,9 @@ def backdrop(case: StudyCase, t2: Image | None) -> Backdrop:
         excited = np.ones(shape, bool)
         for row in to_cube[:3]:
             excited &= abs(row[0] * x + row[1] * y + row[3] + row[2] * z) <= 0.5 + 1e-6
-    gland = None if case.gland is None else enlarged(case.gland != 0)
+    gland = None
+    if case.gland is not None:
+        gland = np.pad(case.gland != 0, margin[:, None])
+        for axis in range(3):
+            gland = gland.repeat(shape[axis] // padded[axis], axis)
     return Backdrop(Image(data, affine), gland, excited, across)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_voxelwise import geometry
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.scores import ANATOMY, OUTSIDE_CODE, REJECT_CODE, Item
 from napari_voxelwise.geometry import Array
@@ -44,13 +43,12 @@ class Plan:
 
 def reading_order(pool: Array, affine: Array) -> Array:
     """The voxels (n, 3) of `pool` slice by slice, each slice as a page is read on screen."""
-    voxels = np.argwhere(pool)
-    world_axes = abs(affine[:3, :3]).argmax(axis=0)
-    across = geometry.slice_axis(pool.shape, affine)
-    # The display runs towards inferior, posterior and left: against R, A and S.
-    keys = -voxels * np.sign(affine[world_axes, range(3)])
-    fastest_first = sorted(range(3), key=lambda axis: (axis == across, world_axes[axis]))
-    return voxels[np.lexsort(keys.T[fastest_first])]
+    from napari_voxelwise.display import DisplayGrid  # imports nibabel
+
+    grid = DisplayGrid(pool.shape, affine)
+    on_screen = grid.to_display(np.arange(pool.size).reshape(pool.shape)).transpose(grid.order())
+    flat = on_screen[pool.ravel()[on_screen]]
+    return np.transpose(np.unravel_index(flat, pool.shape))
 
 
 def blinded_order(strata: Sequence[Array], plan: Plan, seed: int, reader: str) -> Array:
