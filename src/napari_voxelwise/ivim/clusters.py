@@ -1,5 +1,6 @@
 """Groups of voxels with similar decay curves: k-means after smoothing that stops at borders."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -57,18 +58,22 @@ def _sample(size: int) -> Array:
 
 def _features(curves: Curves, pool: Pool, progress: Progress) -> tuple[Array, Array]:
     """The log amplitude and the main components of the curve's shape (4, n); the amplitude (n,)."""
-    pooled = curves.pooled()
+    sample = curves.of(_sample(len(curves)))
+    # The mean curve, in which no very bright voxel counts for more than a bright one.
+    peaks = abs(sample.mean).max(axis=1, keepdims=True) + 1e-30
+    dimmed = sample.mean * np.minimum(1, np.quantile(peaks, 0.9, method="lower") / peaks)
+    pooled = replace(sample, mean=dimmed).pooled()
     usual, root_count = pooled.mean[0], np.sqrt(pooled.count[0])
 
     def split(some: Curves) -> tuple[Array, Array]:
         """Each curve's amplitude, and its departure from the usual shape: none where unmeasured."""
         weighted = some.count * usual
-        amplitude = (weighted * some.mean).sum(axis=1) / np.maximum(weighted @ usual, 1e-12)
+        amplitude = (weighted * some.mean).sum(axis=1) / np.maximum(weighted @ usual, 1e-30)
         departure = some.mean / np.maximum(amplitude, AMPLITUDES[0])[:, None] - usual
         departure = np.clip(departure, -1, 1) * root_count * (some.count > 0)
         return np.clip(amplitude, *AMPLITUDES), departure
 
-    amplitude, departure = split(curves.of(_sample(len(curves))))
+    amplitude, departure = split(sample)
     weighted = departure * np.minimum(amplitude, 1)[:, None]
     axes = np.linalg.eigh(weighted.T @ weighted)[1][:, ::-1][:, :COMPONENTS]
     axes *= np.copysign(1, axes[0])

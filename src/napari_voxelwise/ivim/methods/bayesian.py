@@ -1,7 +1,8 @@
 """gauss-full, gauss-seg and car: the posterior means of Lanzarone et al.'s models."""
 
+import logging
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from napari_voxelwise.ivim.methods.least_squares import FullSettings
 from napari_voxelwise.ivim.neighbours import neighbour_table
 from napari_voxelwise.ivim.posterior import Posterior, Prior, Problem
 from napari_voxelwise.ivim.scheme import from_threshold
+from napari_voxelwise.ivim.stan import planning, sampling
 from napari_voxelwise.progress import part
 
 # The paper's Gamma shapes for the spatial scales of D, f and D*. The floors are ours: without them
@@ -34,11 +36,12 @@ SCALE_FLOORS = (1e-4, 0.02, 5e-3)
 
 
 def _warm_up(sweeps: int) -> int:
-    return setting(sweeps, "Warm-up", "Discarded sweeps of each chain.", 60, 100_000)
+    words = "Discarded sweeps of each built-in chain."
+    return setting(sweeps, "Warm-up", words, 60, 100_000, engine="native")
 
 
 @dataclass(frozen=True, kw_only=True)
-class GaussSettings(Settings):
+class GaussSettings(planning.StanSettings, Settings):
     prior_d: float = setting(1e-3, "Prior D", "Prior mean of D.", 1e-5, 0.02, **DIFFUSIVITY)
     prior_f: float = setting(0.1, "Prior f", "Prior mean of f.", 0.001, 1)
     prior_d_star: float = setting(10e-3, "Prior D*", "Prior mean of D*.", 1e-4, 1, **DIFFUSIVITY)
@@ -50,7 +53,9 @@ class GaussSettings(Settings):
         "Take the prior means from a least-squares fit of the fitted voxels' mean signal.",
     )
     warm_up: int = _warm_up(160)
-    iterations: int = setting(800, "Iterations", "Kept sweeps of each chain.", 160, 100_000)
+    iterations: int = setting(
+        800, "Iterations", "Kept sweeps of each built-in chain.", 160, 100_000, engine="native"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,9 +77,10 @@ class CarSettings(GaussSegSettings):
 
 
 def _fit_full(curves: Curves, settings: GaussSettings, run: Run) -> Estimate:
+    _announce(curves, settings, run)
     problem = Problem(curves, _priors(curves, settings, rate_is_sum=True), rate_is_sum=True)
     posterior = _sample(problem, settings, run, 0, "Sampling")
-    return _estimate(posterior, settings)
+    return _estimate(posterior, settings, _notes([posterior], settings, run))
 
 
 def fit_in_steps(
@@ -85,6 +91,7 @@ def fit_in_steps(
     spatial_weight: float = 0.0,
 ) -> Estimate:
     """D from b = 0 and the high b-values, then f and D* from all with D at its posterior mean."""
+    _announce(curves, settings, run)
     d, f, d_star = _priors(curves, settings)
     graph = Problem(curves, (), False, neighbours if spatial_weight else None, spatial_weight)
     used = (curves.b_values == 0) | from_threshold(curves.b_values, settings.b_threshold)
@@ -108,7 +115,7 @@ def fit_in_steps(
         getattr(second, name)[:, 0] = getattr(first, name)[:, 0]
     diagnostics = {"step_1": first.diagnostics, "step_2": second.diagnostics}
     both = replace(second, converged=first.converged & second.converged, diagnostics=diagnostics)
-    return _estimate(both, settings)
+    return _estimate(both, settings, _notes([first, second], settings, run))
 
 
 def _fit_car(curves: Curves, settings: CarSettings, run: Run) -> Estimate:
@@ -132,23 +139,56 @@ def _priors(
 def _sample(
     problem: Problem, settings: GaussSettings, run: Run, step: int, message: str
 ) -> Posterior:
+    seed = np.random.SeedSequence([run.seed, step])
+    if run.engine == "stan":
+        prefix = f"Step {step} of 2: " if step else ""
+        return sampling.sample(
+            problem,
+            settings,
+            seed,
+            run.pool.threads,
+            lambda fraction, words: run.progress(fraction, prefix + words),
+        )
     # The first step is nearly Gaussian, and mixes at least twice as fast as the others.
     shorter = 2 if step == 1 else 1
     return sampler.sample(
         problem,
         settings.warm_up // shorter,
         settings.iterations // shorter,
-        np.random.SeedSequence([run.seed, step]),
+        seed,
         run.pool,
         lambda fraction, _: run.progress(fraction, message),
     )
 
 
-def _estimate(posterior: Posterior, settings: GaussSettings) -> Estimate:
+def _announce(curves: Curves, settings: GaussSettings, run: Run) -> None:
+    """Say how long Stan will take. Unless logging is set up, this goes to standard error."""
+    if run.engine == "stan":
+        seconds = planning.estimate_seconds(settings, len(curves), run.pool.threads)
+        if seconds > planning.LONG_SECONDS:
+            words = planning.in_words(seconds)
+            logging.getLogger(__name__).warning(f"Stan will take {words} for this fit.")
+
+
+def _notes(steps: list[Posterior], settings: GaussSettings, run: Run) -> tuple[str, ...]:
+    unused = tuple(
+        f"The setting {item.name} belongs to the other engine, and was not used."
+        for item in fields(settings)
+        if item.metadata.get("engine", run.engine) != run.engine
+        and getattr(settings, item.name) != item.default
+    )
+    if run.engine == "stan":
+        return sampling.notes([step.diagnostics for step in steps]) + unused
+    return unused
+
+
+def _estimate(posterior: Posterior, settings: GaussSettings, notes: tuple[str, ...]) -> Estimate:
     mean, sd = posterior.mean, posterior.sd
     at_bound = (posterior.high[:, 1] > 0.99 * settings.f_cap) | (mean[:, 2] <= 0)
     flags = combine_flags(at_bound, unidentified(mean, sd[:, 1], sd[:, 2]), posterior.converged)
-    return Estimate(mean, flags, posterior.low, posterior.high, diagnostics=posterior.diagnostics)
+    return Estimate(
+        mean, flags, posterior.low, posterior.high, diagnostics=posterior.diagnostics, notes=notes
+    )
 
 
 GAUSS_FULL = Method(
@@ -157,6 +197,7 @@ GAUSS_FULL = Method(
     GaussSettings,
     _fit_full,
     kernels=(metropolis.__name__,),
+    engines=("native", "stan"),
     intervals=True,
 )
 GAUSS_SEG = replace(
