@@ -123,6 +123,19 @@ def test_a_bids_tree(tmp_path):
     assert len(list(tmp_path.rglob("sub-01_ses-?_model-ivim_param-D_dwimap.nii.gz"))) == 2
 
 
+def test_dicom_with_its_seg_or_a_chosen_mask(tmp_path):
+    scanner.save("in/p1/dwi", scanner.classic(TRUTH))
+    mask("liver", 5)
+    main(["fit", "in/p1", "--mask", "liver.nii.gz", "--method", "adc", "--seg", "--out", "one"])
+    shutil.copy("one/dicom/rois.dcm", "in/p1/000001")
+    assert main(BATCH) == 0
+    assert cohort() == {("p1", "liver"): 5}
+    assert main([*BATCH, "--mask", "*spleen*"]) == 2
+    mask("in/p1/spleen", 2)
+    assert main([*BATCH, "--mask", "*spleen*"]) == 0
+    assert cohort() == {("p1", "spleen"): 2}
+
+
 def test_a_folder_named_after_its_patient_gets_a_code(tmp_path, capsys):
     scanner.save("in/ZZYZX_Q", scanner.classic(TRUTH))
     scanner.save("in/70707070", scanner.classic(TRUTH)[1:], "Zzyzx")

@@ -25,6 +25,7 @@ LIST = [0, 10, 50, 800]
         "Protocol 2 of 2024\n\nb (s/mm²)\n0\n10\n\n50\n800\n,,\n",
         "# scanner 3\r0\r10\r50\r800",
         "volume,b-value,averages\n1,0,2\n2,10,2\n3,50,4\n4,800,8",
+        'note,b\n"one, two",0\nx,"10,0"\n,50\ny,800',
         '{"bvalues": [0, 10, 50, 800]}',
     ],
 )
@@ -58,6 +59,7 @@ def test_the_volume_count_settles_commas():
         ("0 -10 50 800", "zero or more"),
         ("0 10 50 1.000", "thousands"),
         ("0;10;50;1,000", "thousands"),
+        ("b\nNA\n10\n50\n800", "NA"),
         ("", "no b-values"),
     ],
 )

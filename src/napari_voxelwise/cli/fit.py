@@ -8,6 +8,7 @@ from cyclopts import Parameter
 from napari_voxelwise import ivim
 from napari_voxelwise.cli import options
 from napari_voxelwise.cli.terminal import progress_bar
+from napari_voxelwise.formats import nifti
 from napari_voxelwise.formats.atomic import refuse_existing
 from napari_voxelwise.ivim.export import RECORD
 from napari_voxelwise.ivim.job import Job
@@ -43,6 +44,7 @@ def fit(
     job = Job(inputs.loading(), method, chosen, fitting.engine, fitting.seed, outputs)
     if not overwrite:
         refuse_existing([out / outputs.name(RECORD)])
+    nifti.import_quickly()
     with options.option_hints(), progress_bar() as progress:
         maps = job.run(path, mask, out, fitting.threads, overwrite, progress)
     options.print_notes(maps.record["notes"])

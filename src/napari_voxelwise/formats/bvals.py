@@ -1,6 +1,9 @@
 """Lists of b-values, in files or typed."""
 
+import csv
 import re
+from functools import partial
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +20,8 @@ SEPARATORS = (r"[\s;|,]+", r"(?:[\s;|]|,(?!\d)|(?<!\d),)+")
 GROUPED = re.compile(r"[1-9]\d?([.,])\d00")  # 1,000 or 1.500
 UNIT = re.compile(r"s(ec)?\s*/\s*mm\^?[2²]|\bb\s*=", re.IGNORECASE)
 B_WORD = re.compile(r"(?<![a-z])b[-_ ]?val(ue)?s?(?![a-z])")
-B_COLUMN = re.compile(rf"^b(?![a-z])|{B_WORD.pattern}")
+B_COLUMN = re.compile(r"b([-_ ]?(val(ue)?s?|factor))?\W*")
+STARTS_WITH_NUMBER = re.compile(r"[\s,;|]*[-+.]?\d[-+\d.,e]*([\s;|]|$)", re.IGNORECASE)
 FILE_NAME = re.compile(r"(\.[a-z]{3,5}|bvals?)$", re.IGNORECASE)
 SERIES_WORDS = {"dwi", "ivim", "data", "diffusion"}
 TEXT_SUFFIXES = {"", ".bval", ".bvals", ".txt", ".csv", ".tsv", ".json"}
@@ -33,9 +37,12 @@ def parse_bvals(text: str, count: int | None = None, name: str = "The list") -> 
 
     `count` settles whether commas separate numbers or mark decimals.
     """
-    lines = [line.split("#")[0] for line in text.replace("\ufeff", "").splitlines()]
-    lines = [re.sub(r"""[\[\](){}"']""", " ", UNIT.sub(" ", line)) for line in lines]
-    lines = _b_column([line for line in lines if re.search(r"\w", line)])
+    lines = text.replace("\ufeff", "").splitlines()
+    lines = [line for line in lines if re.search(r"\w", line) and not line.startswith("#")]
+    cells = _b_column(lines)
+    lines = [_bare(line) for line in cells or lines]
+    if not cells:
+        lines = list(dropwhile(lambda line: not STARTS_WITH_NUMBER.match(line), lines))  # titles
     readings = [_split(lines, separators) for separators in SEPARATORS]
     # Where counts do not decide, decimals win: a list seldom mixes its separators.
     words = min(
@@ -125,24 +132,29 @@ def _inherited(image: Path) -> Path | None:
 
 
 def _b_column(lines: list[str]) -> list[str]:
-    """Of a table, only the column headed b; of anything else, all but the title lines."""
-    start = next((row for row, line in enumerate(lines) if _is_data(line)), len(lines))
-    if start and len(lines) - start > 1:
-        for separator in ("\t", ";", ",", None):
-            heads = [head.strip().lower() for head in lines[start - 1].split(separator)]
-            columns = [column for column, head in enumerate(heads) if B_COLUMN.search(head)]
-            rows = [line.split(separator) for line in lines[start:]]
-            if len(heads) > 1 and len(columns) == 1 and {*map(len, rows)} == {len(heads)}:
-                return [row[columns[0]] for row in rows]
-    return [_without_label(line) for line in lines[start:]]
+    """The cells under a heading such as "b-value", or none."""
+    for row, line in enumerate(lines[:20]):
+        separator = next((mark for mark in "\t;|," if mark in line), None)
+        split = partial(_cells, separator=separator)
+        heads = [UNIT.sub("", head).strip(' "').lower() for head in split(line)]
+        columns = [column for column, head in enumerate(heads) if B_COLUMN.fullmatch(head)]
+        if len(columns) == 1 and not any(map(STARTS_WITH_NUMBER.match, map(_bare, heads))):
+            rows = [split(line) for line in lines[row + 1 :]]
+            if not any(heads[columns[0] + 1 :]) and not columns[0]:
+                return lines[row + 1 :]
+            if len(rows) > 1 and all(len(cells) == len(heads) for cells in rows):
+                return [cells[columns[0]] for cells in rows]
+    return []
 
 
-def _without_label(line: str) -> str:
+def _cells(line: str, separator: str | None) -> list[str]:
+    return next(csv.reader([line[:50_000]], delimiter=separator)) if separator else line.split()
+
+
+def _bare(line: str) -> str:
+    """Without brackets, quotes, units, a leading label or a trailing comment."""
+    line = re.sub(r"""[\[\](){}"']| #.*""", " ", UNIT.sub(" ", line))
     return re.sub(rf"^\s*({B_WORD.pattern}|b(?![\w-]))\s*[:=]?", "", line, flags=re.IGNORECASE)
-
-
-def _is_data(line: str) -> bool:
-    return bool(re.match(r"[\s,;|]*[-+.]?\d[-+\d.,e]*([\s;|]|$)", _without_label(line), re.I))
 
 
 def _split(lines: list[str], separators: str) -> list[str]:

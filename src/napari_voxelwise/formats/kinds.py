@@ -10,6 +10,7 @@ from napari_voxelwise.formats.dicom import folder, tags
 from napari_voxelwise.formats.dicom.header import read_header
 
 WORKSPACE_SUFFIX = ".voxelwise"
+REGION_CLASSES = (*folder.SEGMENTATION_CLASSES, folder.STRUCTURE_SET_CLASS)
 MAX_FILES = 200_000
 
 
@@ -38,6 +39,13 @@ def kind_of(path: PathLike) -> str | None:
         return "series"  # so that opening it gives the cause
     except OSError:
         return None
+
+
+def is_dicom_regions(path: Path) -> bool:
+    """Whether a file is a SEG or RTSTRUCT; quick enough to ask of every file in a cohort."""
+    with path.open("rb") as file:
+        start = file.read(1024)
+    return any(uid.encode() in start for uid in REGION_CLASSES) and kind_of(path) == "rois"
 
 
 def list_files(root: Path, limit: int = MAX_FILES, refuse: bool = True) -> list[str]:
@@ -87,7 +95,7 @@ def _kind_of_file(path: Path) -> str | None:
     if header is None:
         return None
     storage = folder.storage_class(header)
-    if storage in (*folder.SEGMENTATION_CLASSES, folder.STRUCTURE_SET_CLASS):
+    if storage in REGION_CLASSES:
         return "rois"
     is_image = storage in folder.IMAGE_CLASSES and (header.damaged or tags.ROWS in header.elements)
     return "series" if is_image or storage == folder.DIRECTORY_CLASS else None

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,20 @@ SUFFIXES = (".nii.gz", ".nii", ".hdr", ".img")
 MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI's code for metres and micrometres
 COMMENT = 6  # the code of a header extension that holds text
 ANNOTATION_KEY = "napari-voxelwise"
+
+
+def import_quickly() -> None:
+    """For a command, before it starts any thread.
+
+    nibabel imports pydicom if it can, for a header extension that is not used here. That is two
+    thirds of its import time, and a sixth of a small fit.
+    """
+    if "pydicom" not in sys.modules:
+        sys.modules["pydicom"] = None  # type: ignore[assignment]
+        try:
+            import nibabel  # noqa: F401
+        finally:
+            del sys.modules["pydicom"]
 
 
 def is_nifti(path: PathLike) -> bool:

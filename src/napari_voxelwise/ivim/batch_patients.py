@@ -67,10 +67,9 @@ def find_patients(folder: Path, pattern: str | None = None) -> list[Patient]:
 
 def _masks_in(folder: Path, pattern: str | None) -> list[Path]:
     try:
-        files = [*map(Path, kinds.list_files(folder))]
+        masks = [path for path in map(Path, kinds.list_files(folder)) if _is_mask(path, pattern)]
     except (InputError, OSError):
         return []  # reading the series reports it, as this patient's failure alone
-    masks = [path for path in files if _is_mask(path, pattern)]
     # The ROIs exported with an earlier fit serve only where there are no others.
     drawn = [path for path in masks if not any((up / RECORD).exists() for up in path.parents[:2])]
     return drawn or [path for path in masks if nifti.is_nifti(path)] or masks
@@ -80,7 +79,7 @@ def _is_mask(path: Path, pattern: str | None) -> bool:
     if pattern:
         return fnmatch(path.name.lower(), pattern.lower())
     if not kinds.format_of(path):
-        return kinds.kind_of(path) == "rois"
+        return kinds.is_dicom_regions(path)
     stem = nifti.stem(path).lower()
     parts = re.findall("[a-z]+", stem)
     is_organ = parts and all(
