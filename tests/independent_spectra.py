@@ -113,6 +113,7 @@ def spectra(
     return SimpleNamespace(
         case=Case(fids[:, None, None], np.diag([6, 6, 6, 1]), 1 / sweep, mhz, echo_time=te),
         clean=clean,
+        metabolites=clean * distortion,
         water=wet * distortion,
         noise=noise,
         sigma=sigma[:, 0],
@@ -123,3 +124,9 @@ def spectra(
         citrate=1 - cancer[:, 0],
         linewidth=width[:, 0],
     )
+
+
+def upright(prepared, truth):
+    """Whether each voxel's phase is within 30 degrees, and its shift within 0.03 ppm."""
+    turned = np.angle(np.exp(1j * (prepared.phase.ravel() - truth.phase)))
+    return (abs(turned) < np.radians(30)) & (abs(prepared.shift.ravel() - truth.shift) < 0.03)

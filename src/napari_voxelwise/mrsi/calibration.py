@@ -47,12 +47,14 @@ def calibrate(case: Case) -> Protocol:
     start, found = _best_match(shapes, starts, band, data)
     as_brain = Templates(replace(protocol, brain=True), band).match(data)
     clear = np.maximum(found.explained, as_brain.explained) > CLEAR
-    clear &= ~cleaned.may_be_lipid(found.shift, snr=5)
     if not clear.any():
         return protocol
     if np.mean(as_brain.explained[clear] > 1.2 * found.explained[clear]) > 0.6:
         protocol = replace(protocol, brain=True)
     else:
+        clear &= ~cleaned.may_be_lipid(found.shift, snr=5)
+        if not clear.any():
+            return protocol
         richest = np.argsort(-found.amplitudes[clear, CITRATE], kind="stable")[:TIMED]
         protocol = shapes.protocol(_citrate_shape(case, shapes, fids[clear][richest], start))
         protocol = _learn_differences(case, protocol, fids[clear])

@@ -44,7 +44,7 @@ def draw_pelvis(shape: Shape, lesions: int | None, random: np.random.Generator) 
     peripheral, central = _zones(points, radii, softness=0.04)
     zone = np.where(peripheral + central > 0.5, np.where(peripheral > central, 1, 2), 0)
     count = int(random.integers(3, 6)) if lesions is None else lesions
-    drawn = _place_lesions(count, points, zone, random)
+    drawn = _place_lesions(count if zone.any() else 0, points, zone, random)
     lesion, malignancy = np.zeros(shape, np.uint8), np.zeros(shape)
     for number, one in enumerate(drawn, 1):
         share = _ellipsoid(points, one.centre, one.radii, softness=0.1)

@@ -26,23 +26,27 @@ class Shapes:
         unusual = ((split - USUAL_SPLIT) / 0.2) ** 2
         if case.echo_time is not None:
             unusual += ((abs(echo) - case.echo_time) / 0.02) ** 2
-        steps = np.array(list(product((0, -1.5, 1.5, -3, 3), (0, -2, 2))))
+        # Timings that contradict the case are tried with citrate's usual constants alone.
+        steps = list(product((0, -0.6, 0.6, -1.2, 1.2, -2, 2, -3, 3), (0, -2, 2)))
+        tried = [np.flatnonzero(stated | (step == (0, 0))) for step in steps]
         pairs = [
             citrate_pair(
                 case.frequency,
-                echo,
-                first,
+                echo[timings],
+                first[timings],
                 COUPLING + COUPLING_SPREAD * coupling,
                 SEPARATION + SEPARATION_SPREAD * separation,
             )
-            for coupling, separation in steps
+            for (coupling, separation), timings in zip(steps, tried, strict=True)
         ]
-        self.offsets = np.repeat([offsets for offsets, _ in pairs], len(echo), axis=0)
+        step = np.repeat(np.arange(len(steps)), [len(timings) for timings in tried])
+        timing = np.concatenate(tried)
+        self.offsets = np.array([offsets for offsets, _ in pairs])[step]
         self.values = np.concatenate([amplitudes for _, amplitudes in pairs]).view(float)
-        self.penalty = ((steps**2).sum(axis=1)[:, None] + unusual).ravel()
-        self.echo, self.first, self.stated = (np.tile(a, len(steps)) for a in (echo, first, stated))
+        self.penalty = np.square(steps).sum(axis=1)[step] + unusual[timing]
+        self.echo, self.first, self.stated = echo[timing], first[timing], stated[timing]
         # A long first echo can mimic a short one, and scanners use short ones.
-        self.usual = self.stated & np.tile((split < 0.55) | (len(echo) == 1), len(steps))
+        self.usual = self.stated & ((split[timing] < 0.55) | (len(echo) == 1))
 
     def protocol(self, index: int) -> Protocol:
         return Protocol(
@@ -103,7 +107,8 @@ def _timings(case: Case) -> tuple[Array, Array, Array]:
     if case.echo_time is None:
         return echo, first, np.ones(len(echo), bool)
     echo, first = (times[abs(echo - case.echo_time) > 0.004] for times in (echo, first))
-    stated = np.full(41, case.echo_time)
+    # At 3 T, a millisecond of the split can change citrate's fitted amplitude by a tenth.
+    stated = np.full(161, case.echo_time)
     splits = stated * np.linspace(0, 0.8, len(stated))
     # Negative times give the same modulation in the opposite sense, as in data that were
     # synthesised with the other sign convention.

@@ -1,0 +1,130 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from independent_spectra import PROTOCOLS, spectra, upright
+from scipy.signal import find_peaks
+
+from napari_voxelwise import mrsi
+from napari_voxelwise.mrsi.display import adjust
+from napari_voxelwise.mrsi.hankel import subtract_lines
+from napari_voxelwise.progress import Cancelled
+
+LOW_FIELD, HIGH_FIELD = PROTOCOLS["1.5 T, TE 120"], PROTOCOLS["3 T, TE 145"]
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("ratios", [(0.15, 0.5), (2, 100)], ids=["healthy", "tumour"])
+def test_spectra_come_out_upright_and_aligned(protocol, ratios):
+    truth = spectra(200, **PROTOCOLS[protocol], ratios=ratios, seed=11)
+    prepared = mrsi.preprocess(truth.case)
+    assert upright(prepared, truth).mean() >= 0.95
+    window = (prepared.ppm > 2.3) & (prepared.ppm < 3.4)
+    waves = np.exp(
+        2j * np.pi * np.outer(truth.case.times, prepared.ppm[window] - 4.65) * truth.case.frequency
+    )
+    expected = (truth.clean @ waves - truth.clean[:, :1] / 2).real
+    found = prepared.values[:, 0, 0, window].real
+    assert np.median((found * expected).sum(1) / (expected**2).sum(1)) == pytest.approx(1, abs=0.1)
+    noise = truth.sigma * np.sqrt(len(truth.case.times))
+    assert np.median(prepared.noise.ravel() / noise) == pytest.approx(1, abs=0.06)
+
+
+@pytest.mark.parametrize("protocol", [LOW_FIELD, HIGH_FIELD])
+def test_water_leaves_no_trace(protocol):
+    truth = spectra(60, **protocol, water=200)
+    wet = mrsi.preprocess(truth.case)
+    dry = mrsi.preprocess(replace(truth.case, fids=truth.case.fids - truth.water[:, None, None]))
+    error = (wet.values - dry.values).real / wet.noise[..., None]
+    assert np.median(error[..., (wet.ppm > 2.3) & (wet.ppm < 3.4)].std(axis=-1)) < 0.17
+    assert (wet.values.real / wet.noise[..., None])[..., abs(wet.ppm - 4.65) < 0.5].std() < 1
+
+
+def test_hankel_svd_takes_the_lines_in_its_band_only():
+    n = np.arange(512)
+    inside = 3000 * np.exp((0.03j - 0.01) * n) + 800j * np.exp((-0.05j - 0.02) * n)
+    outside = 5 * np.exp((1.5j - 0.01) * n)
+    fids = (inside + outside)[None].astype(np.complex64)
+    subtract_lines(fids, middle=0, reach=0.15, widest=0.1)
+    assert abs(fids[0] - outside).max() < 1
+
+
+def test_lipid_and_baseline_go():
+    truth = spectra(60, **HIGH_FIELD, lipid=20, baseline=2, ratios=(1, 3))
+    prepared = mrsi.preprocess(truth.case)
+    for low, high in ((0.7, 1.6), (1.8, 2.25), (3.5, 4)):
+        between = prepared.values[..., (prepared.ppm > low) & (prepared.ppm < high)]
+        assert np.median((between.real / prepared.noise[..., None]).std(axis=-1)) < 1.3
+
+
+def test_real_brain_files_show_their_three_peaks(shared_data):
+    descriptions = sorted(shared_data.glob("mrs/*/*.expected.json"))
+    assert len(descriptions) == 4
+    for description in descriptions:
+        expected = json.loads(description.read_text())
+        case = mrsi.load_case(description.with_name(expected["file"]))
+        prepared = mrsi.preprocess(case)
+        window = (prepared.ppm > 1.7) & (prepared.ppm < 3.4)
+        for probe in expected["voxels"]:
+            voxel = tuple(probe["voxel"])
+            curve = adjust(prepared.values[voxel], prepared.ppm, case.frequency, broadening=2)
+            peaks, shape = find_peaks(curve.real[window], prominence=0)
+            found = np.sort(prepared.ppm[window][peaks[np.argsort(shape["prominences"])[-3:]]])
+            np.testing.assert_allclose(found, [2.01, 3.03, 3.2], atol=0.02)
+            raw = found + prepared.shift[voxel]
+            np.testing.assert_allclose(raw, probe["three_most_prominent_ppm"], atol=0.03)
+        assert "brain" in mrsi.quantify(case).record["notes"][0]
+
+
+@settings(max_examples=6)
+@given(st.floats(-25, 25), st.floats(-3, 3), st.floats(2.5, 4.9))
+def test_scale_phase_and_receiver_offset_do_not_matter(exponent, phase, centre):
+    case = spectra(8, **LOW_FIELD, snr=(30, 40)).case
+    factor = 10**exponent * np.exp(1j * phase + 2j * np.pi * (centre - 4.65) * 63.87 * case.times)
+    plain, other = (
+        mrsi.preprocess(case),
+        mrsi.preprocess(replace(case, fids=case.fids * factor, centre=centre)),
+    )
+    np.testing.assert_allclose(other.shift, plain.shift, atol=0.005)
+    assert abs(np.exp(1j * other.phase) - np.exp(1j * (plain.phase + phase))).max() < 0.15
+
+
+@pytest.mark.parametrize(("points", "sweep"), [(64, 5000), (65, 330), (501, 1000), (8192, 4000)])
+def test_odd_voxels_harm_no_others(points, sweep):
+    case = spectra(9, **LOW_FIELD | {"points": points, "sweep": sweep}).case
+    fids = case.fids.copy()
+    fids[0], fids[1, ..., 5], fids[2, ..., 9], fids[3], fids[4, ..., 1:] = 0, np.nan, np.inf, 1, 0
+    case = replace(case, fids=fids)
+    prepared = mrsi.preprocess(case)
+    assert np.isfinite(prepared.values).all()
+    assert not prepared.values[:3].any()
+    fitted = mrsi.quantify(case)
+    assert (fitted["reason"][:3] == "no data").all()
+    assert fitted["rejected"][:4].all()
+
+
+def test_threads_change_nothing_and_cancelling_stops():
+    case = spectra(300, **LOW_FIELD).case
+    np.testing.assert_array_equal(mrsi.preprocess(case, 1).values, mrsi.preprocess(case, 3).values)
+
+    def cancel(fraction, message):
+        if fraction:
+            raise Cancelled
+
+    with pytest.raises(Cancelled):
+        mrsi.preprocess(case, progress=cancel)
+
+
+def test_manual_phase_and_broadening():
+    ppm = np.linspace(-5, 11, 4001)
+
+    def lorentzian(hertz):
+        return (1 / (np.pi * hertz - 2j * np.pi * (ppm - 3) * 64)).real
+
+    wider = adjust(lorentzian(4), ppm, 64, broadening=3)
+    np.testing.assert_allclose(wider.real, lorentzian(7), atol=1e-4)
+    turned = adjust(np.ones(3), np.array([2.0, 3, 4]), 64, phase=90, slope=90)
+    np.testing.assert_allclose(turned, [1, 1j, -1], atol=1e-12)
