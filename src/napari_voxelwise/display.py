@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from nibabel import orientations
-from nibabel.affines import from_matvec
 
 from napari_voxelwise import geometry
 from napari_voxelwise.geometry import Array, Image, Shape
@@ -24,6 +22,8 @@ class DisplayGrid:
     """Converts between a file's (x, y, z) voxels and napari's (I, P, L) layers."""
 
     def __init__(self, shape: Shape, affine: Array) -> None:
+        from nibabel import orientations  # slow to import, and no widget needs it to open
+
         self.voxel_shape, self.affine = tuple(shape[:3]), affine
         change = orientations.ornt_transform(
             orientations.io_orientation(affine), orientations.axcodes2ornt("IPL")
@@ -107,7 +107,9 @@ def underlay(image: Image, shape: Shape, affine: Array) -> Image:
     ratio = geometry.voxel_size(affine) / geometry.voxel_size(image.affine).min()
     split = np.clip(np.ceil(ratio - 0.1), 1, np.maximum(MAX_PIXELS // np.array(shape), 1))
     split[geometry.slice_axis(shape, affine)] = 1
-    finer = affine @ from_matvec(np.diag(1 / split), (1 / split - 1) / 2)
+    to_coarse = np.diag([*(1 / split), 1])
+    to_coarse[:3, 3] = (1 / split - 1) / 2
+    finer = affine @ to_coarse
     values = Image(np.nan_to_num(image.data.astype(np.float32)), image.affine)
     finer_shape = tuple(int(size) for size in split * shape)
     return Image(geometry.resample(values, finer_shape, finer, order=1), finer)

@@ -1,9 +1,10 @@
+import gc
 from collections import deque
 
 import pytest
 
-from napari_voxelwise import ivim
 from napari_voxelwise.gui import dialogs
+from napari_voxelwise.gui.fitting.placed import load_units, preload
 from napari_voxelwise.gui.fitting.widget import FittingWidget
 
 DIALOGS = (
@@ -60,6 +61,15 @@ def user_folders(monkeypatch, tmp_path_factory):
     return home
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _quick_collections():
+    """napari collects garbage at every removed layer; keep the imported modules out of that."""
+    preload()
+    load_units()
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture
 def viewer(make_napari_viewer):
     """A napari window, not shown. Call `viewer.show()` for real clicks or screenshots."""
@@ -68,10 +78,9 @@ def viewer(make_napari_viewer):
 
 @pytest.fixture
 def fitting(viewer, qtbot):
-    """The IVIM fitting widget, docked as from napari's menu, with its kernels loaded."""
+    """The IVIM fitting widget, docked as from napari's menu."""
     widget = FittingWidget(viewer)
     viewer.window.add_dock_widget(widget, name="IVIM fitting (napari-voxelwise)")
-    ivim.warm_up()
     return widget
 
 

@@ -90,6 +90,7 @@ class FitPanel(QWidget):
         self.scope.select(state.scope)
         if self.settings_button.isChecked():
             self.form.show_settings(state.settings[method.name])
+            self.form.show_engine(state.engine)
             for name, form in self._forms.items():
                 form.setVisible(name == method.name)
         self._folded.setVisible(self.settings_button.isChecked())

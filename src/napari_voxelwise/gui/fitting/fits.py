@@ -12,6 +12,7 @@ from napari_voxelwise import ivim
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.fitting.desk import Desk
+from napari_voxelwise.gui.fitting.stan_prompts import StanPrompts
 from napari_voxelwise.gui.fitting.state import Request
 from napari_voxelwise.gui.jobs import Job
 from napari_voxelwise.progress import Progress, part
@@ -25,6 +26,7 @@ class Fits(QObject):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk.jobs)
         self._desk = desk
+        self._stan = StanPrompts(desk)
         desk.state.opened.connect(self._find_body)
 
     def _find_body(self) -> None:
@@ -42,8 +44,11 @@ class Fits(QObject):
         in_view = np.zeros(state.series.shape, bool)
         slices = np.moveaxis(state.grid.to_display(in_view), state.grid.slice_axis, 0)
         slices[desk.layers.slice_index] = True
-        work = partial(_fit, requests, state.roi_mask(), in_view)
-        desk.start(work, partial(self._show, time.perf_counter()), "Fitting")
+        rois = state.roi_mask()
+        work = partial(_fit, requests, rois, in_view)
+        start = partial(desk.start, work, partial(self._show, time.perf_counter()), "Fitting")
+        mask = partial(_mask, requests[0], rois, in_view)
+        self._stan.before(requests, mask, start, again=partial(self.fit, methods))
 
     def _show(self, started: float, results: Results | ivim.TooFewBValues) -> None:
         desk, state = self._desk, self._desk.state

@@ -20,6 +20,7 @@ class SettingsForm(QWidget):
     def __init__(self, settings: Any) -> None:
         super().__init__()
         self.inputs: dict[str, Any] = {}
+        self._labels: dict[str, QWidget] = {}
         self._fields = {item.name: item for item in fields(settings)}
         layout = QGridLayout(self)
         layout.setColumnStretch(0, 1)
@@ -37,6 +38,7 @@ class SettingsForm(QWidget):
                 made.native.valueChanged.connect(self._edited)
                 unit = item.metadata["unit"]
                 label = plain_label(item.metadata["label"] + (f" ({unit})" if unit else ""))
+                self._labels[name] = label
                 layout.addWidget(label, line, 0)
                 layout.addWidget(without_wheel(made.native), line, 1)
         self.reset_button = button("Restore defaults")
@@ -53,6 +55,13 @@ class SettingsForm(QWidget):
                 value if isinstance(value, int) else value * self._fields[name].metadata["scale"]
             )
             made.native.blockSignals(False)
+
+    def show_engine(self, engine: str) -> None:
+        """Hide the settings of the other engine."""
+        for name, item in self._fields.items():
+            shown = item.metadata.get("engine", engine) == engine
+            for widget in filter(None, (self._labels.get(name), self.inputs[name].native)):
+                widget.setVisible(shown)
 
     def _edited(self) -> None:
         """Only the edited field is read back, so that rounding leaves the others as they are."""

@@ -1,0 +1,80 @@
+"""Draw the screenshots in docs/images from generated samples. Needs a display (or `xvfb-run`).
+
+    python scripts/screenshots.py [SCENE...] [--out FOLDER] [--size 1366x768] [--theme light]
+
+A scene is a generator marked `@scene`. It gets a new viewer, and yields a file's name and the
+widget to picture whenever the window looks right.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import napari
+from qtpy.QtCore import QEvent
+from qtpy.QtWidgets import QApplication
+
+from napari_voxelwise.gui.jobs import JobBar
+
+SCENES = {}
+
+
+def scene(function):
+    SCENES[function.__name__] = function
+    return function
+
+
+def settle(widget):
+    """Run the event loop until the widget has been idle for a while."""
+    idle_turns = 0
+    while idle_turns < 20:
+        QApplication.processEvents()
+        QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)  # or old sliders linger
+        time.sleep(0.01)
+        busy = getattr(widget, "busy", False) or any(
+            bar.busy for bar in widget.findChildren(JobBar)
+        )
+        idle_turns = 0 if busy else idle_turns + 1
+
+
+def fitted_sample(viewer):
+    """The fitting widget, with the simulated abdomen's ROIs fitted by the default method."""
+    _, widget = viewer.window.add_plugin_dock_widget("napari-voxelwise", "IVIM fitting")
+    widget.opening.open_sample("abdomen")
+    settle(widget)
+    for _ in range(2):  # the first may wait for the compiler, and the message shows the time
+        widget.fit_panel.fit_button.click()
+        settle(widget)
+    return widget
+
+
+@scene
+def fitting(viewer):
+    widget = fitted_sample(viewer)
+    yield "fitting", widget.window()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("scenes", nargs="*", help=f"any of {', '.join(SCENES)}; all by default")
+    parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "docs" / "images")
+    parser.add_argument("--size", default="1366x768")
+    parser.add_argument("--theme", default="dark")
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["VOXELWISE_DATA_DIR"] = scratch
+        for name in options.scenes or SCENES:
+            viewer = napari.Viewer()
+            viewer.theme = options.theme
+            viewer.window.resize(*map(int, options.size.split("x")))
+            for file, widget in SCENES[name](viewer):
+                settle(widget)
+                widget.grab().save(str(options.out / f"{file}.png"))
+            viewer.close()
+
+
+if __name__ == "__main__":
+    main()
