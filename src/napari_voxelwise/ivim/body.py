@@ -12,6 +12,14 @@ SPECK_VOXELS = 20
 
 
 def body_mask(series: Series) -> Array:
+    """Boolean (x, y, z): the body, without the air around it."""
+    body = find_body(series.signal, series.b_values, series.slice_axis)
+    if not body.any():
+        raise InputError("The series has no signal: no voxel stands out at the low b-values.")
+    return body
+
+
+def find_body(signal: Array, b_values: Array, slice_axis: int) -> Array:
     """Boolean (x, y, z): the voxels clearly above the noise floor.
 
     The floor is measured where the signal does not decay with b. A threshold on brightness alone
@@ -19,12 +27,12 @@ def body_mask(series: Series) -> Array:
     """
     from scipy import ndimage
 
-    size = [1 if axis == series.slice_axis else 3 for axis in range(3)]
-    order = np.argsort(series.b_values, kind="stable")
+    size = [1 if axis == slice_axis else 3 for axis in range(3)]
+    order = np.argsort(b_values, kind="stable")
     few = max(1, len(order) // 3)
-    low, high = _mean_image(series, order[:few]), _mean_image(series, order[-few:])
+    low, high = _mean_image(signal, order[:few]), _mean_image(signal, order[-few:])
     if not (low > 0).any():
-        raise InputError("The series has no signal: no voxel is above zero at the low b-values.")
+        return low > 0
     bright = np.quantile(low[low > 0], 0.98, method="lower")
     local_low, local_high = (
         ndimage.uniform_filter(image.clip(-bright, bright), size) for image in (low, high)
@@ -35,7 +43,7 @@ def body_mask(series: Series) -> Array:
     body = (low > threshold) & (local_low > threshold)
 
     in_plane = ndimage.generate_binary_structure(3, 1)
-    np.moveaxis(in_plane, series.slice_axis, 0)[::2] = False
+    np.moveaxis(in_plane, slice_axis, 0)[::2] = False
     pieces, _ = ndimage.label(body, in_plane)
     voxels = np.bincount(pieces.ravel())
     body &= (voxels >= min(SPECK_VOXELS, voxels[1:].max(initial=0) / 10))[pieces]
@@ -46,11 +54,11 @@ def body_mask(series: Series) -> Array:
     return body | small[gaps]
 
 
-def _mean_image(series: Series, volumes: Array) -> Array:
-    total = np.zeros_like(series.signal[..., 0], float)
+def _mean_image(signal: Array, volumes: Array) -> Array:
+    total = np.zeros_like(signal[..., 0], float)
     count = np.zeros_like(total, np.uint16)
     for volume in volumes:
-        finite = np.isfinite(series.signal[..., volume])
-        total += np.where(finite, series.signal[..., volume], 0)
+        finite = np.isfinite(signal[..., volume])
+        total += np.where(finite, signal[..., volume], 0)
         count += finite
     return total / np.maximum(count, 1)

@@ -79,9 +79,19 @@ def grid_axes(series: Series) -> tuple[int, ...]:
 
 
 def gather(
-    series: Series, mask: Array, volumes: Array, pool: Pool, progress: Progress = silent
+    series: Series,
+    mask: Array,
+    volumes: Array,
+    pool: Pool,
+    progress: Progress = silent,
+    sound: Array | None = None,
+    keep: Array | None = None,
 ) -> Curves:
-    """The curves of a boolean (x, y, z) `mask`, from the `volumes` (boolean) to be used."""
+    """The curves of a boolean (x, y, z) `mask`, from the `volumes` (boolean) to be used.
+
+    Images where `sound` (slices, volumes) is false are left out. Voxels without signal are
+    dropped, unless they are among the ascending flat indices `keep`.
+    """
     axes = grid_axes(series)
     signal, mask = series.signal.transpose(*axes, 3), mask.transpose(axes)
     b_all = np.where(series.b_values < NOMINAL_ZERO, 0, series.b_values)
@@ -103,12 +113,17 @@ def gather(
 
     def average(batch: slice) -> None:
         part = curves.of(batch)
-        values = np.ascontiguousarray(signal[np.unravel_index(part.voxels, part.shape)], float)
+        place = np.unravel_index(part.voxels, part.shape)
+        values = np.ascontiguousarray(signal[place], float)
+        if sound is not None:
+            values[~sound[place[0]]] = np.nan
         average_repeats(
             values, group, part.scale, part.mean, part.count, part.scatter, has_signal[batch]
         )
 
     pool.map(average, batches(len(voxels), BATCH), progress, "Reading the voxels")
+    if keep is not None:
+        has_signal[np.searchsorted(voxels, keep)] = True
     return curves if has_signal.all() else curves.of(has_signal)
 
 

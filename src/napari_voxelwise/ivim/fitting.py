@@ -53,7 +53,7 @@ def fit(
     with Pool(threads) as pool:
         curves = gather(series, inside, volumes, pool, part(progress, 0, 0.05))
         if len(curves):
-            run = Run(engine, seed, pool, part(progress, 0.05, 0.95))
+            run = Run(series, volumes, engine, seed, pool, part(progress, 0.05, 0.95))
             estimate = chosen.fit(curves, settings, run)
         else:
             nothing = np.empty((0, 3), np.float32)

@@ -3,7 +3,7 @@
 import math
 from random import Random
 
-STEPS = 3
+STEPS = 6
 
 
 def draw_scale(terms: float, squares: float, shape: float, floor: float, rng: Random) -> float:

@@ -10,6 +10,7 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.maps import Flag
 from napari_voxelwise.ivim.model import PARAMETERS
+from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress
 
@@ -53,8 +54,10 @@ class SegmentedSettings(Settings):
 
 @dataclass(frozen=True)
 class Run:
-    """How one fit is carried out."""
+    """How one fit is carried out. `volumes` marks those of `series` that are in use."""
 
+    series: Series
+    volumes: Array
     engine: str
     seed: int
     pool: Pool
