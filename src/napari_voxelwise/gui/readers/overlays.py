@@ -29,7 +29,7 @@ class Overlays:
         if name is None or name == "score":
             layers.clear_map()
         else:
-            colours = LIKE_SCORES if name in ("probability", "ratio") else "viridis"
+            colours = LIKE_SCORES if name == "probability" else "viridis"
             title = f"{page.overlay.currentText()}: {reader}"
             layers.show_map(title, page.maps[name], colours, limits_of(name, page.maps[name]))
             # The layer list cuts long names short, and a reader's label must be seen.

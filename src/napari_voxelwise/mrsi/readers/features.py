@@ -57,10 +57,15 @@ class Features:
 
     @cached_property
     def vouched_for(self) -> Array:
-        """(n,): faint voxels among tissue that is as faint, unlike empty ones beside the gland."""
-        return (
-            self.faint & (self.level > DETECTABLE_AROUND) & (self._signal + 0.6 > 0.3 * self.level)
-        )
+        """(n,): faint voxels whose surroundings show tissue that is about as faint.
+
+        Noise lacks citrate as a tumour does. So a voxel that no mask places in the gland needs
+        some signal of its own and no bright neighbour, or a gland's empty rim would be scored.
+        """
+        dim = self.around.mean(self._signal, 1.5) < FAINT
+        tissue = (self.patterns.zone > 0) | (dim & (self._signal > 2 * DETECTABLE))
+        alike = self._signal + 0.6 > 0.3 * self.level
+        return self.faint & tissue & alike & (self.level > DETECTABLE_AROUND)
 
     @cached_property
     def evidence(self) -> Array:
