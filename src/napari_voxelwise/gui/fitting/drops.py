@@ -49,12 +49,16 @@ class Drops(QObject):
         if event.type() == QEvent.Type.DragEnter:
             taken = watched is self._desk.window and bool(paths)
         elif taken := watched is self._desk.window or (
-            self._desk.window.isVisible() and any(map(kind_of_drop, paths))
+            self._in_sight() and any(map(kind_of_drop, paths))
         ):
             self.add(paths)
         if taken:
             event.acceptProposedAction()
         return taken
+
+    def _in_sight(self) -> bool:
+        widget = self._desk.window
+        return widget.parent() is not None and widget.isVisibleTo(widget.window())
 
     def _next(self) -> None:
         if self._desk.jobs.busy or QApplication.activeModalWidget():

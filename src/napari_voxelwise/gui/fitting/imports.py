@@ -86,6 +86,7 @@ class Imports(QObject):
                 self.anatomy(read.candidates[index])
         elif isinstance(read, Image):
             desk.state.set_anatomy(read)
+            desk.message.inform("This 3D image is shown as the anatomy of the open series.")
         else:
             desk.rois.add(read.rois)
             desk.layers.reveal(read.rois[0].mask)

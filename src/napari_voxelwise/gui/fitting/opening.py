@@ -49,6 +49,7 @@ Read = Callable[[Any, Progress], Opened]  # given b-values, or None
 class Opening(QObject):
     """The series on screen stays until another has been read whole and the user agrees."""
 
+    anatomy_found = Signal(object)  # a Candidate
     begun = Signal()
     b_values_wanted = Signal(bool)
     shown = Signal(object)  # the Opened
@@ -95,9 +96,13 @@ class Opening(QObject):
         self.b_values_wanted.emit(read is not None)
 
     def _pick(self, bvals: Path | None, found: list[Candidate]) -> None:
-        chosen = loading.suggest(found)
+        first, chosen = found[0], loading.suggest(found)
+        plain_image = len(first.volumes) == 1 and not (any(first.b_values) or first.problem)
+        if len(found) == 1 and plain_image and self._desk.state.series is not None:
+            self.anatomy_found.emit(first)
+            return
         if not chosen and all(each.problem for each in found):
-            chosen = found[:1]  # reading it gives the cause
+            chosen = [first]  # reading it gives the cause
         elif not chosen:
             found.sort(key=lambda each: bool(each.problem))
             labels = [each.label + " (cannot be fitted)" * bool(each.problem) for each in found]

@@ -94,7 +94,8 @@ class RoiLayers(QObject):
     def select(self, roi: Roi) -> Any:
         """Make this the ROI that is drawn in, and return its layer."""
         layer = self._layer_of(self._entry(roi))
-        layer.visible = True
+        if not layer.visible:  # setting it also resets the layer's tool
+            layer.visible = True
         self._state.set_active_roi(roi)
         self._viewer.layers.selection.active = layer
         return layer

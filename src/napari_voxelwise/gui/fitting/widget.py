@@ -120,6 +120,7 @@ class FittingWidget(QWidget):
         panel.sample_requested.connect(self.opening.open_sample)
         panel.b_values.given.connect(self.opening.give_b_values)
         self.opening.b_values_wanted.connect(self._ask_for_b_values)
+        self.opening.anatomy_found.connect(self.imports.anatomy)
         self.opening.shown.connect(self._shown)
         self.reopening.reopened.connect(self.saving.remember_path)
         data.correction_requested.connect(self.imports.correct)
