@@ -27,7 +27,7 @@ COLOURS: dict[Value, str] = {
     4: "#f4a340",
     5: "#c51b1b",
     REJECT: "#9a9a9a",
-    OUTSIDE: "#3d3d3d",
+    OUTSIDE: "#000000",
 }
 # In a score map, 0 is a voxel without a score.
 REJECT_CODE, OUTSIDE_CODE = 6, 7

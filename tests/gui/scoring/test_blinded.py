@@ -2,13 +2,22 @@ import re
 
 import numpy as np
 from qtpy.QtCore import QEvent, Qt
-from qtpy.QtWidgets import QAbstractItemView, QAbstractSlider, QApplication, QComboBox, QWidget
+from qtpy.QtWidgets import QAbstractItemView, QAbstractSlider, QApplication, QComboBox
 from small_study import PATIENTS, SHAPE
 
 from napari_voxelwise import mrsi
 from napari_voxelwise.formats.scores import Item
 
-GETTERS = "text toolTip statusTip whatsThis windowTitle title accessibleName toPlainText".split()
+GETTERS = [
+    "text",
+    "toolTip",
+    "statusTip",
+    "whatsThis",
+    "windowTitle",
+    "title",
+    "accessibleName",
+    "toPlainText",
+]
 
 
 def everything_shown(reader):
@@ -16,7 +25,6 @@ def everything_shown(reader):
     QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     viewer, plot = reader.viewer, reader.widget.spectrum.plot
     found = [viewer.title, viewer.status, viewer.help, viewer.tooltip.text, plot.viewRange()]
-    found += [layer.name for layer in viewer.layers]
     found += [
         each.text
         for each in viewer.canvas.overlays.values()
@@ -29,10 +37,7 @@ def everything_shown(reader):
             found += [model.index(row, 0).data() for row in range(model.rowCount())]
         if isinstance(part, QAbstractSlider):
             found.append(f"slider at {part.value()}")
-    # napari's own tips take turns on the empty canvas.
-    tips = viewer.window._qt_viewer._welcome_widget
-    own = {label.text() for label in tips.findChildren(QWidget) if hasattr(label, "text")}
-    return {str(each) for each in found} - own
+    return {str(each) for each in found}
 
 
 def test_a_blinded_reading_by_keyboard_resumes_in_place(reader, study_path):
@@ -77,6 +82,7 @@ def test_nothing_on_screen_betrays_a_blinded_spectrum(reader):
     )
     assert len([text for text in everything_shown(reader) if leak.search(text)]) > 5
 
+    own = viewer.add_image(np.ones((4, 4)), name="case-01 T2, opened by the user")
     reader.click(widget.leave_button)
     widget.start.repeats.setValue(50)
     reader.begin("e1", blinded=True)
@@ -90,11 +96,15 @@ def test_nothing_on_screen_betrays_a_blinded_spectrum(reader):
     # Whatever the words, nothing but the progress and the curve differs between spectra.
     assert all(screen == screens[0] for screen in screens)
     assert heights == {True}
-    assert not viewer.layers
+    assert list(viewer.layers) == [own]
+    assert not reader.window.centralWidget().isVisible()
     assert not widget.spectrum.plot.getAxis("left").isVisible()
     assert [name for name, action in widget.menu_actions.items() if action.isEnabled()] == ["close"]
     widget.tabs.setCurrentIndex(1)
     assert widget.tabs.currentIndex() == 0
+    reader.menu("close")
+    assert own.name in everything_shown(reader)
+    assert reader.window.centralWidget().width() > 300
 
 
 def test_unblinding_early_asks_and_is_recorded(reader, answers, study_path, tmp_path):

@@ -6,17 +6,18 @@ import numpy as np
 from napari.layers import Image, Vectors
 from napari.utils.colormaps.standardize_color import transform_color
 
+from napari_voxelwise.display import DisplayGrid, edges
 from napari_voxelwise.formats.scores import COLOURS
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.display import DisplayGrid, edges
 from napari_voxelwise.gui.letters import OrientationLetters
+from napari_voxelwise.gui.opengl import guard_layer_removal
 from napari_voxelwise.gui.scoring.state import ScoringState
 from napari_voxelwise.mrsi.study.backdrop import Backdrop, backdrop
 
 PALETTE = np.vstack([[0, 0, 0, 0], transform_color(list(COLOURS.values())) * 255]).astype(np.uint8)
 # Name, colour, width in mm and opacity, from the bottom up.
 LINES = {
-    "grid": ("Voxel grid", "#d8d8d8", 0.2, 0.4),
+    "grid": ("Voxel grid", "#7fb2d6", 0.3, 0.55),
     "excited": ("Excited volume", "#ffffff", 0.5, 0.9),
     "gland": ("Gland", "#2fd0a2", 0.5, 0.9),
     "cursor": ("Current voxel", "#ff4fe1", 0.8, 1.0),
@@ -33,6 +34,7 @@ class CaseLayers:
     def __init__(self, viewer: Any, state: ScoringState) -> None:
         self.viewer, self.state = viewer, state
         self.layers: dict[str, Any] = {}
+        guard_layer_removal(viewer)
         self._letters = OrientationLetters(viewer)
         self._shown: tuple[object, Backdrop, DisplayGrid] | None = None
         self._other_scores: tuple[Array, str] | None = None
@@ -72,11 +74,12 @@ class CaseLayers:
         if self._shown is None:
             return
         self._shown = self._other_scores = None
-        for role in list(self.layers):
-            self._remove(role)
         self._letters.set_visible(False)
-        # These keep the last layer's name and the last position under the mouse.
-        self.viewer.status, self.viewer.tooltip.text = "Ready", ""
+        # Otherwise napari collects all garbage after each layer.
+        with self.viewer.layers.batched_update():
+            self.viewer.layers.selection.clear()
+            for role in list(self.layers):
+                self._remove(role)
 
     def remove_example(self) -> None:
         """The picture that napari's sample menu put up while the study was being made."""
@@ -134,6 +137,7 @@ class CaseLayers:
         self.viewer.dims.ndisplay = 2
         self.viewer.dims.order = grid.order(self.viewer.dims.ndim)
         self.viewer.layers.selection.active = self.layers["scores"]
+        self.viewer.help = ""  # it would offer the key 2 for transforming the layer
         self._letters.set_visible(True)
         self.viewer.reset_view(margin=0)
         # Fill the canvas with the grid, not with the margin around it.

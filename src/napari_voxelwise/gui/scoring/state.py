@@ -6,10 +6,10 @@ from functools import lru_cache
 import numpy as np
 from qtpy.QtCore import QObject, Signal
 
+from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.scores import Item, Value
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.mrsi.study import Reading, Study, StudyCase, cases
 
 

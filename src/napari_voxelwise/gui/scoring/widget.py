@@ -6,13 +6,14 @@ from typing import Any
 
 import napari
 import numpy as np
-from qtpy.QtCore import QEvent, Qt, QTimer
-from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QWidget
+from qtpy.QtCore import QEvent, QTimer
+from qtpy.QtWidgets import QApplication, QWidget
 
 from napari_voxelwise.errors import InputError, explain
 from napari_voxelwise.formats.scores import ANATOMY, COLOURS, WORDS, Value, checked_name
 from napari_voxelwise.gui import dialogs, theme
 from napari_voxelwise.gui.scoring.blinding import Blinding
+from napari_voxelwise.gui.scoring.docking import Docking
 from napari_voxelwise.gui.scoring.files import StudyFiles
 from napari_voxelwise.gui.scoring.guard import reported
 from napari_voxelwise.gui.scoring.keys import ScoringKeys
@@ -20,7 +21,7 @@ from napari_voxelwise.gui.scoring.layers import CaseLayers
 from napari_voxelwise.gui.scoring.neighbours import OFFSETS
 from napari_voxelwise.gui.scoring.pointer import Pointer
 from napari_voxelwise.gui.scoring.state import ScoringState
-from napari_voxelwise.gui.scoring.view import WIDTH, ScoringView
+from napari_voxelwise.gui.scoring.view import ScoringView
 from napari_voxelwise.mrsi.study.order import Plan
 
 
@@ -33,6 +34,7 @@ class ScoringWidget(ScoringView):
         self.pointer = Pointer(self.layers)
         self.blinding = Blinding(self, self.state, self.message)
         self.files = StudyFiles(self)
+        self.docking = Docking(self)
         self.keys = ScoringKeys(self, self._listening)
         # The spectrum is on screen before napari's slower layers follow.
         self._image_timer = QTimer(self)
@@ -84,7 +86,7 @@ class ScoringWidget(ScoringView):
             if self.parent() is None:
                 self.state.open(None)
             else:
-                QTimer.singleShot(0, self._fit_dock)
+                QTimer.singleShot(0, self.docking.apply)
         return super().event(event)
 
     def _connect_state(self) -> None:
@@ -154,24 +156,19 @@ class ScoringWidget(ScoringView):
             self.jobs.cancel()
             self.new_study.clear()
         self.layers.clear()
+        if self.state.blinded:
+            # These keep the last layer's name and the last position under the mouse.
+            self.viewer.status, self.viewer.help, self.viewer.tooltip.text = "Ready", "", ""
         self.message.inform("")
         self.arrange(self.state)
         if study and reading:
             self.anatomy.consensus.setChecked(study.is_consensus(reading.reader, reading.mode))
         self._list_readings()
-        self._fit_dock()
+        self.docking.set_alone(self.state.blinded)
 
     def _list_readings(self) -> None:
         with reported(self.message):
             self.start.show_study(None if self.state.reading else self.state.study)
-
-    def _fit_dock(self) -> None:
-        """Blinded, there is no image, and the spectrum can have its room."""
-        dock, window = self.parent(), self.window()
-        if isinstance(dock, QDockWidget) and isinstance(window, QMainWindow):
-            share = 0.7 if self.state.blinded else 0.42
-            width = max(WIDTH, round(share * window.width()))
-            window.resizeDocks([dock], [width], Qt.Orientation.Horizontal)
 
     def _show_item(self) -> None:
         study, item = self.state.study, self.state.item
