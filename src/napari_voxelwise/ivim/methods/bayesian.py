@@ -1,6 +1,5 @@
 """gauss-full, gauss-seg and car: the posterior means of Lanzarone et al.'s models."""
 
-import logging
 import math
 from dataclasses import dataclass, fields, replace
 
@@ -77,7 +76,7 @@ class CarSettings(GaussSegSettings):
 
 
 def _fit_full(curves: Curves, settings: GaussSettings, run: Run) -> Estimate:
-    _announce(curves, settings, run)
+    _prepare(curves, settings, run)
     problem = Problem(curves, _priors(curves, settings, rate_is_sum=True), rate_is_sum=True)
     posterior = _sample(problem, settings, run, 0, "Sampling")
     return _estimate(posterior, settings, _notes([posterior], settings, run))
@@ -91,7 +90,7 @@ def fit_in_steps(
     spatial_weight: float = 0.0,
 ) -> Estimate:
     """D from b = 0 and the high b-values, then f and D* from all with D at its posterior mean."""
-    _announce(curves, settings, run)
+    _prepare(curves, settings, run)
     d, f, d_star = _priors(curves, settings)
     graph = Problem(curves, (), False, neighbours if spatial_weight else None, spatial_weight)
     used = (curves.b_values == 0) | from_threshold(curves.b_values, settings.b_threshold)
@@ -161,13 +160,9 @@ def _sample(
     )
 
 
-def _announce(curves: Curves, settings: GaussSettings, run: Run) -> None:
-    """Say how long Stan will take. Unless logging is set up, this goes to standard error."""
+def _prepare(curves: Curves, settings: GaussSettings, run: Run) -> None:
     if run.engine == "stan":
-        seconds = planning.estimate_seconds(settings, len(curves), run.pool.threads)
-        if seconds > planning.LONG_SECONDS:
-            words = planning.in_words(seconds)
-            logging.getLogger(__name__).warning(f"Stan will take {words} for this fit.")
+        planning.prepare(settings, len(curves), run.pool.threads, part(run.progress, 0, 0))
 
 
 def _notes(steps: list[Posterior], settings: GaussSettings, run: Run) -> tuple[str, ...]:

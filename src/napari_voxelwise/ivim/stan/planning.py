@@ -1,5 +1,6 @@
 """The settings of a Stan run, and the time and space that it takes."""
 
+import logging
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.ivim.methods.base import setting
 from napari_voxelwise.ivim.stan.models import COMPILE_SECONDS, FULL, STEP_1, STEP_2, Model
 from napari_voxelwise.parallel import thread_count
+from napari_voxelwise.progress import Progress
 
 # A run that is expected to take longer is announced.
 LONG_SECONDS = 30
@@ -70,6 +72,16 @@ def estimate_seconds(settings: StanSettings, voxels: int, threads: int | None = 
         + iterations * size * ITERATION_SECONDS[name][spatial]
         for name in models_of(settings)
     )
+
+
+def prepare(settings: StanSettings, voxels: int, threads: int, progress: Progress) -> None:
+    """Announce a long fit, and compile: a mistake in step 2 must not show only after step 1."""
+    seconds = estimate_seconds(settings, voxels, threads)
+    if seconds > LONG_SECONDS:
+        # Unless the program has set up logging, this goes to standard error.
+        logging.getLogger(__name__).warning("Stan will take %s for this fit.", in_words(seconds))
+    for name in models_of(settings):
+        Model.read(name).compile(progress)
 
 
 def in_words(seconds: float) -> str:

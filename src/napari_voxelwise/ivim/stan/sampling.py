@@ -22,7 +22,7 @@ from napari_voxelwise.ivim.stan import processes
 from napari_voxelwise.ivim.stan.installation import find_cmdstan
 from napari_voxelwise.ivim.stan.models import FULL, STEP_1, STEP_2, Model
 from napari_voxelwise.ivim.stan.planning import StanSettings, in_words, thinning
-from napari_voxelwise.progress import Progress
+from napari_voxelwise.progress import Progress, part
 
 NAMES = ("D", "f", "Dstar")
 # Rows of the worker's summary of a variable.
@@ -46,7 +46,7 @@ def sample(
     scales = [f"{name}_scale" for name in free if problem.neighbours is not None]
     thin, cmdstan = thinning(len(problem.curves), settings), find_cmdstan()
     arguments = {
-        "program": str(model.compile(lambda _, message: progress(0, message))),
+        "program": str(model.compile(part(progress, 0, 0))),
         "names": [*free, "noise", *scales],
         "options": {
             "chains": settings.stan_chains,
