@@ -25,7 +25,7 @@ contributions:
       title: MRSI scoring
       python_name: napari_voxelwise.gui.scoring.widget:ScoringWidget
     - id: napari-voxelwise.read_study
-      title: Open an MRSI study
+      title: Open an MRSI study, or spectra for a new one
       python_name: napari_voxelwise.gui.scoring.launch:get_reader
     - id: napari-voxelwise.sample_study
       title: Open the simulated MRSI study
@@ -47,7 +47,7 @@ contributions:
         ["*.nii", "*.nii.gz", "*.hdr", "*.nrrd", "*.nhdr", "*.par", "*.dcm", "*.ima", "*dicomdir",
          "*.bval", "*.bvals", "*.voxelwise"]
     - command: napari-voxelwise.read_study
-      filename_patterns: ["*.mrsistudy"]
+      filename_patterns: ["*.mrsistudy", "*.nii", "*.nii.gz", "*.rda", "*.sdat", "*.spar"]
   sample_data:
     - command: napari-voxelwise.sample_abdomen
       key: abdomen

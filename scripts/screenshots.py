@@ -56,6 +56,32 @@ def fitting(viewer):
     yield "fitting", widget.window()
 
 
+@scene
+def scoring(viewer):
+    """One simulated patient, scored from the simulation's truth up to a voxel in a tumour."""
+    import numpy as np
+
+    from napari_voxelwise import mrsi
+    from napari_voxelwise.mrsi.simulation import simulate
+
+    patient = simulate(3, snr=30)
+    truth = patient.truth["score"]
+    _, widget = viewer.window.add_plugin_dock_widget("napari-voxelwise", "MRSI scoring")
+    study = mrsi.Study.create(Path(os.environ["VOXELWISE_DATA_DIR"], "scene"), [patient.case])
+    reading, z = study.reading("an"), (truth == 5).sum(axis=(0, 1)).argmax()
+    stop = [item for item in reading.items if item.z == z and truth[item.voxel] == 5][-1]
+    before = np.array([item.voxel for item in reading.items[: reading.items.index(stop)]])
+    for value in range(1, 6):
+        reading.score_region(stop.case, before[truth[tuple(before.T)] == value], value)
+    widget.state.open(study)
+    widget.begin("an", blinded=False)
+    widget.state.go_to(stop)
+    yield "scoring", widget.window()
+    widget.begin("e1", blinded=True)
+    yield "scoring-blinded", widget.window()
+    widget.files.close()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("scenes", nargs="*", help=f"any of {', '.join(SCENES)}; all by default")

@@ -21,7 +21,7 @@ WORDS: dict[Value, str] = {
 }
 # Blue through yellow to red, which every common form of colour blindness keeps in order.
 COLOURS: dict[Value, str] = {
-    1: "#2166ac",
+    1: "#0b4a9e",
     2: "#92c5de",
     3: "#ffffbf",
     4: "#f4a340",

@@ -1,12 +1,10 @@
 """ROIs kept in the user's data folder while they are drawn, to be offered back after a crash."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import platformdirs
-
 from napari_voxelwise.formats.archive import read_archive, write_archive
+from napari_voxelwise.formats.places import data_folder
 from napari_voxelwise.geometry import Roi
 from napari_voxelwise.ivim.scan import Scan
 
@@ -17,11 +15,8 @@ class Autosave:
     """The store of one series, which is known by its pixels wherever its files are."""
 
     def __init__(self, scan: Scan, folder: Path | None = None) -> None:
-        data = os.environ.get("VOXELWISE_DATA_DIR") or platformdirs.user_data_path(
-            "napari-voxelwise"
-        )
         self._scan = scan
-        self._folder = folder or Path(data) / "autosave"
+        self._folder = folder or data_folder() / "autosave"
 
     @property
     def path(self) -> Path:

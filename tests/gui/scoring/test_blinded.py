@@ -102,6 +102,10 @@ def test_nothing_on_screen_betrays_a_blinded_spectrum(reader):
     assert [name for name, action in widget.menu_actions.items() if action.isEnabled()] == ["close"]
     widget.tabs.setCurrentIndex(1)
     assert widget.tabs.currentIndex() == 0
+    for shown in (False, True):
+        widget.parent().setVisible(shown)
+        reader.settle()
+        assert reader.window.centralWidget().isVisible() != shown
     reader.menu("close")
     assert own.name in everything_shown(reader)
     assert reader.window.centralWidget().width() > 300

@@ -60,6 +60,14 @@ def test_a_study_that_cannot_be_opened_leaves_the_reading_as_it_is(reader, study
     assert reader.scores() == [2]
 
 
+def test_dropped_spectra_begin_a_study(viewer, study_sources):
+    viewer.open([str(files[0]) for files in study_sources], plugin="napari-voxelwise")
+    widget = launch.show_widget()
+    assert widget.pages.currentWidget() is widget.new_study
+    assert list(map(tuple, widget.new_study.rows)) == study_sources
+    assert launch.get_reader(str(study_sources[0][1])) is None
+
+
 def test_closing_the_dock_frees_the_study(reader, study_path):
     reader.begin("an")
     reader.press("2")
@@ -83,4 +91,4 @@ def test_napari_opens_a_study_in_the_widget(viewer, qtbot, monkeypatch, study_pa
     widget.begin("e1", blinded=True)
     assert widget.state.item is not None
     assert not viewer.layers
-    widget.files.close()
+    # The window now closes on a blinded reading, and napari checks that it is freed.

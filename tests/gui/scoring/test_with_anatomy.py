@@ -145,14 +145,7 @@ def test_phase_broadening_contrast_and_a_deleted_layer(reader):
     # The dock must leave room for the image on a small screen.
     assert reader.window.height() <= 740
     assert reader.widget.minimumSizeHint().width() <= 620
-    w = reader.widget
-    assert spectrum.plot.height() > 240, (
-        w.size(),
-        w.parent().size(),
-        reader.window.size(),
-        w.splitter.sizes(),
-        w.tabs.minimumSizeHint(),
-    )
+    assert spectrum.plot.height() > 240
 
 
 def test_the_t2_lies_under_the_right_voxel_of_a_tilted_grid(newcomer, study_sources, tmp_path):

@@ -17,8 +17,10 @@ class Docking(QObject):
     def __init__(self, widget: QWidget) -> None:
         super().__init__(widget)
         self._alone = False
+        self._hidden: list[QWidget] = []
         self._widths: dict[QWidget, int] = {}
         self._window: QMainWindow | None = None
+        widget.installEventFilter(self)
 
     def set_alone(self, alone: bool) -> None:
         self._alone = alone
@@ -27,36 +29,42 @@ class Docking(QObject):
     def apply(self) -> None:
         dock = self.parent().parent()
         window = dock.parent() if isinstance(dock, QDockWidget) else None
-        if not isinstance(window, QMainWindow):
+        if not isinstance(window, QMainWindow) or dock.isHidden():
             self._restore()
         elif self._alone:
             self._window = window
             window.installEventFilter(self)
             for part in _parts(window):
                 if part is not dock and not part.isHidden():
-                    self._widths[part] = part.width()
+                    self._hidden.append(part)
+                    self._widths.setdefault(part, part.width())
                     part.hide()
         else:
-            widths = self._restore()
+            self._restore()
+            docks = window.findChildren(QDockWidget)
+            widths = {each: self._widths[each] for each in docks if each in self._widths}
+            self._widths = {}
             widths[dock] = max(self.parent().sizeHint().width(), round(SHARE * window.width()))
             window.resizeDocks(list(widths), list(widths.values()), Qt.Orientation.Horizontal)
             dock.raise_()
 
-    def eventFilter(self, window: Any, event: Any) -> bool:
-        # napari can save its layout on closing, and must not save this one.
-        if event.type() == QEvent.Type.Close and self._widths:
+    def eventFilter(self, target: Any, event: Any) -> bool:
+        if target is self.parent():
+            # With its dock hidden too, the window would be empty.
+            if event.type() in (QEvent.Type.Show, QEvent.Type.Hide) and self._alone:
+                QTimer.singleShot(0, self.apply)
+        elif event.type() == QEvent.Type.Close and self._hidden:
+            # napari can save its layout on closing, and must not save this one.
             self._restore()
             QTimer.singleShot(0, self.apply)  # the user may yet decide to stay
         return False
 
-    def _restore(self) -> dict[QWidget, int]:
-        """Show what was hidden and is still there, and give those docks' widths."""
-        parts = _parts(self._window) if self._window else []
-        widths = {part: self._widths[part] for part in parts if part in self._widths}
-        self._window, self._widths = None, {}
-        for part in widths:
-            part.show()
-        return {part: width for part, width in widths.items() if isinstance(part, QDockWidget)}
+    def _restore(self) -> None:
+        """Show what was hidden and is still there."""
+        for part in _parts(self._window) if self._window else []:
+            if part in self._hidden:
+                part.show()
+        self._window, self._hidden = None, []
 
 
 def _parts(window: QMainWindow) -> list[QWidget]:

@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import platformdirs
 from qtpy.QtCore import QObject
 
 from napari_voxelwise.formats.atomic import ExistsError
+from napari_voxelwise.formats.places import data_folder
 from napari_voxelwise.gui import dialogs
 from napari_voxelwise.mrsi.study import SUFFIX, Study, key_path
 from napari_voxelwise.mrsi.study.store import SAMPLE_CASES
@@ -24,7 +24,7 @@ USUAL, REVERSED = "1 is no tumour", "1 is tumour (reversed)"
 
 def sample_path() -> Path:
     """The sample is made once, and keeps its scores like any study."""
-    return platformdirs.user_data_path("napari-voxelwise") / f"simulated-sample{SUFFIX}"
+    return data_folder() / f"simulated-sample{SUFFIX}"
 
 
 class StudyFiles(QObject):
@@ -57,6 +57,15 @@ class StudyFiles(QObject):
             self._message.inform("That study is already open here.")
         elif self.parent().blinding.may_leave():
             self._jobs.start(partial(Study.open, path, False), self._state.open, "Opening")
+
+    def gather(self, paths: list[Path]) -> None:
+        """Put spectroscopy files on the page for a new study."""
+        widget = self.parent()
+        if self._state.blinded:
+            self._message.inform("Finish or close this study before beginning another.")
+        else:
+            widget.new_study.add(paths)
+            widget.pages.setCurrentWidget(widget.new_study)
 
     def close(self) -> None:
         self._state.open(None)

@@ -1,5 +1,6 @@
 """Ways into the widget: a dropped study file, napari's sample menu, and the command line."""
 
+import gc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -7,18 +8,27 @@ from typing import Any
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.gui.startup import require_screen
 from napari_voxelwise.mrsi.study import SUFFIX, Study
+from napari_voxelwise.mrsi.study.sources import is_spectroscopy
 
 PLUGIN, WIDGET = "napari-voxelwise", "MRSI scoring"
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]] | None:
-    """By name alone: opening the file here would drop this process' lock on a study in use."""
-    return read_study if isinstance(path, str) and path.lower().endswith(SUFFIX) else None
+    """A study goes by its name alone: opening it here would drop this process' lock on it."""
+    if isinstance(path, str) and path.lower().endswith(SUFFIX):
+        return read_study
+    paths = [path] if isinstance(path, str) else path
+    return read_spectra if all(is_spectroscopy(Path(each)) for each in paths) else None
 
 
 def read_study(path: str) -> list[Any]:
     """The widget adds the layers, and only once the reader has chosen not to be blinded."""
     show_widget().files.open(Path(path))
+    return [(None,)]
+
+
+def read_spectra(path: str | list[str]) -> list[Any]:
+    show_widget().files.gather([Path(each) for each in ([path] if isinstance(path, str) else path)])
     return [(None,)]
 
 
@@ -56,10 +66,12 @@ def run(study: Study, reader: str | None, blinded: bool) -> None:
     require_screen()
     import napari
 
-    viewer = napari.Viewer()
+    viewer = napari.Viewer(title="Voxelwise", show_welcome_screen=False)
     widget = show_widget()
+    widget.window().showMaximized()
     widget.state.open(study)
     if reader is not None:
         widget.begin(reader, blinded)
+    gc.freeze()  # napari collects garbage whenever layers go; spare it all that was imported
     napari.run()
     del viewer

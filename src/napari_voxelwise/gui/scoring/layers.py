@@ -153,7 +153,7 @@ class CaseLayers:
         codes, name = self._other_scores or (own, reading.reader if reading else "")
         if not np.array_equal(codes, self._codes):
             self._codes = codes.copy()
-            self._put("scores", Image, PALETTE[grid.to_display(codes)], grid, rgb=True, opacity=0.6)
+            self._put("scores", Image, PALETTE[grid.to_display(codes)], grid, rgb=True, opacity=0.7)
         self.layers["scores"].name = f"Scores: {name}" if name else "Scores"
 
     def _lines(self, role: str, lines: Array | None, grid: DisplayGrid) -> None:

@@ -38,6 +38,9 @@ class NewStudyPage(QWidget):
         self.table.setWordWrap(False)
         self.table.cellClicked.connect(self._choose_companion)
         self.add_button = QPushButton("Add spectra…")
+        self.folder_button = QPushButton("Add DICOM folder…")
+        self.folder_button.setToolTip("One patient's spectra, where each repeat is a file")
+        self.folder_button.clicked.connect(self._choose_folder)
         self.remove_button = QPushButton("Remove")
         self.cancel_button = QPushButton("Cancel")
         self.create_button = QPushButton("Create study…")
@@ -46,9 +49,11 @@ class NewStudyPage(QWidget):
         self.cancel_button.clicked.connect(self.cancelled)
         self.create_button.clicked.connect(self._create)
         buttons = QHBoxLayout()
-        for button in (self.add_button, self.remove_button, self.cancel_button, self.create_button):
+        for button in (self.add_button, self.folder_button, self.remove_button):
             buttons.addWidget(button)
-        buttons.insertStretch(2)
+        buttons.addStretch()
+        buttons.addWidget(self.cancel_button)
+        buttons.addWidget(self.create_button)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(
@@ -72,6 +77,10 @@ class NewStudyPage(QWidget):
 
     def _choose_spectra(self) -> None:
         self.add(dialogs.open_files(self, "Spectroscopy files, one for each patient", SPECTRA))
+
+    def _choose_folder(self) -> None:
+        if folder := dialogs.open_folder(self, "A folder with one patient's spectra"):
+            self.add([folder])
 
     def _choose_companion(self, row: int, column: int) -> None:
         spectra, present = self.rows[row][0], self.rows[row][column]

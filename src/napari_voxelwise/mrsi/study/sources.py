@@ -1,13 +1,24 @@
-"""Telling from their names which files belong to one case."""
+"""Telling which files are spectra, and from their names which images belong to them."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from napari_voxelwise.formats.nifti import stem
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.nifti import is_nifti, open_nifti, stem
 
 ENDINGS = (("t2", "t2w"), ("gland", "mask"))
 IMAGE_SUFFIXES = (".nii.gz", ".nii", ".nrrd")
+
+
+def is_spectroscopy(path: Path) -> bool:
+    """By the suffix or, for NIfTI, the header."""
+    if not is_nifti(path):
+        return path.suffix.lower() in (".rda", ".sdat", ".spar")
+    try:
+        return open_nifti(path).header.get_intent("code")[2].startswith("mrs_v")
+    except (InputError, OSError):
+        return False
 
 
 def gather(paths: Sequence[Path]) -> list[tuple[Path, Path | None, Path | None]]:
