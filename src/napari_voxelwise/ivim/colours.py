@@ -23,6 +23,9 @@ def upper_limit(maps: Iterable[Array]) -> float:
     tops = []
     for values in maps:
         flat = values.ravel(order="K")
+        sparse = flat[:: flat.size // (10 * SAMPLE) | 1]
+        if np.count_nonzero(np.isfinite(sparse)) > SAMPLE // 10:
+            flat = sparse
         flat = flat[np.isfinite(flat)]
         if flat.size:
             sample = np.abs(flat[:: flat.size // SAMPLE + 1])

@@ -110,7 +110,7 @@ def test_the_whole_story(source, request, fitting, viewer, wait, answers, tmp_pa
     np.testing.assert_allclose(
         review.inspector.curves.chart.marks[-1].y, state.series.signal[voxel]
     )
-    assert "95 % intervals" in review.inspector.numbers.text()
+    assert "95 % intervals" in review.inspector.numbers.toPlainText()
     review.inspector.unpin_button.click()
 
     # Zoom, flicker, difference and agreement leave the viewer as it was.
@@ -148,6 +148,7 @@ def test_the_whole_story(source, request, fitting, viewer, wait, answers, tmp_pa
     maps = state.maps
     for name in ("rmse", "interval", "flags"):
         review.trust.measures.buttons[name].click()
+        wait()
         assert [key for key, layer in review.trust.layers.items() if layer.visible] == [name]
     review.trust.measures.buttons["flags"].click()
     limit = round(float(np.nanmedian(100 * maps["rmse"] / maps["S0"])), 1)
@@ -267,6 +268,7 @@ def test_nothing_of_one_patient_stays_for_the_next(sample, viewer, wait):
     compare(sample, wait, ["adc", "lsq-seg"])
     review.open_tab("Trust")
     review.trust.measures.buttons["rmse"].click()
+    wait()
     review.inspector.pin((30, 30, 1))
     review.open_tab("Compare")
     review.compare.views.buttons["grid"].click()

@@ -28,6 +28,8 @@ class ChartView(pg.PlotWidget):
         self.setFixedHeight(round(1.5 * height) if tall else height)
         self.setMouseEnabled(False, False)
         self.hideButtons()
+        self.setViewportUpdateMode(self.ViewportUpdateMode.FullViewportUpdate)
+        self.scene().setItemIndexMethod(self.scene().ItemIndexMethod.NoIndex)
         font = QFont(self.font())
         font.setPixelSize(FONT_PIXELS)
         for side in ("left", "bottom"):
@@ -77,6 +79,7 @@ class ChartView(pg.PlotWidget):
             y_range = tuple(np.log10(y_range))
         self.getAxis("left").setTicks(ticks)
         self.getViewBox().setRange(xRange=chart.x_range, yRange=y_range, padding=0)
+        self.scene().prepareForPaint()  # left until the paint, this causes a second one
 
     def _coordinates(self, mark: Mark) -> tuple[Any, Any]:
         log = self.chart is not None and self.chart.log

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from napari.utils.events import disconnect_events
@@ -9,6 +10,7 @@ from qtpy.QtCore import QEvent, QObject
 from qtpy.QtWidgets import QWidget
 
 from napari_voxelwise.gui.fitting.controls import column
+from napari_voxelwise.gui.jobs import Job
 from napari_voxelwise.gui.messages import plain_label
 from napari_voxelwise.gui.review.live import LiveResults
 from napari_voxelwise.gui.review.pointer import Pointer
@@ -55,6 +57,7 @@ class Review(QObject):
         self.live.motion_changed.connect(self._show_motion)
         widget.tabs.currentChanged.connect(self._open_tab)
         widget.installEventFilter(self)
+        self._state.opened.connect(self._preload)
 
     @property
     def busy(self) -> bool:
@@ -104,7 +107,7 @@ class Review(QObject):
     def trust(self) -> "TrustPanel":
         from napari_voxelwise.gui.review.trust import TrustPanel
 
-        trust = TrustPanel(self._viewer, self._state, self._desk.layers)
+        trust = TrustPanel(self._desk)
         trust.hiding_changed.connect(self._show_rows)
         return trust
 
@@ -112,7 +115,7 @@ class Review(QObject):
     def motion(self) -> "MotionPanel":
         from napari_voxelwise.gui.review.motion import MotionPanel
 
-        motion = MotionPanel(self._viewer, self._desk)
+        motion = MotionPanel(self._desk)
         motion.figure_requested.connect(self.saving.figure)
         motion.sheets_requested.connect(self._present)
         motion.reveal_requested.connect(self._desk.layers.reveal)
@@ -132,6 +135,11 @@ class Review(QObject):
     def _title(self) -> str:
         return self._widget.tabs.tabText(self._widget.tabs.currentIndex())
 
+    def _preload(self) -> None:
+        """Import pyqtgraph now, or the first tab to be opened would stall on it."""
+        self._state.opened.disconnect(self._preload)
+        Job(lambda progress: import_module("pyqtgraph")).start()
+
     def _built(self, name: str) -> bool:
         return name in vars(self)
 
@@ -142,7 +150,7 @@ class Review(QObject):
             self.stage.leave()
         if title in TABS and not (layout := self._pages[title].layout()).count():
             for name in TABS[title]:
-                layout.addWidget(getattr(self, name))
+                layout.addWidget(getattr(self, name), int(name == "inspector"))
             layout.addStretch()
         if title == "Inspect" and self._desk.drawing.tool:
             self.inspector.modes.select("roi")

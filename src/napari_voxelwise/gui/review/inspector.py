@@ -4,8 +4,8 @@ import html
 from contextlib import suppress
 from typing import Any
 
-from qtpy.QtCore import Qt, QTimer, Signal
-from qtpy.QtWidgets import QCheckBox
+from qtpy.QtCore import QTimer, Signal
+from qtpy.QtWidgets import QCheckBox, QSizePolicy, QTextBrowser
 
 from napari_voxelwise.gui.fitting.controls import Choice, button, row
 from napari_voxelwise.gui.fitting.state import FittingState
@@ -39,15 +39,19 @@ class Inspector(Page):
         self.log_box.setToolTip("On a logarithmic axis, diffusion alone is a straight line.")
         self.save_button = button("Save…", "Save these plots as PNG or SVG.", self._save)
         self.unpin_button = button("Unpin", "Follow the mouse again.", self.unpin)
-        self.title, self.numbers = plain_label(), plain_label()
-        self.numbers.setTextFormat(Qt.TextFormat.RichText)
-        self.numbers.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        # A label that changed with every mouse move would have the whole dock laid out again.
+        self.title, self.numbers = plain_label(), QTextBrowser()
+        self.numbers.setStyleSheet("QTextBrowser { background: transparent; padding: 0 }")
+        self.numbers.document().setDocumentMargin(0)
+        self.numbers.setMinimumHeight(90)
+        self.numbers.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.curves, self.residuals = ChartView(viewer, 130), ChartView(viewer, 85)
         self.histogram = ChartView(viewer, 100)
         self.curves.hideAxis("bottom")  # the residuals under it have the same
         self.add(row(self.modes, self.log_box, self.save_button, stretch=self.modes))
         self.add(row(self.title, self.unpin_button, stretch=self.title))
-        self.add(self.curves, self.residuals, self.histogram, self.numbers)
+        self.add(self.curves, self.residuals, self.histogram)
+        self.column.addWidget(self.numbers, 1)
         # Mouse moves that arrive while drawing merge into one.
         self._redraw = QTimer(self)
         self._redraw.setSingleShot(True)
@@ -112,7 +116,7 @@ class Inspector(Page):
             if not decay.traces:
                 with suppress(Cancelled):
                     inspection.add_least_squares(decay, "quick fit", _never_wait)
-            title = f"Voxel {self.voxel}" + (", pinned" if self.pinned else ". Click to pin it.")
+            title = "The pinned voxel." if self.pinned else "Under the mouse. Click to pin it."
         self.decay = decay
         self.title.setText(title)
         self.unpin_button.setVisible(self.pinned and not self.shows_roi)
@@ -125,13 +129,15 @@ class Inspector(Page):
         self.histogram.show_chart(
             charts.histogram_chart(counted, state.parameter) if counted else None
         )
-        self.numbers.setText(self._numbers(decay) if decay else "")
+        scrolled = self.numbers.verticalScrollBar().value()
+        self.numbers.setHtml(self._numbers(decay) if decay else "")
+        self.numbers.verticalScrollBar().setValue(scrolled)
 
     def _numbers(self, decay: inspection.Decay) -> str:
         if not decay.traces:
             return "There is no fit of this signal."
         heading = "".join(f"<th align=right>{each.label}</th>" for each in PARAMETERS.values())
-        rows = [f"<tr><td></td>{heading}</tr>"]
+        rows = [f"<tr><td width=34%>{'' if self.shows_roi else self.voxel}</td>{heading}</tr>"]
         for trace in decay.traces:
             key = f"<span style='color: {wording.method_colour(trace.method)}'>■</span>"
             cells = "".join(_cell(trace, name) for name in PARAMETERS)

@@ -1,7 +1,6 @@
 """The Trust tab's check for motion, and registration."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from qtpy.QtCore import Signal
@@ -22,11 +21,11 @@ class MotionPanel(Page):
     sheets_requested = Signal(list, str)
     reveal_requested = Signal(object)  # a mask (x, y, z) of the slice to go to
 
-    def __init__(self, viewer: Any, desk: Desk) -> None:
+    def __init__(self, desk: Desk) -> None:
         super().__init__()
         self._desk, self._state = desk, desk.state
         self.motion: motion.Motion | None = None
-        self.finding, self.view = plain_label(), ChartView(viewer, 110)
+        self.finding, self.view = plain_label(), ChartView(desk.viewer, 110)
         self.register_button = button(
             "Register", "Translate each slice of each volume onto the lowest b.", self.register
         )

@@ -1,5 +1,6 @@
 """The Trust tab's maps of doubt, and the thresholds that hide unreliable voxels."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox
 
 from napari_voxelwise import ivim
 from napari_voxelwise.gui.fitting.controls import Choice, heading, row
-from napari_voxelwise.gui.fitting.layers import SeriesLayers, insert_quietly
+from napari_voxelwise.gui.fitting.desk import Desk
+from napari_voxelwise.gui.fitting.layers import insert_quietly
 from napari_voxelwise.gui.fitting.placed import Placed
-from napari_voxelwise.gui.fitting.state import FittingState
 from napari_voxelwise.gui.messages import plain_label
 from napari_voxelwise.gui.review.page import Page
 from napari_voxelwise.ivim import colours, trust
@@ -33,12 +34,12 @@ RULES = {"rmse": "RMSE above", "interval": "Interval above", "flags": "Any flag"
 class TrustPanel(Page):
     hiding_changed = Signal()
 
-    def __init__(self, viewer: Any, state: FittingState, layers: SeriesLayers) -> None:
+    def __init__(self, desk: Desk) -> None:
         super().__init__()
-        self._viewer, self._state, self._map_layers = viewer, state, layers
+        self._desk, self._viewer, self._state = desk, desk.viewer, desk.state
         self.layers: dict[str, Any] = {}
         self.shown = self.remark = ""
-        self._drawn: tuple[object, ...] = ()
+        self._drawn: dict[str, tuple[ivim.Maps, str]] = {}
         self._applied: tuple[object, ...] = ()
         self.measures, self.legend, self.count = Choice(optional=True), plain_label(), plain_label()
         self.legend.setTextFormat(Qt.TextFormat.RichText)
@@ -62,8 +63,8 @@ class TrustPanel(Page):
             self.add(row(self.rules[name], *([box] if measure.unit else [])))
         self.add(self.count)
         self.measures.chosen.connect(self._choose)
-        state.opened.connect(self._forget)
-        state.display_changed.connect(self._follow)
+        desk.state.opened.connect(self._forget)
+        desk.state.display_changed.connect(self._follow)
         self._follow()
 
     def _choose(self, name: str) -> None:
@@ -77,7 +78,7 @@ class TrustPanel(Page):
                 self.rules[name].setChecked(True)
 
     def _forget(self) -> None:
-        self.layers, self.shown = {}, ""
+        self.layers, self._drawn, self.shown = {}, {}, ""
         for box in self.rules.values():
             box.setChecked(False)
 
@@ -96,10 +97,10 @@ class TrustPanel(Page):
         for name, layer in self.layers.items():
             if name != self.shown and layer.visible:
                 layer.visible = False
-        if maps is not None and self.shown:
-            self._draw(maps, parameter)
-        title = f"{self.layers[self.shown].name}, {maps.method}" if maps and self.shown else ""
-        if title != getattr(self._state, "other_map", ""):
+        if self.shown:
+            self._desk.steps.add(self._draw)
+        title = f"{self._title()}, {maps.method}" if maps and self.shown else ""
+        if title != self._state.other_map:
             self._state.other_map = title
             self._state.display_changed.emit()
         self.legend.setText(self._legend(maps, parameter, has_interval))
@@ -121,30 +122,39 @@ class TrustPanel(Page):
         lack = "" if has_interval else f" {maps.method} gives no interval for {label}."
         return f"See where {maps.method} is doubtful.{lack}"
 
-    def _draw(self, maps: ivim.Maps, parameter: str) -> None:
-        name, grid = self.shown, self._state.grid
-        assert grid is not None
-        layer = self.layers.get(name)
+    def _draw(self) -> None:
+        name, state = self.shown, self._state
+        if not name or state.maps is None or state.grid is None:
+            return
+        layer, wanted = self.layers.get(name), (state.maps, state.parameter)
         present = layer is not None and layer in self._viewer.layers
-        if not present or self._drawn != (name, maps, parameter):
-            self._drawn = name, maps, parameter
-            data = grid.to_display(trust.measure(maps, name, parameter))
-            limits = (
-                (-0.5, FLAG_VALUES - 0.5) if name == "flags" else (0, colours.upper_limit([data]))
-            )
-            if not present:
-                colour_map = _flag_colours() if name == "flags" else "cividis"
-                style = {"colormap": colour_map, "contrast_limits": limits, "rgb": False}
-                self.layers[name] = Image(data, **style, **Placed(grid).options())
-                ours = self._map_layers.underlay, *self._map_layers.map_layers.values()
-                top = max(place for place, each in enumerate(self._viewer.layers) if each in ours)
-                insert_quietly(self._viewer, self.layers[name], top + 1)
-            layer, measure = self.layers[name], trust.MEASURES[name]
-            layer.data, layer.contrast_limits = data, limits
-            subject = f" of {PARAMETERS[parameter].label}" if name == "interval" else ""
-            layer.name = measure.label + subject + (f" ({measure.unit})" if measure.unit else "")
-            layer.colorbar.visible = name != "flags"
-        self.layers[name].visible = True
+        if not present or self._drawn[name] != wanted:
+            self._drawn[name] = wanted
+            data = state.grid.to_display(trust.measure(state.maps, name, state.parameter))
+            is_flags = name == "flags"
+            limits = (-0.5, FLAG_VALUES - 0.5) if is_flags else (0, colours.upper_limit([data]))
+            if layer is not None and present:
+                layer.data, layer.contrast_limits, layer.name = data, limits, self._title()
+            else:
+                style = {"colormap": _flag_colours() if is_flags else "cividis", "rgb": False}
+                place = Placed(state.grid).options()
+                self._add(Image(data, name=self._title(), contrast_limits=limits, **style, **place))
+        if not self.layers[name].visible:
+            self.layers[name].visible = True
+
+    def _add(self, layer: Any) -> None:
+        """Over the maps and under the ROIs."""
+        self.layers[self.shown], layers = layer, self._desk.layers
+        below = layers.underlay, *layers.map_layers.values()
+        top = max(place for place, each in enumerate(self._viewer.layers) if each in below)
+        insert_quietly(self._viewer, layer, top + 1)
+        if self.shown != "flags":
+            self._desk.steps.add(partial(setattr, layer.colorbar, "visible", True))
+
+    def _title(self) -> str:
+        measure, label = trust.MEASURES[self.shown], PARAMETERS[self._state.parameter].label
+        subject = f" of {label}" if self.shown == "interval" else ""
+        return measure.label + subject + (f" ({measure.unit})" if measure.unit else "")
 
     def _hide_voxels(self, maps: ivim.Maps | None, parameter: str, has_interval: bool) -> None:
         limits = {

@@ -1,0 +1,205 @@
+"""Reviewing: motion, statistics and the report, in Python, by command and in the widget.
+
+The last table needs a display.
+"""
+
+import gc
+import os
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+from skimage.registration import phase_cross_correlation
+
+from benchmarks.fitting_widget import SHAPES, pause, watch
+from benchmarks.harness import best_time, command_time, print_table
+from napari_voxelwise import ivim
+from napari_voxelwise.formats.nifti import write_image
+from napari_voxelwise.formats.nifti_masks import write_rois
+from napari_voxelwise.geometry import Image
+from napari_voxelwise.ivim import inspection, motion
+from napari_voxelwise.ivim.statistics import roi_table
+from napari_voxelwise.reports.comparison import Report
+
+METHODS = ("adc", "lsq-full", "lsq-seg")
+SEEDS = range(10)
+
+
+def displaced(series, seed):
+    """Every volume but the first moved by up to 3 voxels along each axis, and the shifts (n, 2)."""
+    shifts = np.random.default_rng(seed).uniform(-3, 3, (len(series.b_values), 2))
+    shifts[0] = 0
+    signal = series.signal.copy()
+    for z, volume in np.ndindex(signal.shape[2:]):
+        image = signal[:, :, z, volume]
+        image[:] = ndimage.shift(image, shifts[volume], mode="nearest")
+    return ivim.Series(signal, series.b_values, series.affine), shifts
+
+
+def plain_correlation(series):
+    """What scikit-image finds by itself, each volume against the first."""
+    images = np.moveaxis(series.signal[:, :, 0], -1, 0)
+    find = partial(phase_cross_correlation, upsample_factor=20, normalization=None)
+    return -np.array([find(images[0], image)[0] for image in images])
+
+
+def motion_accuracy():
+    cases = [("abdomen", snr) for snr in (10, 20, 40)]
+    cases += [(kind, snr) for kind in ("head-neck", "pelvis") for snr in (40, 400)]
+    for kind, snr in cases:
+        errors, measured, changed = [], [], 0
+        for seed in SEEDS:
+            still = ivim.phantoms.make(kind, snr, seed, (128, 128, 1)).series
+            changed += motion.estimate(still).shifts.any()
+            moved, shifts = displaced(still, seed)
+            found = motion.estimate(moved)
+            left = np.array([found.shifts[0], plain_correlation(moved)]) - shifts
+            if kind != "abdomen":  # the rings are blank at b = 0, which then fixes no frame
+                left = left[:, 1:] - np.median(left[:, found.measured[0]], axis=1, keepdims=True)
+            errors.append(np.linalg.norm(left, axis=2))
+            measured.append(found.measured[0, 1:].mean())
+        ours, plain = (f"{np.median(e):.2f} / {e.max():.2f}" for e in np.stack(errors, axis=1))
+        yield kind, snr, ours, plain, f"{np.mean(measured):.0%}", f"{changed} of {len(SEEDS)}"
+
+
+def python_times(phantom, folder):
+    series, rois = phantom.series, phantom.rois
+    fits = [ivim.fit(series, method) for method in METHODS]
+    moved, _ = displaced(series, 0)
+    voxel = np.argwhere(rois[0].mask)[0]
+    steps = {
+        "ROI table": lambda: roi_table(fits, rois, phantom.truth),
+        "A voxel's decay": lambda: inspection.voxel_decay(series, fits, voxel),
+        "The liver's decay": lambda: inspection.roi_decay(series, fits, rois[0].mask),
+        "Report": lambda: Report(series, fits, rois).write(folder / "report.html", True),
+        "Check for motion": lambda: motion.warning(moved),
+        "Register": lambda: motion.correct(moved, threads=1),
+    }
+    return {f"{title} (CPU)": 1e3 * best_time(step, 2) for title, step in steps.items()}
+
+
+def command_times(phantom, folder):
+    moved, _ = displaced(phantom.series, 0)
+    write_image(folder / "dwi.nii", Image(moved.signal, moved.affine), True)
+    np.savetxt(folder / "dwi.bval", moved.b_values[None], "%g")
+    write_rois(folder / "rois.nii.gz", phantom.rois, moved.affine, True)
+    command = ["compare", folder / "dwi.nii", "--mask", folder / "rois.nii.gz", "--overwrite"]
+    command += ["--methods", ",".join(METHODS), "--out", folder]
+    return {
+        " ".join(["voxelwise compare", *more]): 1e3 * command_time(*command, *more, repeats=2)
+        for more in ([], ["--register"])
+    }
+
+
+def follow_mouse(inspector, send):
+    """Milliseconds from a mouse move to the repainted window: the median, the worst, median CPU."""
+    from qtpy.QtCore import QEventLoop
+    from qtpy.QtWidgets import QApplication
+
+    times = []
+    for step in range(30):
+        pause(0.05)
+        start = np.array([time.perf_counter(), time.thread_time()])
+        before = inspector.decay
+        send(step)
+        while inspector.decay is before:
+            QApplication.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
+        QApplication.processEvents()  # the paint
+        times.append(1e3 * ([time.perf_counter(), time.thread_time()] - start))
+    return np.median(times, axis=0)[0], np.max(times, axis=0)[0], np.median(times, axis=0)[1]
+
+
+def widget_times(widget, phantom, folder):
+    from qtpy.QtCore import QEvent, QPointF, Qt
+    from qtpy.QtGui import QMouseEvent
+    from qtpy.QtWidgets import QApplication
+
+    from napari_voxelwise.gui import dialogs
+
+    review, viewer = widget.review, widget.viewer
+
+    def step(title, action):
+        row = [title, *watch(action, lambda: not (widget.busy or review.busy))]
+        pause(0.3)
+        return row
+
+    def hover(target, start, stride, step):
+        point, none = start + QPointF(stride * step, 0), Qt.MouseButton.NoButton
+        where, keys = target.mapToGlobal(point), Qt.KeyboardModifier.NoModifier
+        event = QMouseEvent(QEvent.Type.MouseMove, point, where, none, none, keys)
+        QApplication.sendEvent(target, event)
+
+    def stroke():
+        viewer.layers.selection.active.paint(np.array(widget.state.grid.shape) // 2, 1)
+
+    step("Load", lambda: widget.opening.open_sample("abdomen", phantom))
+    yield step("Open the Compare tab", lambda: review.open_tab("Compare"))
+    for name, box in review.compare.boxes.items():
+        box.setChecked(name in METHODS)
+    yield step("Compare, fits included", review.compare.compare_button.click)
+    yield step("Next slice of the grid", lambda: viewer.dims.set_current_step(1, 4))
+    yield step("Difference", review.compare.views.buttons["difference"].click)
+    yield step("Grid", review.compare.views.buttons["grid"].click)
+    yield step("Open the Inspect tab", lambda: review.open_tab("Inspect"))
+    review.inspector.modes.select("voxel")
+    view, canvas = review.stage.view, viewer.window._qt_viewer.canvas.native
+    over_grid = partial(hover, view, view.panel(0, 0).center() - QPointF(60, 0), 2)
+    yield "Inspector, mouse over the grid", *follow_mouse(review.inspector, over_grid)
+    step("Close", review.stage.leave)
+    over_canvas = partial(hover, canvas, QPointF(canvas.rect().center()) - QPointF(200, 0), 6)
+    yield "Inspector, mouse over the canvas", *follow_mouse(review.inspector, over_canvas)
+    step("Brush", lambda: widget.desk.drawing.choose("brush"))
+    review.inspector.modes.select("roi")
+    yield step("Brush stroke, to new curves and table", stroke)
+    yield step("Open the Trust tab", lambda: review.open_tab("Trust"))
+    yield step("RMSE layer", review.trust.measures.buttons["rmse"].click)
+    yield step("Threshold", lambda: review.trust.limits["rmse"].stepBy(-4))
+    dialogs.save_file = lambda *_: folder / "report.html"
+    yield step("Report", review.table.report_button.click)
+    widget.keeping.let_go()
+    moved, _ = displaced(phantom.series, 0)
+    phantom = ivim.phantoms.Phantom(moved, phantom.labels, [], phantom.truth)
+    dialogs.ask = lambda *_: "Discard"
+    step("Load", lambda: widget.opening.open_sample("abdomen", phantom))
+    yield step("Register, to the flicker", review.motion.register_button.click)
+
+
+def widget_table(phantoms, folder):
+    import napari
+
+    os.environ["VOXELWISE_DATA_DIR"] = str(folder)
+    viewer = napari.Viewer()
+    viewer.window.resize(1366, 740)
+    _, widget = viewer.window.add_plugin_dock_widget("napari-voxelwise", "IVIM fitting")
+    watch(lambda: None, lambda: widget.is_warm)
+    gc.freeze()  # as `voxelwise view` does
+    rows = [
+        [f"{title}, {name}", *times]
+        for name, phantom in phantoms.items()
+        for title, *times in widget_times(widget, phantom, folder)
+    ]
+    viewer.close()
+    columns = ["Step", "Wait (ms)", "Longest stall (ms)", "Most CPU in a stall (ms)"]
+    print_table("Reviewing in the widget (the inspector's wait and CPU are medians)", columns, rows)
+
+
+def main():
+    columns = ["Phantom", "SNR", "Ours", "Plain correlation", "Measured", "Still series changed"]
+    print_table("Motion left, in voxels (median / worst)", columns, motion_accuracy())
+    phantoms = {name: ivim.phantoms.make("abdomen", shape=shape) for name, shape in SHAPES.items()}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        times = [python_times(p, folder) | command_times(p, folder) for p in phantoms.values()]
+        print_table(
+            f"Reviewing {', '.join(METHODS)} in four ROIs, without a display (ms)",
+            ["Step", *(" x ".join(map(str, shape)) for shape in SHAPES.values())],
+            [[title, *(each[title] for each in times)] for title in times[0]],
+        )
+        widget_table(phantoms, folder)
+
+
+if __name__ == "__main__":
+    main()
