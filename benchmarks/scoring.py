@@ -13,6 +13,7 @@ from napari_voxelwise import mrsi
 from napari_voxelwise.mrsi.simulation import cohort, write_cohort
 
 KEYS = 200
+LATENCIES = ("Median", "95 %", "Worst", "Median CPU", "With the image", "With the image, CPU")
 STEPS = ("Create", "Open", "Merge", "Export")
 
 
@@ -20,6 +21,10 @@ def seconds(function):
     start = time.perf_counter()
     function()
     return time.perf_counter() - start
+
+
+def clocks():
+    return np.array([time.perf_counter(), time.thread_time()])
 
 
 def scored_copy(study, path):
@@ -42,12 +47,12 @@ class Driver:
         self.viewer.window.resize(1366, 768)
         self.events = QApplication.processEvents
         self.events()
-        start = time.perf_counter()
+        start = clocks()
         _, self.widget = self.viewer.window.add_plugin_dock_widget(
             "napari-voxelwise", "MRSI scoring"
         )
         self.events()
-        self.opening = time.perf_counter() - start
+        self.opening = clocks() - start
 
     def run(self, action, **answers):
         from napari_voxelwise.gui import dialogs
@@ -65,17 +70,17 @@ class Driver:
         return time.perf_counter() - start
 
     def keys(self):
-        """Milliseconds from each key to the painted spectrum, and to the end of all redrawing."""
+        """Milliseconds from each key to the painted spectrum and to the end of all redrawing."""
         from qtpy.QtTest import QTest
 
         times = []
         for _ in range(KEYS):
-            start = time.perf_counter()
+            start = clocks()
             QTest.keyClick(self.widget, "2")
-            painted = time.perf_counter()
+            painted = clocks()
             for _ in range(3):
                 self.events()
-            times.append([painted - start, time.perf_counter() - start])
+            times.append([*(painted - start), *(clocks() - start)])
             time.sleep(0.02)
         return 1000 * np.array(times)
 
@@ -112,7 +117,7 @@ def through_widget(folder, sources, driver):
 
 
 def latency(folder, driver):
-    """With no gland marked and every voxel excited, all 40,960 spectra are in the reading."""
+    """With the gland filling each grid, all 40,960 spectra are in the reading."""
     everywhere = np.ones((16, 16, 16), np.int16)
     cases = [replace(patient.case, gland=everywhere) for patient in cohort(10, seed=7)]
     study = mrsi.Study.create(folder / "whole.mrsistudy", cases)
@@ -120,8 +125,8 @@ def latency(folder, driver):
     rows = []
     for mode, blinded in (("Blinded", True), ("With anatomy", False)):
         begin = driver.run(lambda blinded=blinded, mode=mode: driver.widget.begin(mode, blinded))
-        spectrum, everything = driver.keys().T
-        figures = (*np.percentile(spectrum, [50, 95, 100]), np.median(everything))
+        times = driver.keys()
+        figures = (*np.percentile(times[:, 0], [50, 95, 100]), *np.median(times[:, 1:], axis=0))
         rows.append([mode, f"{driver.widget.state.reading.total:,}", begin, *map(float, figures)])
     driver.widget.files.close()
     return rows
@@ -131,8 +136,8 @@ def main():
     with tempfile.TemporaryDirectory() as temporary:
         driver = Driver()
         print_table(
-            f"MRSI scoring: from key to next spectrum, saving included ({KEYS} keys, wall clock)",
-            ["Mode", "Spectra", "Begin, s", "Median, ms", "95 %, ms", "Worst, ms", "All drawn, ms"],
+            f"MRSI scoring: ms from key to next spectrum, saving included ({KEYS} keys)",
+            ["Mode", "Spectra", "Begin, s", *LATENCIES],
             latency(Path(temporary), driver),
         )
         rows = []
@@ -147,7 +152,7 @@ def main():
                     size = f"{count * np.prod(shape):,}"
                     rows.append([size, name, *way(Path(folder), sources)])
         print_table("MRSI study: seconds (wall clock)", ["Spectra", "Through", *STEPS], rows)
-        print(f"\nThe widget opens in {driver.opening:.2f} s, imports included.")
+        print("\nThe widget opens in {:.2f} s ({:.2f} s of CPU).".format(*driver.opening))
         driver.viewer.close()
 
 

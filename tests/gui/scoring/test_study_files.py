@@ -91,4 +91,8 @@ def test_napari_opens_a_study_in_the_widget(viewer, qtbot, monkeypatch, study_pa
     widget.begin("e1", blinded=True)
     assert widget.state.item is not None
     assert not viewer.layers
-    # The window now closes on a blinded reading, and napari checks that it is freed.
+    path = widget.state.study.path
+    viewer.close()
+    qtbot.wait(20)
+    with mrsi.Study.open(path) as study:
+        assert study.events() == []

@@ -3,7 +3,7 @@
 from typing import Any
 
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer
-from qtpy.QtWidgets import QDockWidget, QMainWindow, QWidget
+from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QWidget
 
 SHARE = 0.42
 
@@ -20,13 +20,16 @@ class Docking(QObject):
         self._hidden: list[QWidget] = []
         self._widths: dict[QWidget, int] = {}
         self._window: QMainWindow | None = None
+        self._later = QTimer(self)
+        self._later.setSingleShot(True)
+        self._later.timeout.connect(self._apply_unless_asking)
         widget.installEventFilter(self)
 
     def set_alone(self, alone: bool) -> None:
         self._alone = alone
-        self.apply()
+        self._apply()
 
-    def apply(self) -> None:
+    def _apply(self) -> None:
         dock = self.parent().parent()
         window = dock.parent() if isinstance(dock, QDockWidget) else None
         if not isinstance(window, QMainWindow) or dock.isHidden():
@@ -51,13 +54,21 @@ class Docking(QObject):
     def eventFilter(self, target: Any, event: Any) -> bool:
         if target is self.parent():
             # With its dock hidden too, the window would be empty.
-            if event.type() in (QEvent.Type.Show, QEvent.Type.Hide) and self._alone:
-                QTimer.singleShot(0, self.apply)
+            toggled = self._alone and event.type() in (QEvent.Type.Show, QEvent.Type.Hide)
+            if toggled or event.type() == QEvent.Type.ParentChange:
+                self._later.start(0)
         elif event.type() == QEvent.Type.Close and self._hidden:
             # napari can save its layout on closing, and must not save this one.
             self._restore()
-            QTimer.singleShot(0, self.apply)  # the user may yet decide to stay
+            self._later.start(0)  # the user may yet decide to stay
         return False
+
+    def _apply_unless_asking(self) -> None:
+        """napari asks whether to close before it saves its layout."""
+        if QApplication.activeModalWidget():
+            self._later.start(100)
+        else:
+            self._apply()
 
     def _restore(self) -> None:
         """Show what was hidden and is still there."""

@@ -82,11 +82,8 @@ class ScoringWidget(ScoringView):
 
     def event(self, event: Any) -> bool:
         # napari closes a dock by taking the widget out of it. That must free the study.
-        if event.type() == QEvent.Type.ParentChange and hasattr(self, "keys"):
-            if self.parent() is None:
-                self.state.open(None)
-            else:
-                QTimer.singleShot(0, self.docking.apply)
+        if event.type() == QEvent.Type.ParentChange and self.parent() is None:
+            self.state.open(None)
         return super().event(event)
 
     def _connect_state(self) -> None:
