@@ -10,7 +10,6 @@ from napari_voxelwise.cli import options
 from napari_voxelwise.cli.terminal import progress_bar
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.atomic import refuse_existing
-from napari_voxelwise.ivim import motion
 from napari_voxelwise.ivim.job import fit_mask
 from napari_voxelwise.progress import part
 from napari_voxelwise.reports.comparison import FILES, Report
@@ -62,9 +61,6 @@ def compare(
             engine = fitting.engine if name in engines else "native"
             how = fitting.seed, fitting.threads, engine, chosen[name], share
             fits.append(ivim.fit(series, name, inside, *how))
-        moved = None if inputs.register else motion.warning(series)
-        report = Report(series, fits, rois, notes=[moved] if moved else [])
-        report.write_folder(out, figures, overwrite, part(progress, 0.7, 1))
+        Report(series, fits, rois).write_folder(out, figures, overwrite, part(progress, 0.7, 1))
     options.print_notes(note for maps in fits for note in maps.record["notes"])
-    options.print_notes([f"{moved} --register corrects it."] if moved else [])
     print(f"Compared {', '.join(names)}. The report is {out / FILES[0]}.")

@@ -64,6 +64,8 @@ class Loading:
                 rois.append(replace(roi, name=unused_name(roi.name, [each.name for each in rois])))
         if self.register:
             series = motion.correct(series, threads, part(progress, 0.5, 1))
+        elif moved := motion.warning(series):
+            series = replace(series, notes=(*series.notes, f"{moved} --register corrects it."))
         return series, rois
 
 

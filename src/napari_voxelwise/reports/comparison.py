@@ -42,7 +42,7 @@ class Report:
     rois: Sequence[Roi] = ()
     truth: Mapping[str, Array] | None = None
     stale: Mapping[str, str] = field(default_factory=dict)
-    notes: Sequence[str] = ()
+    notes: tuple[str, ...] = ()
 
     def write(self, path: PathLike, overwrite: bool = False, progress: Progress = silent) -> None:
         """Write the page."""

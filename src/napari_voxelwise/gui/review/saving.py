@@ -27,7 +27,7 @@ class Saving:
         series, scan = state.series, state.scan
         if series is None or scan is None or not state.fits:
             return
-        notes = [moved.finding()] if moved and moved.noticeable and series is scan.series else []
+        notes = (moved.finding(),) if moved and moved.noticeable and series is scan.series else ()
         fits, rois = in_order(state.fits.values()), state.roi_copies()
         contents = series, fits, rois, state.truth, dict(state.stale), notes
 
