@@ -37,7 +37,7 @@ def read(path: str | list[str]) -> list[Any]:
     """The widget loads in a worker and adds the layers. With no window, return the series."""
     if (viewer := _window()) is None:
         return [(*series_layer_data(read_scan(_paths(path))), "image")]
-    show_widget(viewer).open_paths(_paths(path))
+    show_widget(viewer).drops.add(_paths(path), patience=0.25)
     return NO_LAYERS
 
 

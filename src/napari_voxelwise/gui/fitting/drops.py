@@ -1,5 +1,6 @@
 """Files that arrive together, in any order: by a drop, from napari's reader, or as arguments."""
 
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,7 @@ class Drops(QObject):
         super().__init__(desk.jobs)
         self._desk, self._opening, self._imports, self._reopen = desk, opening, imports, reopen
         self._arrived: list[Path] = []
+        self._not_before = 0.0
         self._with_series: list[Callable[[], None]] = []
         self._due: list[Callable[[], None]] = []
         self._timer = QTimer(self)
@@ -36,9 +38,10 @@ class Drops(QObject):
     def busy(self) -> bool:
         return self._timer.isActive()
 
-    def add(self, paths: Iterable[Path]) -> None:
-        """napari hands over dropped files one by one, so nothing starts until its turn ends."""
+    def add(self, paths: Iterable[Path], patience: float = 0) -> None:
+        """Wait `patience` seconds for more: napari's reader gets the files of a drop one by one."""
         self._arrived += paths
+        self._not_before = time.monotonic() + patience
         self._timer.start()
 
     def eventFilter(self, watched: Any, event: Any) -> bool:
@@ -61,7 +64,8 @@ class Drops(QObject):
         return widget.parent() is not None and widget.isVisibleTo(widget.window())
 
     def _next(self) -> None:
-        if self._desk.jobs.busy or QApplication.activeModalWidget():
+        early = time.monotonic() < self._not_before
+        if early or self._desk.jobs.busy or QApplication.activeModalWidget():
             return
         if self._arrived:
             paths, self._arrived = self._arrived, []

@@ -103,8 +103,10 @@ class Opening(QObject):
             return
         if not chosen and all(each.problem for each in found):
             chosen = [first]  # reading it gives the cause
-        elif not chosen:
-            found.sort(key=lambda each: bool(each.problem))
+        elif not chosen or any(
+            each not in chosen for each in found if not each.computed and not each.problem
+        ):
+            found.sort(key=lambda each: (each not in chosen, bool(each.problem)))
             labels = [each.label + " (cannot be fitted)" * bool(each.problem) for each in found]
             question = (
                 "Which diffusion series? Select several (Ctrl or Shift) to join series that hold "

@@ -70,7 +70,8 @@ class Reopening(QObject):
 
     def _prepare(self, path: Path, work: Workspace, bvals: None, progress: Progress) -> Opened:
         """Runs in the worker, so that a damaged file is refused before anything is closed."""
-        saved, series = work.state, work.scan.series
+        saved = work.state
+        series: ivim.Series = work.scan.series
         if saved.get("registered"):
             series = motion.correct(series, progress=progress)
         with reading(path, "saved work"):

@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from napari.layers import Labels, Vectors
+from napari.layers import Labels
 from napari.utils.colormaps import CyclicLabelColormap
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_voxelwise.formats.rois import unused_name
 from napari_voxelwise.geometry import Array, Roi
-from napari_voxelwise.gui.fitting.outlines import outline_options
+from napari_voxelwise.gui.fitting.outlines import Outlines
 from napari_voxelwise.gui.fitting.placed import Placed, insert_quietly
 from napari_voxelwise.gui.fitting.state import FittingState
 from napari_voxelwise.gui.fitting.steps import Steps
@@ -58,7 +58,7 @@ class RoiLayers(QObject):
     def _reset(self) -> None:
         self._entries: list[_Entry] = []
         self._deleted: list[Roi] = []
-        self.outline_layer: Any = None
+        self._outlines = Outlines(self._viewer)
         self._touched.clear()
 
     @property
@@ -79,7 +79,7 @@ class RoiLayers(QObject):
             used = [entry.roi.colour for entry in self._entries]
             colour = roi.colour or min(COLOURS, key=used.count)
             roi = Roi(name, grid.from_display(data.view(bool)), colour)
-            self._entries.append(_Entry(roi, data, zlib.crc32(data)))
+            self._entries.append(_Entry(roi, data, zlib.crc32(data.data)))
         if len(self._entries) > first:
             self._publish(self._entries[first].roi)
             eager = self._entries[first:EAGER_LAYERS]
@@ -131,8 +131,6 @@ class RoiLayers(QObject):
     def forget_removed(self) -> None:
         """Deleting an ROI's layer in napari deletes the ROI."""
         layers = self._viewer.layers
-        if self.outline_layer is not None and self.outline_layer not in layers:
-            self.outline_layer = None
         if gone := [e for e in self._entries if e.layer is not None and e.layer not in layers]:
             self._drop(gone)
 
@@ -145,7 +143,7 @@ class RoiLayers(QObject):
         touched, self._touched, changed = self._touched, set(), False
         self._timer.stop()
         for entry in touched:
-            before, entry.checksum = entry.checksum, zlib.crc32(entry.data)
+            before, entry.checksum = entry.checksum, zlib.crc32(entry.data.data)
             changed |= before != entry.checksum
         if changed:
             self._deleted.clear()
@@ -186,7 +184,7 @@ class RoiLayers(QObject):
                 opacity=self._opacity(entry),
                 **Placed(self._state.grid).options(),
             )
-            layers, outline = self._viewer.layers, self.outline_layer
+            layers, outline = self._viewer.layers, self._outlines.layer
             on_top = outline is None or outline not in layers
             insert_quietly(self._viewer, layer, len(layers) if on_top else layers.index(outline))
             for event in (layer.events.paint, layer.events.labels_update, layer.events.set_data):
@@ -234,25 +232,14 @@ class RoiLayers(QObject):
                 entry.layer.opacity = self._opacity(entry)
 
     def _outline_soon(self) -> None:
-        if self._entries or self.outline_layer is not None:
+        if self._entries or self._outlines.layer is not None:
             self._steps.add(self._outline)
 
     def _outline(self) -> None:
-        grid, dims = self._state.grid, self._viewer.dims
-        if grid is None or dims.ndim < 3:
-            return
-        across = dims.order[-3] - (dims.ndim - 3)
-        rois = [
-            e.roi for e in self._entries if across >= 0 and (e.layer is None or e.layer.visible)
-        ]
-        options = outline_options(rois, grid, across)
-        if self.outline_layer is None:
-            self.outline_layer = Vectors(**options)
-            insert_quietly(self._viewer, self.outline_layer, len(self._viewer.layers))
-        else:
-            self.outline_layer.data = options["data"]
-            if len(options["data"]):
-                self.outline_layer.edge_color = options["edge_color"]
+        if self._state.grid is not None and self._viewer.dims.ndim >= 3:
+            shown = [each for each in self._entries if each.layer is None or each.layer.visible]
+            masks = [(each.data.view(bool), each.checksum, each.roi.colour) for each in shown]
+            self._outlines.draw(masks, self._state.grid)
 
 
 def _colormap(colour: str | None) -> Any:
