@@ -57,6 +57,34 @@ def fitting(viewer):
 
 
 @scene
+def comparing(viewer):
+    """Three methods on one slice of a noisy abdomen."""
+    from napari_voxelwise import ivim
+
+    _, widget = viewer.window.add_plugin_dock_widget("napari-voxelwise", "IVIM fitting")
+    phantom, review = ivim.phantoms.make("abdomen", snr=25), widget.review
+    widget.opening.open_sample("abdomen", phantom)
+    settle(widget)
+    widget.state.choose(scope="slice")
+    review.open_tab("Compare")
+    for name, box in review.compare.boxes.items():
+        box.setChecked(name in ("lsq-seg", "gauss-seg", "car"))
+    review.compare.compare_button.click()
+    settle(widget)
+    widget.message.inform("")
+    yield "comparing-grid", widget.window()
+    review.open_tab("Inspect")
+    review.inspector.pin((100, 52, widget.state.grid.voxel(viewer.dims.point)[2]))
+    review.stage.leave()
+    yield "comparing-inspector", widget.window()
+    review.inspector.unpin()
+    widget.state.show_overlay("Dstar")
+    review.open_tab("Trust")
+    review.trust.limits["interval"].setValue(70)
+    yield "comparing-trust", widget.window()
+
+
+@scene
 def scoring(viewer):
     """One simulated patient, scored from the simulation's truth up to a voxel in a tumour."""
     import numpy as np
@@ -79,6 +107,25 @@ def scoring(viewer):
     yield "scoring", widget.window()
     widget.begin("e1", blinded=True)
     yield "scoring-blinded", widget.window()
+    widget.files.close()
+
+
+@scene
+def readers(viewer):
+    """All five automatic readers, on three simulated patients."""
+    from napari_voxelwise import mrsi
+    from napari_voxelwise.gui.readers import ReaderTabs
+    from napari_voxelwise.mrsi.readers import run_readers
+
+    _, widget = viewer.window.add_plugin_dock_widget("napari-voxelwise", "MRSI scoring")
+    study = mrsi.Study.create_sample(Path(os.environ["VOXELWISE_DATA_DIR"], "sample"), 3)
+    run_readers(study)
+    widget.state.open(study)
+    titles = ["Score", *widget.findChild(ReaderTabs).pages]
+    widget.tabs.setCurrentIndex(titles.index("Maps"))
+    yield "readers-maps", widget.window()
+    widget.tabs.setCurrentIndex(titles.index("Agreement"))
+    yield "agreement-tab", widget.tabs
     widget.files.close()
 
 
