@@ -1,5 +1,7 @@
 """A user of the fitting widget: files to open, and a hand on the mouse."""
 
+import warnings
+
 import nibabel
 import numpy as np
 from qtpy.QtCore import QEvent, QMimeData, QPointF, Qt, QUrl
@@ -53,7 +55,8 @@ def drop(target, *paths):
         Qt.MouseButton.LeftButton,
         Qt.KeyboardModifier.NoModifier,
     )
-    QApplication.sendEvent(target, QDragEnterEvent(QPointF(9, 9).toPoint(), *how))
+    with warnings.catch_warnings(action="ignore"):  # Qt 6.12 deprecates the only older form
+        QApplication.sendEvent(target, QDragEnterEvent(QPointF(9, 9).toPoint(), *how))
     QApplication.sendEvent(target, QDropEvent(QPointF(9, 9), *how))
 
 

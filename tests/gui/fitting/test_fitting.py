@@ -195,7 +195,7 @@ from napari_voxelwise.gui.fitting.contributions import run
 from napari_voxelwise.ivim.methods.base import Method
 
 def endless(curves, settings, run):
-    while len(curves) > 1:  # not the live fit of an ROI's mean
+    while len(curves) > 50_000:  # the volume, and not the live fit of an ROI
         state["fitting"] = True
         usual.fit(curves, settings, run)
     return usual.fit(curves, settings, run)

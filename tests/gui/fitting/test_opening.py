@@ -138,15 +138,15 @@ def test_an_open_layer_and_its_labels(fitting, settle, fit, series_path, napari_
     np.testing.assert_allclose(fit()["D"], expected, rtol=0.01)
 
 
-def test_the_users_own_shapes_and_labels_become_rois(fitting, settle, load, series_path):
+def test_the_users_own_shapes_and_labels_become_rois(fitting, settle, load, fit, series_path):
     viewer, state = fitting.viewer, fitting.state
     load(series_path)
     get_settings().experimental.triangulation_backend = "pure_python"  # numba takes 10 s
     shapes = viewer.add_shapes(ndim=4, name="drawn")  # as napari's button makes it: scale 1
     corners = [(1.5, 2.5, 1), (6.5, 2.5, 1), (6.5, 9.5, 1), (1.5, 9.5, 1)]
     shapes.add_rectangles([[(0, *state.grid.position(corner)) for corner in corners]])
-    fitting.desk.offer.buttons["Use as ROIs"].click()
-    assert np.array_equal(state.rois[0].mask, clinician.box(slice(2, 7), slice(3, 10)))
+    assert "Use as ROIs" in fitting.desk.offer.buttons
+    assert np.array_equal(fit().mask, clinician.box(slice(2, 7), slice(3, 10)))
 
     viewer.layers.selection.active = fitting.layers.series_layer
     viewer._new_labels()

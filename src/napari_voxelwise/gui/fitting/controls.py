@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from qtpy.QtCore import QEvent, QObject, Qt, Signal
+from qtpy.QtCore import QEvent, QObject, QSize, Qt, Signal
 from qtpy.QtWidgets import (
     QComboBox,
     QFrame,
@@ -34,11 +34,12 @@ def heading(text: str) -> QLabel:
     return label
 
 
-def combo() -> QComboBox:
+def combo(characters: int = 8) -> QComboBox:
     """A list whose longest entry does not widen the dock."""
     box = QComboBox()
     box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-    box.setMinimumContentsLength(8)
+    box.setIconSize(QSize(0, 0))
+    box.setMinimumContentsLength(characters)
     return without_wheel(box)
 
 

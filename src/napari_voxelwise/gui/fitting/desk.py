@@ -37,6 +37,11 @@ class Desk:
         self.offer.withdraw()
         self.jobs.start(work, done, message)
 
+    def inform(self, *sentences: str) -> None:
+        """Doubts about the b-values are repeated with every message, until they are corrected."""
+        warnings = self.state.scan.warnings if self.state.scan else []
+        self.message.inform(" ".join([*sentences, *warnings]))
+
     def leave_viewer(self, *others: object) -> None:
         """Stop following the viewer."""
         self.steps.clear()

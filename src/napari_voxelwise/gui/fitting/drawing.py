@@ -45,10 +45,10 @@ class Drawing(QObject):
     def put_down(self) -> None:
         self.choose("")
 
-    def set_brush_size(self, size: int) -> None:
-        self.brush_size = size
+    def set_brush_size(self, size: int | str) -> None:
+        self.brush_size = int(size)
         for layer in self._rois.layers:
-            layer.brush_size = size
+            layer.brush_size = self.brush_size
 
     def _equip(self, layer: Any) -> None:
         layer.brush_size = self.brush_size

@@ -70,7 +70,7 @@ class Fits(QObject):
         notes = [note for note in dict.fromkeys(notes) if note not in request.series.notes]
         if request.scope == "rois":
             notes += [f"“{roi.name}” is empty." for roi in state.rois if not roi.mask.any()]
-        desk.message.inform(" ".join([summary, *notes]))
+        desk.inform(summary, *notes)
         state.fit_finished.emit(methods)
 
     def _fit_adc(self) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from qtpy.QtCore import QObject
@@ -27,6 +28,11 @@ class Imports(QObject):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk.jobs)
         self._desk = desk
+        self._offered: WeakSet[Any] = WeakSet()
+        desk.state.opened.connect(self._forget_offered)
+
+    def _forget_offered(self) -> None:
+        self._offered.clear()
 
     def rois_from_file(self, path: Path) -> None:
         self._start(_read_rois, path, "Reading the ROIs")
@@ -52,10 +58,21 @@ class Imports(QObject):
         self._add(PlacedRois(rois, [], []))
         desk.rois.edited.emit()
 
+    def take_offered_layers(self) -> None:
+        """Someone who has drawn in napari's own way, and has no ROI, means that to be fitted."""
+        if not self._desk.state.rois:
+            for layer in list(self._desk.viewer.layers):
+                if layer in self._offered and layer.visible:
+                    self.rois_from_layer(layer)
+
     def offer_layer(self, layer: Any) -> None:
+        self._offered.add(layer)
         self._desk.offer.make(
             f"What you draw in “{layer.name}” can be fitted.",
-            {"Use as ROIs": partial(self.rois_from_layer, layer), "Ignore": None},
+            {
+                "Use as ROIs": partial(self.rois_from_layer, layer),
+                "Ignore": partial(self._offered.discard, layer),
+            },
         )
 
     def correct(self, b_values: Any = None, include: Sequence[bool] | None = None) -> None:
@@ -86,12 +103,12 @@ class Imports(QObject):
                 self.anatomy(read.candidates[index])
         elif isinstance(read, Image):
             desk.state.set_anatomy(read)
-            desk.message.inform("This 3D image is shown as the anatomy of the open series.")
+            desk.inform("This 3D image is shown as the anatomy of the open series.")
         else:
             desk.rois.add(read.rois)
             desk.layers.reveal(read.rois[0].mask)
             added = f"Added {len(read.rois)} ROI{'s' * (len(read.rois) > 1)}."
-            desk.message.inform(" ".join([added, *read.notes]))
+            desk.inform(added, *read.notes)
 
 
 def _read_rois(path: Path, series: ivim.Series, progress: Progress) -> PlacedRois:

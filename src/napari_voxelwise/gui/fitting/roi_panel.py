@@ -4,11 +4,11 @@ from typing import Any
 
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QColor, QIcon, QPixmap
-from qtpy.QtWidgets import QGridLayout, QListWidget, QListWidgetItem, QMenu, QSpinBox, QWidget
+from qtpy.QtWidgets import QGridLayout, QListWidget, QListWidgetItem, QMenu, QWidget
 
 from napari_voxelwise.gui import dialogs
 from napari_voxelwise.gui.fitting import user_layers
-from napari_voxelwise.gui.fitting.controls import Choice, button, column, heading, row
+from napari_voxelwise.gui.fitting.controls import Choice, button, column, combo, heading, row
 from napari_voxelwise.gui.fitting.state import FittingState
 
 TOOLS = {
@@ -37,8 +37,10 @@ class RoiPanel(QWidget):
         self.tools = Choice()
         for key, (text, tip) in TOOLS.items():
             self.tools.add(key, text, tip)
-        self.brush_size = QSpinBox(minimum=1, maximum=40, value=5, toolTip="Brush width in voxels")
-        self.brush_size.setStyleSheet("min-width: 20px; max-width: 44px")
+        self.brush_size = combo(characters=2)
+        self.brush_size.addItems(["1", "3", "5", "7", "11", "15", "25"])
+        self.brush_size.setCurrentText("5")
+        self.brush_size.setToolTip("The width of the brush and the eraser, in voxels")
         self.tools.select("")
         self.list = QListWidget(toolTip="Double-click an ROI to rename it")
         self.list.setFixedHeight(78)

@@ -28,6 +28,7 @@ from napari_voxelwise.gui.fitting.reopening import Reopening
 from napari_voxelwise.gui.fitting.roi_panel import RoiPanel
 from napari_voxelwise.gui.fitting.saving import Saving
 from napari_voxelwise.gui.jobs import Job
+from napari_voxelwise.gui.opengl import guard_layer_removal
 from napari_voxelwise.progress import Progress
 
 
@@ -38,6 +39,7 @@ class FittingWidget(QWidget):
         super().__init__()
         # napari's proxy would wrap our own objects too, and slow every call.
         self.viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        guard_layer_removal(self.viewer)
         load_units()
         desk = self.desk = Desk(self.viewer, self)
         self.state, self.layers, self.rois = desk.state, desk.layers, desk.rois
@@ -143,7 +145,7 @@ class FittingWidget(QWidget):
         panel, drawing = self.roi_panel, self.desk.drawing
         panel.tools.chosen.connect(drawing.choose)
         drawing.tool_changed.connect(panel.tools.select)
-        panel.brush_size.valueChanged.connect(drawing.set_brush_size)
+        panel.brush_size.currentTextChanged.connect(drawing.set_brush_size)
         panel.new_requested.connect(drawing.start_roi)
         panel.select_requested.connect(self._select_roi)
         panel.undo_requested.connect(self.rois.undo)
@@ -154,7 +156,7 @@ class FittingWidget(QWidget):
         panel.layer_requested.connect(self.imports.rois_from_layer)
 
     def _wire_fitting(self) -> None:
-        self.fit_panel.fit_requested.connect(self.fits.fit)
+        self.fit_panel.fit_requested.connect(self._fit)
         self.fit_panel.refused.connect(self.message.complain)
         self.state.fit_requested.connect(self.fits.fit)
         self.state.display_changed.connect(self._select_map)
@@ -200,6 +202,10 @@ class FittingWidget(QWidget):
         layer = self.layers.map_layers.get(self.state.overlay or "")
         if layer is not None and not self.desk.drawing.tool:
             self.viewer.layers.selection.active = layer
+
+    def _fit(self) -> None:
+        self.imports.take_offered_layers()
+        self.fits.fit()
 
     def _cancelled(self) -> None:
         self.message.inform("Cancelled. Nothing was changed.")
