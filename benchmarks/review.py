@@ -122,7 +122,7 @@ def widget_times(widget, phantom, folder):
     review, viewer = widget.review, widget.viewer
 
     def step(title, action):
-        row = [title, *watch(action, lambda: not (widget.busy or review.busy))]
+        row = [title, *watch(action, lambda: not widget.busy)]
         pause(0.3)
         return row
 

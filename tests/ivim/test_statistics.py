@@ -77,7 +77,7 @@ def test_agreement_follows_the_textbook_formulas(phantom, fits):
 
 def test_wild_estimates_do_not_set_a_scale():
     values = np.r_[np.linspace(10, 50, 900), np.full(100, 1000), np.nan]
-    assert 50 <= colours.upper_limit([values]) <= 150
+    assert 50 <= colours.upper_limit([values]) <= 200
     assert 50 <= comparison.plotted_range([values[:-1]])[1] <= 150
 
 

@@ -30,7 +30,7 @@ def upper_limit(maps: Iterable[Array]) -> float:
         if flat.size:
             sample = np.abs(flat[:: flat.size // SAMPLE + 1])
             median, high = np.percentile(sample, [50, 98])
-            tops.append(min(high, 4 * median) or high or sample.max())
+            tops.append(min(high, 6 * median) or high or sample.max())
     top = float(np.median(tops)) if tops else 0
     if not top:
         return 1.0

@@ -3,12 +3,13 @@
 import csv
 import io
 from dataclasses import replace
+from functools import partial
 
 import nibabel as nib
 import numpy as np
 import pytest
 from breathing import displaced
-from qtpy.QtCore import QEvent, QPoint, QPointF, Qt
+from qtpy.QtCore import QEvent, QLocale, QPoint, QPointF, Qt
 from qtpy.QtGui import QMouseEvent, QWheelEvent
 from qtpy.QtWidgets import QApplication
 
@@ -21,10 +22,10 @@ PLAIN = Qt.KeyboardModifier.NoModifier
 
 
 @pytest.fixture
-def wait(fitting, qtbot):
+def wait(settle, qtbot):
     def until_idle():
-        qtbot.waitUntil(lambda: not (fitting.busy or fitting.review.busy), timeout=120_000)
-        qtbot.wait(10)
+        settle()
+        qtbot.wait(10)  # the inspector redraws on the next turn
 
     return until_idle
 
@@ -291,6 +292,35 @@ def test_closing_the_dock_uncovers_the_canvas(sample, viewer, wait, qtbot):
     assert "Pinned voxel" not in viewer.layers
     viewer.dims.set_current_step(1, 0)
     viewer.cursor.position = (0, 0, 0, 0)
+
+
+def test_copied_numbers_use_the_local_decimal_mark(sample, wait, request):
+    compare(sample, wait, ["adc"])
+    request.addfinalizer(partial(QLocale.setDefault, QLocale()))
+    QLocale.setDefault(QLocale("de_DE"))
+    sample.review.table.copy_button.click()
+    text = QApplication.clipboard().text()
+    row = next(csv.DictReader(io.StringIO(text), delimiter="\t"))
+    assert "." not in text
+    assert float(row["Mean"].replace(",", ".")) == pytest.approx(
+        1e3 * sample.review.table.rows[0].mean
+    )
+
+
+def test_a_coronal_series_is_compared_in_its_own_plane(fitting, phantom, wait):
+    affine = phantom.series.affine[[0, 2, 1, 3]] * [[-1], [1], [1], [1]]
+    fitting.opening.open_sample(
+        "abdomen", replace(phantom, series=replace(phantom.series, affine=affine))
+    )
+    wait()
+    compare(fitting, wait, ["adc"])
+    view, state = fitting.review.stage.view, fitting.state
+    voxel = in_view(fitting, state.rois[0].mask)
+    y, _, x = state.grid.position(voxel)
+    view.crosshair = QPointF(x, y)
+    assert view.scene.letters == "SIRL"
+    assert view.value(0, 0) == pytest.approx(1e3 * state.maps["D"][voxel])
+    assert view.scene.underlay_extent == view.scene.extent
 
 
 def test_a_file_is_not_replaced_behind_an_added_suffix(sample, wait, answers, tmp_path):

@@ -36,7 +36,7 @@ class ChartView(pg.PlotWidget):
             self.getAxis(side).setStyle(tickFont=font, maxTickLevel=1, tickLength=3)
             self.getAxis(side).enableAutoSIPrefix(False)
         self.getAxis("left").setWidth(54)
-        self.getAxis("bottom").setHeight(34)
+        self.getAxis("bottom").setHeight(36)
         self._apply_theme()
         viewer.events.theme.connect(self._apply_theme)
 

@@ -1,10 +1,9 @@
 """The table of ROI statistics."""
 
 from collections.abc import Mapping, Sequence
-from math import isfinite
 from typing import Any
 
-from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
+from qtpy.QtCore import QAbstractTableModel, QLocale, QModelIndex, Qt, Signal
 from qtpy.QtGui import QColor, QKeyEvent, QKeySequence
 from qtpy.QtWidgets import (
     QApplication,
@@ -155,7 +154,7 @@ class RoiTable(QWidget):
         columns = wording.shown_columns(self.rows)
         lines = [
             [
-                *(_rounded(wording.shown_value(row, name)) for name in columns),
+                *(_cell(wording.shown_value(row, name)) for name in columns),
                 self.stale.get(row.method, ""),
             ]
             for row in self.rows
@@ -180,6 +179,12 @@ class RoiTable(QWidget):
         self.full_view.window().raise_()
 
 
-def _rounded(value: str | float) -> str | float:
-    """Single-precision maps carry no more than this."""
-    return float(f"{value:.7g}") if isinstance(value, float) and isfinite(value) else value
+class _LocalNumber(float):
+    """Written with the system's decimal mark: elsewhere a spreadsheet reads 1.052 as 1052."""
+
+    def __repr__(self) -> str:
+        return f"{self:.7g}".replace(".", QLocale().decimalPoint())
+
+
+def _cell(value: str | float) -> str | float:
+    return _LocalNumber(value) if isinstance(value, float) else value
