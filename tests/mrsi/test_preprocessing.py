@@ -43,6 +43,16 @@ def test_water_leaves_no_trace(protocol):
     assert (wet.values.real / wet.noise[..., None])[..., abs(wet.ppm - 4.65) < 0.5].std() < 1
 
 
+def test_a_scanners_filter_does_not_leave_water_in_the_baseline():
+    truth = spectra(60, **HIGH_FIELD | {"points": 1024, "sweep": 2500}, water=1000)
+    spectrum = np.fft.fft(truth.case.fids)
+    cropped = np.fft.ifft(np.concatenate([spectrum[..., :256], spectrum[..., -256:]], axis=-1))
+    prepared = mrsi.preprocess(replace(truth.case, fids=cropped, dwell=1 / 1250))
+    assert upright(prepared, truth).mean() >= 0.95
+    empty = prepared.values.real[..., prepared.ppm > 3.5]
+    assert np.median(empty.std(axis=-1) / prepared.noise) < 1.2
+
+
 def test_hankel_svd_takes_the_lines_in_its_band_only():
     n = np.arange(512)
     inside = 3000 * np.exp((0.03j - 0.01) * n) + 800j * np.exp((-0.05j - 0.02) * n)

@@ -112,14 +112,14 @@ def _band(points: int, dwell: float, frequency: float, centre: float, baseline: 
         rate = (2j * np.pi * (ppm - positions[:, None]) - np.pi * widths[:, None]) * step
         return np.expm1(rate * points) / np.expm1(rate) / np.sqrt(points)
 
-    examples = line_grid(np.linspace(1.95, 3.5, 2 * count), [0.01, 0.08, 0.25])
+    examples = _grid(np.linspace(1.95, 3.5, 2 * count), [0.01, 0.08, 0.25])
     coarse, plain = lines(*examples, clock), lines(ppm, 0, clock).conj().T * np.sqrt(points) / count
     correction = np.linalg.solve(
         coarse.conj().T @ coarse + 1e-6 * np.eye(count),
         coarse.conj().T @ (spectra(*examples) - coarse @ plain),
     )
 
-    lipids = line_grid(np.linspace(1.8, 2.32, 14), [0.12, 0.25])
+    lipids = _grid(np.linspace(1.8, 2.32, 14), [0.12, 0.25])
     lipid = spectra(*lipids)
     scale = np.sqrt(LIPID_SHARE) / np.linalg.norm(lipid, 2)
     covariance = _smooth_covariance(baseline, ppm, duration) + scale**2 * lipid.T @ lipid.conj()
@@ -137,7 +137,7 @@ def _band(points: int, dwell: float, frequency: float, centre: float, baseline: 
     )
 
 
-def line_grid(positions: Array, widths: Sequence[float]) -> tuple[Array, Array]:
+def _grid(positions: Array, widths: Sequence[float]) -> tuple[Array, Array]:
     """Every position at every width, as arguments for `lines`."""
     return np.tile(positions, len(widths)), np.repeat(widths, len(positions))
 

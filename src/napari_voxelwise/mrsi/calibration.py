@@ -97,12 +97,12 @@ def _citrate_shape(case: Case, shapes: Shapes, fids: Array, start: int) -> int:
 
     def settle(index: int, allowed: Array) -> tuple[int, float]:
         """Fit with one shape and choose among all, in turn. Also minus twice the likelihood."""
-        for _ in range(4):
+        for _ in range(6):
             pipeline = Pipeline(case, shapes.protocol(index), LOOSE)
             fit = pipeline.fit(fids, ITERATIONS).solution
             merits = np.where(allowed, shapes.merits(pipeline, fit), -np.inf)
             previous, index = index, int(merits.argmax())
-            if np.linalg.norm(shapes.values[index] - shapes.values[previous]) < 0.05:
+            if np.linalg.norm(shapes.values[index] - shapes.values[previous]) < 0.01:
                 break
         return index, float((abs(fit.residual) ** 2 * fit.weights - 2 * np.log(fit.weights)).sum())
 
@@ -110,9 +110,11 @@ def _citrate_shape(case: Case, shapes: Shapes, fids: Array, start: int) -> int:
     if shapes.usual.all():
         return best
     band, everything = band_of(case), np.ones_like(shapes.stated)
-    start, _ = _best_match(shapes, shapes.distinct(everything), band, band.observe(fids))
+    start, _ = _best_match(shapes, [best, *shapes.distinct(everything)], band, band.observe(fids))
+    if start == best:
+        return best
     other, other_cost = settle(start, everything)
-    margin = 0 if shapes.usual[other] else 40 + 10 * len(fids)
+    margin = 40 + 10 * len(fids)
     return other if other_cost < cost - margin else best
 
 

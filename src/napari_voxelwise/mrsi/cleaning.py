@@ -6,35 +6,23 @@ whole spectrum and allows for the metabolites, so the tails that reach under the
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.band import line_grid, lines, weigh
-from napari_voxelwise.mrsi.case import WATER_PPM, Case
+from napari_voxelwise.mrsi.band import lines
+from napari_voxelwise.mrsi.case import Case
 from napari_voxelwise.mrsi.hankel import subtract_lines
 from napari_voxelwise.mrsi.metabolites import PPM
+from napari_voxelwise.mrsi.nuisance import Lines, Offset, Signal, estimate
 
-
-@dataclass(frozen=True)
-class Nuisance:
-    """Lines within `reach` of `middle` with such `widths`; all in ppm."""
-
-    middle: float
-    reach: float
-    widths: tuple[float, float, float]
-    """Hankel SVD keeps to the middle one, so that the second step can undo its errors."""
-    weakest: float
-    """The least strength that is assumed, in units of the noise's variance."""
-    others: tuple[tuple[float, float, float], ...]
-    """The lowest and highest ppm and the strength of signals that must stay."""
-
-
-WATER = Nuisance(WATER_PPM, 0.4, (0.015, 0.08, 0.15), 300, ((0.8, 1.6, 1e5), (1.9, 3.6, 1e3)))
-LIPID = Nuisance(1.2, 0.45, (0.06, 0.2, 0.3), 1, ((1.9, 3.6, 1e3),))
+WATER = Lines(4.2, 5.1, 100, widths=(0, 0.1, 0.25))
+LIPID = Lines(0.75, 1.65, 1, widths=(0.06, 0.2, 0.3))
+OFFSET = Offset(0.01)
+UNKNOWN = (Lines(0.7, 1.6, 1e5), Lines(1.9, 3.5, 300))
+METABOLITES = (Lines(2.3, 3.4, 30), Lines(1.95, 3.6, 1e3), Lines(1.95, 3.95, 3e4))
+STRONGER_FROM = (1e3, 3e4)  # the measured powers that part those three
 LIPID_PROBES = np.linspace(0.95, 1.7, 26)  # ppm
-LIPID_LASTS = 6  # cycles per ppm
 
 
 def noise_level(fids: Array, case: Case) -> Array:
@@ -72,7 +60,7 @@ class Cleaned:
 
         It lies 0.95 ppm above the main peak, and citrate 1.3 ppm.
         """
-        return (PPM["citrate"] + shift - self.lipid_ppm < 1.14) & (self.lipid_snr > 2 * snr)
+        return (PPM["citrate"] + shift - self.lipid_ppm < 1.14) & (self.lipid_snr > 1.3 * snr)
 
 
 def clean(case: Case, voxels: Array) -> Cleaned:
@@ -82,59 +70,54 @@ def clean(case: Case, voxels: Array) -> Cleaned:
     fids = (parts / largest[:, None]).view(np.complex64)
     noise = noise_level(fids, case)
     fids *= 1 / noise[:, None]
-    _remove(WATER, fids, case)
-    clock = case.times[: round(LIPID_LASTS / (case.dwell * case.frequency))] * case.frequency
-    lipid = fids[:, : len(clock)].copy()
-    _remove(LIPID, fids, case)
-    lipid -= fids[:, : len(clock)]
-    probes = lines(LIPID_PROBES, 0, clock, case.centre).conj().T.astype(np.complex64)
-    heights = abs(lipid @ probes) / np.sqrt(fids.shape[1])
+    _subtract_lines(WATER, fids, case)
+    dry = fids - _estimate(WATER, (*UNKNOWN, Offset(1e8)), fids, case)
+    offset = estimate(OFFSET, (*UNKNOWN, Lines(WATER.low, WATER.high, 1e5)), dry, case)
+    # A small offset is more likely the first estimate's error than the scanner's doing.
+    offset[np.linalg.norm(offset, axis=1) < 12 + 0.01 / noise] = 0
+    fids -= offset
+    dry = fids - _estimate(WATER, UNKNOWN, fids, case)
+    levels = _metabolite_levels(dry, case)
+    lipid = dry.copy()
+    _subtract_lines(LIPID, dry, case)
+    lipid -= dry
+    # With all else known, or at least its strength, water's tails are far better determined.
+    for level in np.unique(levels):
+        group, others = levels == level, (METABOLITES[level],)
+        lipid[group] += _estimate(LIPID, others, dry[group], case)
+        rest = fids[group] - lipid[group]
+        fids[group] = rest - _estimate(WATER, others, rest, case)
+    heights = _heights(lipid, LIPID_PROBES, 0.1, case) / np.sqrt(fids.shape[1])
     return Cleaned(fids, noise * largest, LIPID_PROBES[heights.argmax(axis=1)], heights.max(axis=1))
 
 
-def _remove(nuisance: Nuisance, fids: Array, case: Case) -> None:
-    """Subtract it from `fids` (v, n), which have unit noise."""
-    step = case.dwell * case.frequency
-    # A narrow sweep folds the lines over. On top of the metabolites they must stay.
-    folded = (nuisance.middle - 2.75 + 0.5 / step) % (1 / step) - 0.5 / step
-    if abs(folded) < 0.75 + nuisance.reach:
-        return
-    in_ppm = np.array([case.centre - nuisance.middle, nuisance.reach, nuisance.widths[1]])
-    subtract_lines(fids, *(2 * np.pi * step * in_ppm))
-    analyse, variances, synthesise = _dense_lines(nuisance, fids.shape[1], step, case.centre)
-    coordinates = fids @ analyse
-    weights = weigh(coordinates, variances, most_white=1)[0]
-    fids -= (coordinates * (1 - weights)) @ synthesise
+def _heights(fids: Array, ppm: Array, width: float, case: Case) -> Array:
+    """(v, k) magnitude spectra at `ppm` (k,), broadened by `width` ppm."""
+    clock = case.times * case.frequency
+    probes = lines(ppm, width, clock[clock < 1 / width], case.centre).conj().T
+    return abs(fids[:, : len(probes)] @ probes.astype(np.complex64))
 
 
-@lru_cache(maxsize=8)
-def _dense_lines(
-    nuisance: Nuisance, points: int, step: float, centre: float
-) -> tuple[Array, Array, Array]:
-    """Independent coordinates of the nuisance that the other signals hardly reach.
+def _metabolite_levels(fids: Array, case: Case) -> Array:
+    """(v,) indices into `METABOLITES`."""
+    heights = _heights(fids, np.linspace(2, 3.4, 15), 0.1, case)
+    power = (heights**2).mean(axis=1) * 0.2 * np.pi * case.dwell * case.frequency
+    return np.digitize(power, STRONGER_FROM)
 
-    Returns the matrix (n, k) from FIDs to them, their variances (k,) at the weakest, and the
-    matrix (k, n) back to FIDs.
-    """
-    clock = np.arange(points) * step
 
-    def columns(low: float, high: float, widths: tuple[float, ...], spacing: float) -> Array:
-        positions = np.linspace(low, high, round((high - low) / spacing) + 1)
-        signals = lines(*line_grid(positions, widths), clock, centre).T
-        return signals / np.linalg.norm(signals, axis=0)
+def _must_stay(region: Lines, case: Case) -> bool:
+    """Whether a narrow sweep folds it onto the metabolites."""
+    sweep = 1 / (case.dwell * case.frequency)
+    return (3.5 - region.low) % sweep < 1.5 + region.high - region.low
 
-    low, high = nuisance.middle - nuisance.reach, nuisance.middle + nuisance.reach
-    ours = columns(low, high, nuisance.widths, max(nuisance.widths[0], 0.025))
-    others = np.hstack(
-        [np.sqrt(power) * columns(a, b, (0.1,), 0.1) for a, b, power in nuisance.others]
-    )
-    gram = others.conj().T @ others + np.eye(others.shape[1])
-    weighted = ours - others @ np.linalg.solve(gram, others.conj().T @ ours)
-    variances, vectors = np.linalg.eigh(ours.conj().T @ weighted)
-    kept = variances > 1e-10 * variances[-1]
-    vectors = vectors[:, kept] / np.sqrt(variances[kept])
-    return (
-        (weighted @ vectors).conj().astype(np.complex64),
-        (nuisance.weakest * variances[kept] / variances[-1]).astype(np.float32),
-        (ours @ vectors).T.astype(np.complex64),
-    )
+
+def _subtract_lines(region: Lines, fids: Array, case: Case) -> None:
+    """The lines are held to the region's middle width, so that `_estimate` can undo errors."""
+    if not _must_stay(region, case):
+        reach = (region.high - region.low) / 2
+        in_ppm = np.array([case.centre - region.low - reach, reach, region.widths[1]])
+        subtract_lines(fids, *(2 * np.pi * case.dwell * case.frequency * in_ppm))
+
+
+def _estimate(region: Lines, others: tuple[Signal, ...], fids: Array, case: Case) -> Array:
+    return np.zeros_like(fids) if _must_stay(region, case) else estimate(region, others, fids, case)

@@ -15,6 +15,8 @@ USUAL_SPLIT = 0.22  # of TE, for the first echo
 LONGEST_ECHO = 0.2  # seconds
 # Standard deviations in living tissue, where acidity and metal ions act on citrate.
 COUPLING_SPREAD, SEPARATION_SPREAD = 0.25, 0.005
+# An odd line shape can mimic other constants, so they must explain this much more chi squared.
+CAUTION = 30
 
 
 class Shapes:
@@ -43,7 +45,7 @@ class Shapes:
         timing = np.concatenate(tried)
         self.offsets = np.array([offsets for offsets, _ in pairs])[step]
         self.values = np.concatenate([amplitudes for _, amplitudes in pairs]).view(float)
-        self.penalty = np.square(steps).sum(axis=1)[step] + unusual[timing]
+        self.penalty = np.square(steps).sum(axis=1)[step] + CAUTION * (step > 0) + unusual[timing]
         self.echo, self.first, self.stated = echo[timing], first[timing], stated[timing]
         # A long first echo can mimic a short one, and scanners use short ones.
         self.usual = self.stated & ((split[timing] < 0.55) | (len(echo) == 1))
