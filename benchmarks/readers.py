@@ -112,7 +112,7 @@ def noisy_scores(truths, readers):
 
 def agreement_speed(folder):
     rows, random = [], np.random.default_rng(0)
-    for readers, cases in (2, 1), (8, 10), (12, 50):
+    for readers, cases in (2, 1), (8, 10), (12, 30):
         truths = {f"P{case}": random.integers(1, 6, (10, 10, 10)) for case in range(cases)}
         scores = noisy_scores(truths, readers)
         write_scores(folder / "scores.csv", scores, overwrite=True)

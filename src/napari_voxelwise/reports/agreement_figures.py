@@ -34,7 +34,12 @@ def reader_map(agreement: Agreement) -> Figure:
     for index in np.unique(first):
         numbers = ", ".join(map(str, np.flatnonzero(first == index) + 1))
         axes.annotate(
-            numbers, points[index], (0, 7), textcoords="offset points", ha="center", fontsize=FONT
+            numbers,
+            tuple(points[index]),
+            (0, 7),
+            textcoords="offset points",
+            ha="center",
+            fontsize=FONT,
         )
     axes.set_aspect("equal", "datalim")
     axes.margins(0.15)

@@ -27,7 +27,6 @@ class Ratings:
     voxels: Array
     codes: Mapping[str, Array]
     repeats: Mapping[str, Array] = field(default_factory=dict)
-    automatic: frozenset[str] = frozenset()
     members: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     ratios: Mapping[str, Array] = field(default_factory=dict)
     affines: Mapping[str, Array] = field(default_factory=dict)
@@ -74,17 +73,11 @@ class Ratings:
             np.array([(cases[case], *place) for case, *place in voxels], int).reshape(-1, 4),
             codes,
             repeats,
-            frozenset(name for key, name in names.items() if key[1] == AUTOMATIC),
         )
 
     @property
     def readers(self) -> list[str]:
         return list(self.codes)
-
-    @property
-    def people(self) -> list[str]:
-        """The readers that are neither automatic nor a mean."""
-        return [name for name in self.codes if name not in {*self.automatic, *self.members}]
 
     def names_in(self, text: str) -> list[str]:
         """The readers in a list with commas, of which a known name may have some of its own."""
