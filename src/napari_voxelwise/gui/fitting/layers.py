@@ -36,6 +36,7 @@ def map_title(name: str) -> str:
 class SeriesLayers(QObject):
     """Keeps the layers in step with the state. Maps lie above the images and below the ROIs."""
 
+    map_shown = Signal(object)  # its layer
     visibility_changed = Signal()  # of the anatomy or a map, also through napari's layer list
 
     def __init__(self, viewer: Any, state: FittingState, steps: Steps) -> None:
@@ -151,7 +152,8 @@ class SeriesLayers(QObject):
             self.series_layer.data = data
             self._follow_brightness()
             return
-        layer = self._viewer.add_image(data, **options)
+        layer = Image(data, visible=False, **options)
+        insert_quietly(self._viewer, layer, len(self._viewer.layers))
         layer.contrast_limits_range = (0, 4 * options["contrast_limits"][1])
         self.series_layer, self._white = layer, options["contrast_limits"][1]
         middle = [
@@ -163,7 +165,9 @@ class SeriesLayers(QObject):
         dims.point = (*dims.point[:-4], np.argmin(series.b_values), *middle)
         dims.last_used = dims.order[-3]  # the wheel and the arrow keys change slice
         self._fit_view()
-        self._steps.add(self._fit_view)  # again, once the sliders have taken their room
+        select = partial(setattr, self._viewer.layers.selection, "active", layer)
+        # The view is fitted again once the sliders have taken their room.
+        self._steps.add(partial(setattr, layer, "visible", True), self._fit_view, select)
 
     def _fit_view(self) -> None:
         self._viewer.fit_to_view(margin=0.1)
@@ -207,8 +211,10 @@ class SeriesLayers(QObject):
                 layer.visible = False
         if maps is None:
             return
-        if overlay is not None:
+        if overlay in self.map_layers:
             self._update_map(overlay)
+        elif overlay is not None:  # one step adds it, and the next shows it
+            self._steps.add(partial(self._update_map, overlay), partial(self._update_map, overlay))
         names = dict.fromkeys([*shown_maps(maps), *self.map_layers])
         self._steps.add(*(partial(self._update_map, name) for name in names if name != overlay))
 
@@ -222,14 +228,16 @@ class SeriesLayers(QObject):
             if hidden is not None:
                 data[self._grid.to_display(hidden)] = np.nan
             if layer is None:
-                layer = self.map_layers[name] = self._add_map(data, name)
+                self.map_layers[name] = self._add_map(data, name)
             else:
                 layer.data = data
                 if before[0] is not maps and tuple(layer.contrast_limits) == self._limits[name]:
                     layer.contrast_limits = self._automatic_limits(name)  # the user has set none
             self._shown[name] = maps, hidden
-        if name == self._state.overlay and not layer.visible:
-            layer.visible = True
+        if layer is not None and name == self._state.overlay:
+            if not layer.visible:
+                layer.visible = True
+            self.map_shown.emit(layer)
 
     def _automatic_limits(self, name: str) -> tuple[float, float]:
         """One scale for every method's fit, so that switching between them compares them."""
@@ -241,7 +249,7 @@ class SeriesLayers(QObject):
         ours = [self.series_layer, self.anatomy_layer, *self.map_layers.values()]
         below = next(layer for layer in reversed(self._viewer.layers) if layer in ours)
         options = self.map_options(name)
-        layer = self._insert(data, below, visible=name == self._state.overlay, **options)
+        layer = self._insert(data, below, visible=False, **options)
         layer.contrast_limits_range = (0, 4 * options["contrast_limits"][1])
         self._steps.add(partial(setattr, layer.colorbar, "visible", True))
         return layer

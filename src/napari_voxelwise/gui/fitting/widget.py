@@ -159,7 +159,7 @@ class FittingWidget(QWidget):
         self.fit_panel.fit_requested.connect(self._fit)
         self.fit_panel.refused.connect(self.message.complain)
         self.state.fit_requested.connect(self.fits.fit)
-        self.state.display_changed.connect(self._select_map)
+        self.layers.map_shown.connect(self._select_map)
         self.jobs.failed.connect(self.message.complain)
         self.jobs.cancelled.connect(self._cancelled)
         self.jobs.busy_changed.connect(self._enable)
@@ -197,10 +197,9 @@ class FittingWidget(QWidget):
         if not self.desk.drawing.tool:
             self.layers.reveal(roi.mask)
 
-    def _select_map(self) -> None:
+    def _select_map(self, layer: Any) -> None:
         """napari shows the selected layer's contrast slider, and its value under the mouse."""
-        layer = self.layers.map_layers.get(self.state.overlay or "")
-        if layer is not None and not self.desk.drawing.tool:
+        if not self.desk.drawing.tool:
             self.viewer.layers.selection.active = layer
 
     def _fit(self) -> None:

@@ -2,11 +2,13 @@ import itertools
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from nibabel.affines import apply_affine
 from scipy.spatial.transform import Rotation
 
-from napari_voxelwise.display import DisplayGrid
-from napari_voxelwise.gui.letters import OrientationLetters
+from napari_voxelwise.display import DisplayGrid, edges
 
 SHAPE = (4, 5, 6)
 
@@ -43,14 +45,17 @@ def test_arrays_and_positions_round_trip():
         assert grid.voxel((-5, 0, 0)) is None
 
 
-def test_letters_follow_the_plane_and_the_camera(viewer):
-    viewer.add_image(np.zeros((2, *SHAPE)))
-    letters = OrientationLetters(viewer)
-    letters.set_visible(True)
-    assert letters.shown == "APRL"
-    viewer.dims.order = (0, 3, 1, 2)
-    assert letters.shown == "SIAP"
-    viewer.scene.camera.orientation2d = ("up", "right")
-    assert letters.shown == "ISAP"
-    viewer.dims.ndisplay = 3
-    assert letters.shown == ""
+@given(arrays(bool, (3, 4, 5)), st.integers(0, 2))
+def test_outlines_are_exactly_the_borders_between_inside_and_outside(mask, across):
+    padded, expected = np.pad(mask, 1), set()
+    for voxel in np.argwhere(mask):
+        for step in np.delete(np.eye(3, dtype=int), across, axis=0):
+            for side in (step, -step):
+                if not padded[tuple(voxel + 1 + side)]:
+                    expected.add(tuple(voxel + side / 2))
+    middles = [
+        tuple(start + (place + 0.5) * np.sign(extent))
+        for start, extent in edges(mask, across)
+        for place in range(int(extent.sum()))
+    ]
+    assert sorted(middles) == sorted(expected)
