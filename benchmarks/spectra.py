@@ -42,7 +42,7 @@ def bounds_over_scatter(fits, names):
         np.nanmedian(fitted[f"{name}_crb"]) / np.nanstd(fitted[name])
         for fitted in fits
         for name in names
-        if np.nanmedian(fitted[name]) > 0
+        if np.nanmedian(fitted[name] / fitted[f"{name}_crb"]) > 0.1
     ]
     return f"{min(quotients):.2f} to {max(quotients):.2f}"
 
@@ -152,7 +152,7 @@ def scaling(folder):
     ):
         path = folder / f"{shape[0]}-{points}.nii"
         mrsi.save_case(path, mrsi.simulate(shape=shape, points=points).case)
-        wall = partial(best_time, clock=time.perf_counter)
+        wall = partial(best_time, repeats=2, clock=time.perf_counter)
         case = replace(mrsi.load_case(path), first_echo=None)
         record = mrsi.quantify(case).record
         jobs = [partial(mrsi.load_case, path)]

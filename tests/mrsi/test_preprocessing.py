@@ -117,7 +117,7 @@ def test_odd_voxels_harm_no_others(points, sweep):
 
 
 def test_threads_change_nothing_and_cancelling_stops():
-    case = spectra(300, **LOW_FIELD).case
+    case = spectra(600, **LOW_FIELD).case
     np.testing.assert_array_equal(mrsi.preprocess(case, 1).values, mrsi.preprocess(case, 3).values)
 
     def cancel(fraction, message):

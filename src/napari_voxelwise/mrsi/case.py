@@ -98,7 +98,7 @@ class Case:
             return np.ones(self.shape, bool)
         to_cube = np.linalg.inv(self.excited) @ self.affine
         voxels = np.moveaxis(np.indices(self.shape), 0, -1)
-        return (abs(voxels @ to_cube[:3, :3].T + to_cube[:3, 3]) <= 0.5 + 1e-6).all(axis=-1)
+        return abs(voxels @ to_cube[:3, :3].T + to_cube[:3, 3]).max(axis=-1) <= 0.5 + 1e-6
 
 
 def check_size(shape: Shape) -> None:

@@ -17,7 +17,7 @@ from napari_voxelwise.mrsi.solver import Model, Solution, solve
 from napari_voxelwise.parallel import Pool, batches
 from napari_voxelwise.progress import Progress
 
-BATCH_SAMPLES = 2**16
+BATCH_SAMPLES = 2**17
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ import numpy as np
 
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.cleaning import Cleaned
-from napari_voxelwise.mrsi.metabolites import CHOLINE, CITRATE, METABOLITES
+from napari_voxelwise.mrsi.metabolites import CHOLINE, CITRATE, CREATINE, METABOLITES, POLYAMINES
 from napari_voxelwise.mrsi.pipeline import Fitted, Pipeline
 from napari_voxelwise.mrsi.solver import COUNT, inner
 
@@ -33,11 +33,16 @@ def measure(pipeline: Pipeline, cleaned: Cleaned, fitted: Fitted) -> dict[str, A
     # The noise, carried through the fit. Without prior knowledge and baseline this is the inverse
     # of the Fisher information; with them it is the bound for an estimator of this bias.
     response = np.linalg.inv(curvature)[:, :COUNT]
+    # Polyamines or creatine resting at zero take no part in the scatter of their neighbours.
+    resting = np.zeros(fit.parameters.shape, bool)
+    resting[:, [POLYAMINES, CREATINE]] = amplitudes[:, [POLYAMINES, CREATINE]] < 1e-3
+    np.einsum("vpp->vp", curvature)[resting] *= 1e8
+    response = np.where(resting[:, :COUNT, None], response, np.linalg.inv(curvature)[:, :COUNT])
     covariance = response @ inner(weighted, weighted) @ response.mT
     bounds = np.sqrt(abs(np.einsum("vkk->vk", covariance)))
 
     citrate = np.maximum(amplitudes[:, CITRATE], bounds[:, CITRATE])
-    slopes = np.ones_like(amplitudes) / citrate[:, None]
+    slopes = ~resting[:, :COUNT] / citrate[:, None]
     slopes[:, CITRATE] *= -amplitudes[:, :CITRATE].sum(axis=1) / citrate
     ratio_bound = np.sqrt(abs(np.einsum("vi,vij,vj->v", slopes, covariance, slopes)))
 
