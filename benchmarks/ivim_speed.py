@@ -15,6 +15,7 @@ PAIRS = [
     ("gauss-full", "ivim-mri bayes", 100),
     ("gauss-seg", "ivim-mri bayes", 100),
     ("car", "ivim-mri spatial", 50),
+    ("adaptive", "our car", 1),
 ]
 
 
@@ -35,6 +36,8 @@ def main():
             ours = (
                 best_time(partial(ivim.fit, phantom.series, method, mask, threads=1)) / mask.sum()
             )
+            if method == "car":
+                peers["our car"] = ours
             rows.append(
                 (kind, method, ours * 1e6, peer, peers[peer] * 1e6, peers[peer] / ours, target)
             )

@@ -61,7 +61,9 @@ def fit(
             estimate = Estimate(
                 nothing, np.empty(0), limit, limit, notes=("No voxel has any signal.",)
             )
-        columns = _columns(curves, estimate, chosen, pool, part(progress, 0.95, 1))
+        columns = _columns(
+            estimate.curves or curves, estimate, chosen, pool, part(progress, 0.95, 1)
+        )
     arrays = {name: _as_map(values, curves, series) for name, values in columns.items()}
     arrays["flags"][inside & np.isnan(arrays["flags"])] = Flag.NO_SIGNAL
     record = {
@@ -133,7 +135,7 @@ def _columns(
         found = Solver(some).evaluate(estimate.values[batch])
         squares = found.squares + some.scatter.sum(axis=1)
         s0[batch] = found.amplitude * curves.scale
-        rmse[batch] = np.sqrt(squares / np.einsum("nm->n", some.count)) * curves.scale
+        rmse[batch] = np.sqrt(squares / np.einsum("nm->n", some.count).clip(1)) * curves.scale
 
     pool.map(measure, batches(len(curves), BATCH), progress, "Making the maps")
     d, f, d_star = estimate.values.T

@@ -1,10 +1,11 @@
 """The list of fitting methods."""
 
-from napari_voxelwise.ivim.methods import bayesian, car_cluster, least_squares
+from napari_voxelwise.ivim.methods import adaptive, bayesian, car_cluster, least_squares
 
 METHODS = {
     method.name: method
     for method in (
+        adaptive.ADAPTIVE,
         least_squares.ADC,
         least_squares.LSQ_FULL,
         least_squares.LSQ_SEG,
@@ -14,4 +15,4 @@ METHODS = {
         car_cluster.CAR_CLUSTER,
     )
 }
-DEFAULT_METHOD = "lsq-seg"
+DEFAULT_METHOD = adaptive.ADAPTIVE.name

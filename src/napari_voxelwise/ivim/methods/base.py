@@ -8,6 +8,7 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
+from napari_voxelwise.ivim.curves import Curves
 from napari_voxelwise.ivim.maps import Flag
 from napari_voxelwise.ivim.model import PARAMETERS
 from napari_voxelwise.ivim.series import Series
@@ -70,6 +71,7 @@ class Estimate:
 
     `values`, and the 95 % limits `low` and `high`, are (n, 3): D, f and D* in mm2/s. `flags` and
     the `extra` maps are (n,). `diagnostics` is plain JSON, and `notes` are sentences for the user.
+    `curves` are the same voxels, if the method left out some of their data.
     """
 
     values: Array
@@ -79,6 +81,7 @@ class Estimate:
     extra: dict[str, Array] = field(default_factory=dict)
     diagnostics: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    curves: Curves | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The steps of the `adaptive` method; docs/adaptive.md explains them."""
