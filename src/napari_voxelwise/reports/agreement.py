@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from napari_voxelwise.formats.atomic import PathLike, refuse_existing
 from napari_voxelwise.formats.scores import COLOURS, describe
@@ -58,12 +59,6 @@ def write_agreement(folder: PathLike, agreement: Agreement, overwrite: bool = Fa
 def agreement_page(agreement: Agreement) -> str:
     """The report. It keeps to the HTML that Qt can draw, because the widget shows it too."""
     ratings, readers = agreement.ratings, agreement.readers
-    reference = ratings.scores([agreement.reference])[0]
-    others = [name for name in readers if name != agreement.reference]
-    compared = {
-        False: dict(zip(others, ratings.scores(others), strict=True)),
-        True: {name: ratings.ratios[name] for name in readers if name in ratings.ratios},
-    }
     with warnings.catch_warnings():
         # A name in a script that matplotlib's font lacks is still legible in the tables.
         warnings.filterwarnings("ignore", "Glyph .* missing from", UserWarning)
@@ -76,11 +71,7 @@ def agreement_page(agreement: Agreement) -> str:
             pairs=tables.pairs(agreement).rows,
             intra_reader=tables.intra_reader(agreement).rows,
             figures=figures,
-            box_plots=[
-                figures.box_plots(values, reference, agreement.reference, ratio)
-                for ratio, values in compared.items()
-                if any(np.isfinite(row + reference).any() for row in values.values())
-            ],
+            box_plots=_box_plots(agreement),
             strips=score_strips.case_strips(ratings, readers),
             limits=score_strips,
             legend={describe(value): colour for value, colour in COLOURS.items()},
@@ -88,3 +79,21 @@ def agreement_page(agreement: Agreement) -> str:
             number=number,
             shade=shade,
         )
+
+
+def _box_plots(agreement: Agreement) -> list[Figure]:
+    """Of scores, then of ratios, with no more readers in a figure than there are colours."""
+    ratings, name, most = agreement.ratings, agreement.reference, len(figures.COLOURS)
+    reference = ratings.scores([name])[0]
+    others = [reader for reader in agreement.readers if reader != name]
+    scores = list(zip(others, ratings.scores(others), strict=True))
+    ratios = [
+        (reader, row) for reader, row in ratings.ratios.items() if reader in agreement.readers
+    ]
+    plots = []
+    for rows in scores, ratios:
+        shared = [(reader, row) for reader, row in rows if np.isfinite(row + reference).any()]
+        for start in range(0, len(shared), most):
+            values = dict(shared[start : start + most])
+            plots.append(figures.box_plots(values, reference, name, ratio=rows is ratios))
+    return plots
