@@ -31,7 +31,7 @@ def gap(native, reference, name):
 
 def main(arguments=()):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=16, help="voxels along the phantom's side")
+    parser.add_argument("--size", type=int, default=12, help="voxels along the phantom's side")
     phantom = ivim.phantoms.make(
         "head-neck", 40, 5, (parser.parse_args(arguments).size,) * 2 + (1,)
     )

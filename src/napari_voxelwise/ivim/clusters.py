@@ -52,6 +52,19 @@ def cluster(curves: Curves, count: int, pool: Pool, progress: Progress = silent)
     return np.cumsum(np.bincount(labels) > 0)[labels]
 
 
+def patch_sizes(curves: Curves, labels: Array) -> Array:
+    """For each voxel (n,), how many of its cluster are joined to it through neighbours."""
+    from skimage import measure
+
+    slices, rows, columns = curves.positions
+    # One image of all the slices, with an empty row between each and the next.
+    place = slices * (curves.shape[1] + 1) + rows, columns
+    image = np.zeros([axis.max() + 1 for axis in place], np.uint8)
+    image[place] = labels
+    patches = measure.label(image, connectivity=2)[place]
+    return np.bincount(patches)[patches]
+
+
 def _sample(size: int) -> Array:
     return np.linspace(0, size - 1, min(size, SAMPLE)).astype(int)
 

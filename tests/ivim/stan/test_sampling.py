@@ -85,6 +85,16 @@ def test_a_seed_gives_the_same_maps_from_python_and_the_command(tmp_path, capsys
     assert (written != fit_all(series, seed=4)["D"]).all()
 
 
+def test_a_lone_voxel_with_nothing_for_step_1_falls_back_on_its_prior():
+    series = rings(3)
+    signal = series.signal[:, :1].copy()
+    signal[1] = signal[0, 0, 0, [0, -3, -2, -1]] = np.nan
+    maps = fit_all(ivim.Series(signal, series.b_values, series.affine), "car")
+    assert np.isnan(maps["D"]).ravel().tolist() == [False, True, False]
+    # The mean of Normal(0.001, 0.001) above zero.
+    assert maps["D"][0].item() == pytest.approx(1.29e-3, rel=0.25)
+
+
 def test_large_rois_are_thinned_and_then_refused(monkeypatch):
     monkeypatch.setattr(planning, "MOST_DRAWS", 50)
     notes = fit_all(rings(1), settings={**BRIEF, "iterations": 999}).record["notes"]
@@ -129,8 +139,9 @@ def test_a_long_run_is_announced_and_cancel_leaves_nothing(monkeypatch, tmp_path
     assert not list(tmp_path.iterdir())
 
 
-def test_the_chains_end_when_the_program_is_killed():
+def test_the_chains_end_when_the_program_is_killed(monkeypatch, tmp_path):
     Model.read(FULL).compile()
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     program = (
         "from napari_voxelwise import ivim; p = ivim.phantoms.make('pelvis', shape=(40, 40, 1));"
         "ivim.fit(p.series, 'gauss-full', p.labels, engine='stan', threads=1)"
@@ -141,10 +152,12 @@ def test_the_chains_end_when_the_program_is_killed():
                 chains := chains_under(psutil.Process(parent.pid))
             ):
                 time.sleep(0.1)
+            family = psutil.Process(parent.pid).children(recursive=True)
         finally:
             parent.kill()
     assert chains
-    assert all_end(chains)
+    assert all_end(family)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_mistake_in_an_edited_model_is_quoted(monkeypatch, tmp_path):

@@ -16,8 +16,8 @@ from napari_voxelwise.ivim import stan
 Action = Callable[[], object]
 BUILT_IN = "Use built-in engine"
 MISSING = (
-    "The Stan engine needs CmdStan, a free program that is not installed. Installing it takes the "
-    "internet, about 1 GB and a few minutes. In a terminal: voxelwise install-stan"
+    "Stan needs CmdStan, a free program that is not installed yet. It is a download that takes "
+    "about 1 GB of disk and a few minutes. In a terminal: voxelwise install-stan"
 )
 
 

@@ -88,8 +88,12 @@ def fit_in_steps(
     run: Run,
     neighbours: Array | None = None,
     spatial_weight: float = 0.0,
+    loners: Array | None = None,
 ) -> Estimate:
-    """D from b = 0 and the high b-values, then f and D* from all with D at its posterior mean."""
+    """D from b = 0 and the high b-values, then f and D* from all with D at its posterior mean.
+
+    `loners` (n,) marks whole parts of the graph that lose their links in the second step.
+    """
     _prepare(curves, settings, run)
     d, f, d_star = _priors(curves, settings)
     graph = Problem(curves, (), False, neighbours if spatial_weight else None, spatial_weight)
@@ -103,6 +107,8 @@ def fit_in_steps(
         1,
         "Sampling D",
     )
+    if loners is not None and graph.neighbours is not None:
+        graph = replace(graph, neighbours=np.where(loners[:, None], -1, graph.neighbours))
     second = _sample(
         replace(graph, parameters=(first.mean[:, 0], f, d_star)),
         settings,

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-from napari_voxelwise.ivim.clusters import cluster
+from napari_voxelwise.ivim.clusters import cluster, patch_sizes
 from napari_voxelwise.ivim.curves import Curves
 from napari_voxelwise.ivim.methods.base import Estimate, Run, setting
 from napari_voxelwise.ivim.methods.bayesian import CAR, CarSettings, fit_in_steps
 from napari_voxelwise.ivim.neighbours import neighbour_table
 from napari_voxelwise.progress import part
+
+# The spatial prior ties voxels to one another but to no level, and a few voxels' data set no upper
+# limit to D*: in a smaller patch it would drift far upwards.
+SMALLEST_PATCH = 9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +29,7 @@ def _fit(curves: Curves, settings: ClusterSettings, run: Run) -> Estimate:
         replace(run, progress=part(run.progress, 0.02, 1)),
         neighbour_table(curves, labels),
         settings.spatial_weight,
+        loners=patch_sizes(curves, labels) < SMALLEST_PATCH,
     )
     count = int(labels.max())
     return replace(

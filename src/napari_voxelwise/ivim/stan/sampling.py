@@ -30,6 +30,8 @@ MEAN, SD, LOW, HIGH, RHAT, BULK_ESS, TAIL_ESS = range(7)
 ITERATION = re.compile(r"Chain \[(\d+)\] Iteration: +(\d+)")
 # JSON has no infinity. No diffusivity comes near this.
 UNBOUNDED = 1e9
+# Stands for the R-hat of a chain that never moved, which has none.
+STUCK = 99
 
 
 def sample(
@@ -130,9 +132,8 @@ def _posterior(
     problem: Problem, summary: Mapping[str, Array], made: dict[str, Any], scales: list[str]
 ) -> Posterior:
     columns = [j for j, name in enumerate(NAMES) if name in summary]
-    # A chain that never moved has neither R-hat nor ESS.
     rows = np.stack([summary[NAMES[j]] for j in columns], axis=-1)
-    rhat = np.nan_to_num(rows[RHAT], nan=99, posinf=99).max(axis=1)
+    rhat = np.fmin(rows[RHAT], STUCK).max(axis=1)
     ess = np.nan_to_num(rows[BULK_ESS:]).min(axis=-1)
     shared = np.hstack([summary[name] for name in ("noise", *scales)])
     mean, sd, low, high = found = np.zeros((4, len(problem.curves), 3), np.float32)
@@ -142,7 +143,7 @@ def _posterior(
         "noise_sd": float(shared[MEAN, 0]) * problem.curves.scale,
         "spatial_scales": shared[MEAN, 1:].tolist(),
         "median_rhat": float(np.median(rhat)),
-        "max_rhat": float(max(rhat.max(), np.nan_to_num(shared[RHAT], nan=99, posinf=99).max())),
+        "max_rhat": float(max(rhat.max(), np.fmin(shared[RHAT], STUCK).max())),
         "median_ess": float(np.median(ess[0])),
         "min_ess": float(min(ess[0].min(), np.nan_to_num(shared[BULK_ESS]).min())),
         "min_tail_ess": float(ess[1].min()),
@@ -161,7 +162,9 @@ def notes(steps: list[dict[str, Any]]) -> tuple[str, ...]:
         f"Stan: R-hat at most {rhat:.3f}, effective sample size at least {ess:,.0f}, "
         f"{divergences:,} divergence{'s' * (divergences != 1)}."
     ]
-    if rhat > RHAT_LIMIT:
+    if rhat == STUCK:
+        said = ["Stan's chains are stuck, so do not trust these maps: raise its warm-up."]
+    elif rhat > RHAT_LIMIT:
         said.append("Some chains disagree: raise Stan's warm-up and iterations.")
     if divergences:
         said.append("Divergences can bias the maps: raise Stan's target acceptance.")

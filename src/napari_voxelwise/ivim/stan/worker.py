@@ -21,6 +21,7 @@ from napari_voxelwise.ivim.stan.processes import end_family
 
 # stansummary's columns.
 MIXING = ("R_hat", "ESS_bulk", "ESS_tail")
+_leaving = threading.Lock()
 
 
 def install(folder: str, cores: int) -> None:
@@ -60,6 +61,7 @@ def sample(program: str, names: list[str], options: dict[str, Any]) -> None:
 def _end_with_parent(folder: Path) -> None:
     """Standard input closes when the parent dies, however it does."""
     os.read(sys.stdin.fileno(), 1)
+    _leaving.acquire()
     while children := psutil.Process().children():
         for child in children:
             end_family(child.pid)
@@ -76,6 +78,9 @@ def main(task: str, arguments: str) -> None:
         tasks[task](**json.loads(arguments))
     except (ValueError, RuntimeError) as error:
         sys.exit(f"\f{str(error).partition('Command and output files:')[0]}")
+    finally:
+        # If the parent has died, exiting now would leave the patient's data in the folder.
+        _leaving.acquire()
 
 
 if __name__ == "__main__":
