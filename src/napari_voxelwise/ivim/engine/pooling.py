@@ -1,4 +1,4 @@
-"""The adaptive method's two kernels: averaging over similar neighbours, and the posterior's mode."""
+"""The adaptive method's kernels: averaging over like neighbours, and the posterior's mode."""
 
 from napari_voxelwise.compiled import kernel
 from napari_voxelwise.geometry import Array
@@ -40,8 +40,8 @@ STEPS = 60
 
 
 @inline
-def _shape(guide: Array, row: int, column: int) -> Vector:
-    return load(guide, row, 0, column), load(guide, row, 1, column), load(guide, row, 2, column)
+def _planes(image: Array, r: int, first: int, c: int) -> Vector:
+    return load(image, r, first, c), load(image, r, first + 1, c), load(image, r, first + 2, c)
 
 
 @kernel(
@@ -70,14 +70,14 @@ def average_alike(
     own_noise, other_noise, shape_slack, level_slack, level_noise, plateau = tolerance
     for block in range(len(places)):
         row, column = places[block, 0], places[block, 1]
-        shape, level = _shape(own, row, column), load(own, row, LEVEL, column)
+        shape, level = _planes(own, row, 0, column), load(own, row, LEVEL, column)
         variance = load(own, row, VARIANCE, column)
         shape_scale = shape_slack + own_noise * variance
         level_weight = 1.0 / (level_slack + level_noise * variance)
         total, squares = spread(1e-30), spread(0.0)
         for k in range(len(offsets)):
             r, c = row + offsets[k, 0], column + offsets[k, 1]
-            gap = add_scaled(shape, -1.0, _shape(others, r, c))
+            gap = add_scaled(shape, -1.0, _planes(others, r, 0, c))
             step = level - load(others, r, LEVEL, c)
             distance = dot(gap, gap) / (shape_scale + other_noise * load(others, r, VARIANCE, c))
             share = exp(nearness[k] - maximum(distance + step * step * level_weight - plateau, 0.0))
@@ -85,12 +85,14 @@ def average_alike(
             store(weights, 0, k, 0, weight)
             total += weight
             squares += weight * share
-        for plane in range(values.shape[1]):
-            weighted = spread(0.0)
+        # Three planes at a time keep the processor busy; the last three may overlap the others.
+        for first in range(0, values.shape[1], 3):
+            plane = min(first, values.shape[1] - 3)
+            weighted = (spread(0.0), spread(0.0), spread(0.0))
             for k in range(len(offsets)):
-                value = load(values, row + offsets[k, 0], plane, column + offsets[k, 1])
-                weighted += load(weights, 0, k, 0) * value
-            store(result, block, plane, 0, weighted / total)
+                value = _planes(values, row + offsets[k, 0], plane, column + offsets[k, 1])
+                weighted = add_scaled(weighted, load(weights, 0, k, 0), value)
+            store_vector(result, block, plane, scaled(1.0 / total, weighted))
         store(result, block, values.shape[1], 0, squares / total / total)
 
 

@@ -1,0 +1,88 @@
+"""How IVIM fits scale with threads and voxels, their memory, and the command's start-up."""
+
+import multiprocessing
+import os
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import psutil
+
+from benchmarks.harness import best_time, command_time, print_table
+from benchmarks.ivim_peers import write_case
+from napari_voxelwise import ivim
+
+wall_time = partial(best_time, clock=time.perf_counter)
+
+
+def threads_and_voxels():
+    small, large = (ivim.phantoms.make("head-neck", shape=(128, 128, n)).series for n in (1, 10))
+    rows = []
+    for method in ivim.METHODS:
+        one, ten = (
+            [
+                wall_time(partial(ivim.fit, series, method, np.ones(series.shape, bool), 0, n), 2)
+                for n in (1, 2)
+            ]
+            for series in (small, large)
+        )
+        rows.append((method, one[1], one[0] / one[1], ten[1], ten[0] / ten[1], ten[0] / one[0]))
+    columns = ["Method", "One slice, s", "Gain of 2 threads", "Ten slices, s", "Gain of 2 threads"]
+    print_table("128 x 128 slices, every voxel", [*columns, "Ten over one"], rows)
+
+
+def fit_largest(method):
+    """Seconds and peak GB, in a process of its own."""
+    b = np.array([0, 10, 20, 30, 40, 50, 75, 100, 150, 200, 300, 400, 500, 600, 800, 1000.0])
+    truth, rng = (
+        ivim.phantoms.make("head-neck", shape=(256, 256, 1)).truth,
+        np.random.default_rng(0),
+    )
+    clean = ivim.model.signal(b, 1, *truth.values())[:, :, 0]
+    signal = np.empty((256, 256, 40, len(b)), np.float32, order="F")
+    for k in range(40):
+        signal[:, :, k] = ivim.phantoms.add_noise(clean, 1 / 40, rng)
+    series, peak, start = ivim.Series(signal, b, np.diag([1.5, 1.5, 5, 1])), 0, time.perf_counter()
+    with ThreadPoolExecutor(1) as thread:
+        fitting = thread.submit(ivim.fit, series, method)
+        while not fitting.done():
+            peak = max(peak, psutil.Process().memory_info().rss)
+            time.sleep(0.02)
+    return method, fitting.result().record["voxels"], time.perf_counter() - start, peak / 1e9
+
+
+def memory():
+    fresh = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, fresh, max_tasks_per_child=1) as processes:
+        rows = list(processes.map(fit_largest, ivim.METHODS))
+    print_table("A 256 x 256 x 40 x 16 series", ["Method", "Voxels", "Seconds", "Peak GB"], rows)
+
+
+def start_up():
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = [("`voxelwise --help`", command_time("--help", repeats=5))]
+        for shape in [(64, 64, 1), (192, 192, 24)]:
+            phantom, size = ivim.phantoms.make("abdomen", shape=shape), " x ".join(map(str, shape))
+            case = write_case(Path(scratch) / size, phantom.series, phantom.labels > 0)
+            command = ("fit", case / "dwi.nii", "--out", case / "maps", "--overwrite")
+            rows.append((f"`voxelwise fit`, {size}", command_time(*command)))
+            for method in ("adaptive", "car") if shape[2] == 1 else ():
+                with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=f"{scratch}/{method}"):
+                    cold = command_time(*command, "--method", method, repeats=1)
+                rows.append((f"The same by {method}, first after installing", cold))
+    print_table("Commands, from start to exit", ["Command", "Seconds"], rows)
+
+
+def main():
+    ivim.warm_up()
+    start_up()
+    threads_and_voxels()
+    memory()
+
+
+if __name__ == "__main__":
+    main()
