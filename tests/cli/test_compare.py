@@ -40,6 +40,7 @@ def test_its_table_agrees_with_numpy_on_the_maps_that_fit_exports(files, tmp_pat
         values = values[np.isfinite(values)]
         found = [float(rows["gauss-seg", name][key]) for key in ("voxels", "mean", "sd", "median")]
         assert found == pytest.approx([values.size, values.mean(), values.std(), np.median(values)])
+    assert (tmp_path / "report.html").read_text(encoding="utf-8").count("Warm-up:") == 1
     for name in ("report.html", "rois.csv"):
         text = (tmp_path / name).read_text(encoding="utf-8")
         assert "Doe_" not in text

@@ -177,8 +177,8 @@ class Report:
 
 def _caption(roi: Roi, decay: inspection.Decay) -> str:
     caption = (
-        f"{roi.name}: the mean signal of {decay.voxels:,} voxels, the mean of each method's "
-        "curves, and histograms without their far outliers."
+        f"{roi.name}: the mean signal of {wording.voxel_count(decay.voxels)}, the mean of "
+        "each method's curves, and histograms without their far outliers."
     )
     for trace in decay.traces:
         if trace.method == inspection.MEAN_SIGNAL:

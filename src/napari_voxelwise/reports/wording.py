@@ -94,6 +94,10 @@ def parameter_list(values: Mapping[str, float]) -> str:
     return ", ".join(f"{PARAMETERS[name].label} {shown(v, name)}" for name, v in values.items())
 
 
+def voxel_count(count: int) -> str:
+    return f"{count:,} voxel{'s' * (count != 1)}"
+
+
 def bias_and_limits(pair: Agreement) -> str:
     bias, low, high = (shown(value, pair.parameter) for value in (pair.bias, pair.low, pair.high))
     return f"{bias} ({low} to {high})"
@@ -124,12 +128,14 @@ def method_sentences(maps: Maps, series: Series) -> str:
     settings = []
     for item in fields(method.settings):
         value, about = record["settings"][item.name], item.metadata
+        if about.get("engine", record["engine"]) != record["engine"]:
+            continue
         text = ("no", "yes")[value] if isinstance(value, bool) else f"{value * about['scale']:g}"
         unit = f" {'× ' if about['scale'] != 1 else ''}{about['unit']}" if about["unit"] else ""
         settings.append(f"{about['label']}: {text}{unit}")
     sentences = [
         method.summary,
-        f"It fitted {record['voxels']:,} voxels on the {record['engine']} engine of version "
+        f"It fitted {voxel_count(record['voxels'])} on the {record['engine']} engine of version "
         f"{record['version']}, with seed {record['seed']}.",
         f"Settings: {'; '.join(settings)}.",
     ]

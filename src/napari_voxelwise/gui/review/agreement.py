@@ -77,7 +77,7 @@ class AgreementPanel(Page):
             pairs, colours = [pairs[place]], [colours[place]]
             summary = (
                 f"Bias {wording.bias_and_limits(pairs[0])}; concordance "
-                f"{wording.number(pairs[0].concordance)} in {pairs[0].voxels:,} voxels."
+                f"{wording.number(pairs[0].concordance)} in {wording.voxel_count(pairs[0].voxels)}."
             )
         scatter = self.kinds.buttons["scatter"].isChecked()
         chart = charts.scatter_chart if scatter else charts.bland_altman_chart

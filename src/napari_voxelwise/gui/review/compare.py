@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from qtpy.QtCore import Signal
+from qtpy.QtCore import QTimer, Signal
 from qtpy.QtWidgets import QCheckBox, QGridLayout, QLabel
 
 from napari_voxelwise import ivim
@@ -27,6 +27,10 @@ class CompareTab(Page):
         self._state = state
         self._awaited: list[str] = []
         self.view = ""
+        # One fit sends several signals, in a turn that napari's layers already fill.
+        self._again = QTimer(self)
+        self._again.setSingleShot(True)
+        self._again.timeout.connect(self._present_again)
         self.boxes = {name: QCheckBox(name) for name in ivim.METHODS}
         ticks = QGridLayout()
         ticks.setSpacing(2)
@@ -60,6 +64,10 @@ class CompareTab(Page):
         state.stale_changed.connect(self._follow)
         state.choices_changed.connect(self._update_button)
         self._list_fits()
+
+    @property
+    def busy(self) -> bool:
+        return self._again.isActive() or self.agreement.refresher.busy
 
     @property
     def ticked(self) -> list[str]:
@@ -137,6 +145,9 @@ class CompareTab(Page):
         for name in ("flicker", "difference"):
             self.views.buttons[name].setEnabled(pair is not None)
         self.agreement.compare(pair, self._shared_parameter(*pair) if pair else "")
+        self._again.start()
+
+    def _present_again(self) -> None:
         if self.view:
             self.present(self.view)
 

@@ -62,8 +62,7 @@ class Review(QObject):
     @property
     def busy(self) -> bool:
         """Whether something on screen is about to change."""
-        plotting = self._built("compare") and self.compare.agreement.refresher.busy
-        return self.live.busy or plotting
+        return self.live.busy or (self._built("compare") and self.compare.busy)
 
     @cached_property
     def stage(self) -> Stage:

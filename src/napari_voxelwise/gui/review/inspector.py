@@ -108,7 +108,7 @@ class Inspector(Page):
             title = "Load a series in the Fit tab first."
         elif self.shows_roi and self._roi:
             name, decay = self._roi
-            title = f"{name}: the mean of {decay.voxels:,} voxels"
+            title = f"{name}: the mean of {wording.voxel_count(decay.voxels)}"
         elif self.shows_roi:
             title = "Draw or select an ROI in the Fit tab. These plots follow the brush."
         elif self.voxel is not None:
