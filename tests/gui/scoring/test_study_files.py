@@ -56,6 +56,11 @@ def test_a_study_that_cannot_be_opened_leaves_the_reading_as_it_is(reader, study
         ]:
             reader.menu("open", open_file=tmp_path / path)
             assert words in reader.widget.message.text()
+    reader.menu("new")
+    reader.press("1")
+    reader.click(reader.widget.new_study.cancel_button)
+    assert reader.viewer.layers[0].name == "case-01 T2"
+    reader.widget.setFocus()
     reader.press("2")
     assert reader.scores() == [2]
 

@@ -69,7 +69,8 @@ def test_scanner_files_make_a_study_without_their_headers(shared_data, tmp_path)
 def test_without_a_mask_the_voxels_with_signal_are_read(tmp_path, study_sources):
     case, random = mrsi.load_case(study_sources[0][0]), np.random.default_rng(0)
     fids = random.normal(size=(*case.fids.shape, 2)) @ [1, 1j]
-    fids[2:5, 2:4, 1] += 3 * np.exp((2j * np.pi * case.hertz(3.2) - 20) * case.times)
+    hertz, times = (case.centre - 3.2) * case.frequency, case.dwell * np.arange(fids.shape[3])
+    fids[2:5, 2:4, 1] += 3 * np.exp((2j * np.pi * hertz - 20) * times)
     fids[0] = 0
     with mrsi.Study.create(tmp_path / "study", [replace(case, fids=fids)]) as study:
         found = {item.voxel for item in study.reading("e1", blinded=True).items}

@@ -14,7 +14,6 @@ SCORE_FOREVER = """
 import itertools, sys
 from napari_voxelwise import mrsi
 reading = mrsi.Study.open(sys.argv[1]).reading("e1", blinded=True, repeats=0.2)
-print("ready", flush=True)
 for turn in itertools.count():
     if reading.current is None:
         reading.undo()
@@ -24,17 +23,17 @@ for turn in itertools.count():
 """
 
 
-def test_killing_the_process_loses_no_confirmed_score(study_path, tmp_path):
+def test_killing_the_process_loses_no_confirmed_score(study_path):
     moments, before = random.Random(0), 0
     for _ in range(6):
         command = [sys.executable, "-c", SCORE_FOREVER, study_path]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
             try:
-                assert child.stdout.readline() == "ready\n"
-                time.sleep(moments.uniform(0, 0.02))
+                first = child.stdout.readline()
+                time.sleep(moments.uniform(0, 0.01))
             finally:
                 child.kill()
-            confirmed = [int(line) for line in child.stdout.read().split()]
+            confirmed = [int(line) for line in (first + child.stdout.read()).split()]
         with mrsi.Study.open(study_path) as study:
             written = [score.score for score in study.history()][before:]
             assert len(written) - len(confirmed) in (0, 1)
@@ -42,7 +41,7 @@ def test_killing_the_process_loses_no_confirmed_score(study_path, tmp_path):
             reading, done = study.reading("e1", blinded=True), len(study.scores())
             assert reading.current == [*reading.items, None][done]
             before += len(written)
-    assert before
+    assert before >= 6
 
 
 def test_the_file_alone_holds_each_score_at_once(study, study_path, tmp_path):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from qtpy.QtCore import QEvent, QObject, Qt, QTimer
+from qtpy.QtCore import QEvent, QObject, QSize, Qt, QTimer
 from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QWidget
 
 SHARE = 0.42
@@ -18,7 +18,7 @@ class Docking(QObject):
         super().__init__(widget)
         self._alone = False
         self._hidden: list[QWidget] = []
-        self._widths: dict[QWidget, int] = {}
+        self._sizes: dict[QWidget, QSize] = {}
         self._window: QMainWindow | None = None
         self._later = QTimer(self)
         self._later.setSingleShot(True)
@@ -40,13 +40,15 @@ class Docking(QObject):
             for part in _parts(window):
                 if part is not dock and not part.isHidden():
                     self._hidden.append(part)
-                    self._widths.setdefault(part, part.width())
+                    self._sizes.setdefault(part, part.size())
                     part.hide()
         else:
             self._restore()
-            docks = window.findChildren(QDockWidget)
-            widths = {each: self._widths[each] for each in docks if each in self._widths}
-            self._widths = {}
+            docks = [each for each in window.findChildren(QDockWidget) if each in self._sizes]
+            heights = [self._sizes[each].height() for each in docks]
+            widths = {each: self._sizes[each].width() for each in docks}
+            self._sizes = {}
+            window.resizeDocks(docks, heights, Qt.Orientation.Vertical)
             widths[dock] = max(self.parent().sizeHint().width(), round(SHARE * window.width()))
             window.resizeDocks(list(widths), list(widths.values()), Qt.Orientation.Horizontal)
             dock.raise_()

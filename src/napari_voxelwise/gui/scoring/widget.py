@@ -113,7 +113,7 @@ class ScoringWidget(ScoringView):
         self.jobs.failed.connect(self.message.complain)
         self.jobs.busy_changed.connect(self._busy_changed)
         self.new_study.create_requested.connect(self.files.create)
-        self.new_study.cancelled.connect(self._mode_changed)
+        self.new_study.cancelled.connect(self._leave_new_study)
         self.start.reading_requested.connect(self.begin)
         self.leave_button.clicked.connect(self._leave)
         self.tabs.allowed = partial(self.blinding.may_see, "opened the results")
@@ -239,6 +239,10 @@ class ScoringWidget(ScoringView):
 
     def _show_new_study(self) -> None:
         self.pages.setCurrentWidget(self.new_study)
+
+    def _leave_new_study(self) -> None:
+        self.message.inform("")
+        self.arrange(self.state)
 
     def _busy_changed(self, busy: bool) -> None:
         for page in (self.welcome, self.new_study, self.start):
