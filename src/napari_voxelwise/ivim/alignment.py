@@ -100,7 +100,7 @@ class _Stack:
     def _spectrum(self, edges: Array, shift: Array | tuple[int, int]) -> Array:
         tapers = []
         for length, offset in zip(self.shape, shift, strict=True):
-            place, width = np.arange(length) - offset, min(MARGIN, length / 8)
+            place, width = np.arange(length) - offset, min(MARGIN, length / 20)
             inwards = np.minimum(place, length - 1 - place)
             tapers.append(np.clip(inwards / width - 1, 0, 1).astype(np.float32))
         spectrum = fft.fft2(edges * np.outer(*tapers), self.padded)[self.kept[0]][:, self.kept[1]]
