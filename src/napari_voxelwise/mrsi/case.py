@@ -10,7 +10,7 @@ from napari_voxelwise.geometry import Array, Image, Shape
 
 WATER_PPM = 4.65
 FEWEST_POINTS = 64
-MOST_POINTS = 2**16
+MOST_POINTS = 2**14
 MOST_SAMPLES = 2**28  # 64 x 64 x 32 voxels of 2,048 points: 2 GB
 
 
