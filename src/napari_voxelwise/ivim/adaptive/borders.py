@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import numpy as np
-
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.adaptive.canvas import Tolerance, Window
 from napari_voxelwise.ivim.adaptive.noise import shared_noise
@@ -22,7 +20,6 @@ JOIN_WIDTH, JOIN_AFTER = 0.55, (1.1, 2.5, 3.8, 5.7)
 def find_borders(scene: Scene, pool: Pool, progress: Progress) -> Array:
     """A guide that is smooth within tissues and sharp between them."""
     canvas, raw, grain = scene.canvas, scene.guide, scene.graininess
-    present = (scene.mass > 0).astype(np.float32)
     # Squared, because short lags show only part of the correlation in real scans.
     correlated = scene.correlated_voxels**2
 
@@ -34,7 +31,7 @@ def find_borders(scene: Scene, pool: Pool, progress: Progress) -> Array:
 
     def join(window: Window, guide: Array, result: Array, batch: slice) -> None:
         """Let a voxel side with the nearest neighbours that best explain its own data."""
-        found = canvas.average(window, batch, raw, guide, guide, present)
+        found = canvas.average(window, batch, raw, guide, guide, scene.present)
         found[:, VARIANCE] /= 2
         canvas.paint(result, batch, found[:, :-1])
 

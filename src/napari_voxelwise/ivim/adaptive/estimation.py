@@ -24,10 +24,13 @@ HIDDEN_ERROR = 6
 INHERITED, TEXTURE = 0.1, (0.09, 0.04, 0.045)
 # The variance of theta for a unit variance of shape among near neighbours.
 UNEVENNESS = np.array([20, 45, 45], np.float32)
-# An interval's variance, for each parameter: shares of the last fit's, of the wide fit's and of
-# one image's shape variance, and a constant. The fits alone omit the error of pooling.
+# The tissues that a voxel could belong to instead, judged by its own data.
+RIVALS = Tolerance(8, 8, shape_slack=1e-9, level_slack=0.02, level_noise=2, plateau=0)
+# The fits alone omit the error of pooling. An interval's variance, for each parameter, has these
+# shares of the last fit's, the wide fit's, one image's shape variance and the doubt, and a constant.
 CALIBRATION = np.array(
-    [[0.88, 0.97, 0.6], [0.46, 0.9, 1.0], [0.42, 0.97, 0], [1.3e-4, 3e-4, 8e-4]], np.float32
+    [[0.83, 0.85, 0.6], [0.45, 0.7, 1], [0.07, 0.27, 0.35], [24, 150, 10], [8e-5, 1e-4, 4e-4]],
+    np.float32,
 )
 
 
@@ -55,6 +58,9 @@ class Fitter:
         self._scene, self._guide = scene, guide
         self._wide = scene.canvas.window(WIDEST, WIDE)
         self._near = scene.canvas.window(NEAR_WIDTH, NEAR)
+        self._rivals = scene.canvas.window(1, RIVALS)
+        self._moments = guide[:, :4].copy()
+        self._moments[:, 3] = np.einsum("rkc,rkc->rc", guide[:, :3], guide[:, :3])
         self.prior, self._model_error = beliefs.ANY_TISSUE, 0.0
 
         # In runs of eight, which share their blocks.
@@ -95,9 +101,19 @@ class Fitter:
         variance = own[:, -2] / np.maximum(1 - own_share, 1e-3)
         belief = self._weigh(belief, voxels, own[:, :-3] - near.floor, variance)
 
-        parts = belief[:, DIAGONAL], wide_variance, near.single[:, None], 1
+        parts = belief[:, DIAGONAL], wide_variance, near.single[:, None], self._doubt(voxels), 1
         sd = np.sqrt(sum(share * term for share, term in zip(CALIBRATION, parts, strict=True)))
         return belief[:, MEAN], sd, belief[:, UNSETTLED] == 0
+
+    def _doubt(self, voxels: Array) -> Array:
+        """(n, 1): the mean squared distance from a voxel's guide to its rivals'. Large at borders."""
+        scene, moments = self._scene, self._moments
+        rival = scene.canvas.average(
+            self._rivals, voxels, scene.guide, self._guide, moments, scene.present
+        )
+        own = scene.canvas.read(moments, voxels)
+        overlap = np.einsum("nk,nk->n", rival[:, :3], own[:, :3])
+        return (rival[:, 3] - 2 * overlap + own[:, 3]).clip(0)[:, None]
 
     def _pool(self, window: Window, voxels: Array) -> Pooled:
         scene, guide = self._scene, self._guide

@@ -36,6 +36,7 @@ class Scene:
     shapes: Array
     guide: Array
     mass: Array
+    present: Array  # 1 at every voxel
     axes: Array
     axes_noise: float  # the guide's total variance, for a shape of variance 1
     correlated_voxels: float
@@ -86,6 +87,7 @@ def survey(roi: Curves, run: Run) -> Scene:
         shapes=canvas.blank(size + 3),
         guide=canvas.blank(5),
         mass=canvas.blank(1),
+        present=canvas.blank(1),
         axes=(axes * root_count[:, None]).astype(np.float32),
         axes_noise=float((axes**2).sum()),
         correlated_voxels=noise.correlated_voxels(np.sum([each.lagged for each in measured], 0)),
@@ -109,6 +111,7 @@ def survey(roi: Curves, run: Run) -> Scene:
         )
         canvas.paint(scene.guide, batch, np.column_stack([guide, np.log(brightness), uncertain]))
         canvas.paint(scene.mass, batch, 1 / uncertain[:, None])
+        canvas.paint(scene.present, batch, np.ones(1))
 
     run.pool.map(paint, canvas.batches, part(run.progress, 0.8, 1), "Measuring the noise")
     return replace(scene, graininess=_graininess(scene))

@@ -33,6 +33,8 @@ CHAINS = 2
 # Sweeps in a round.
 WARM_UP_SWEEPS = 6
 KEPT_SWEEPS = 16
+# With fewer voxels the shared SDs are uncertain, and are redrawn for every recorded sweep.
+MANY_VOXELS = 500
 START_NOISE = 0.03
 # Spatial scales start at this many times their floors, where maps move faster.
 START_SCALE = 3
@@ -54,7 +56,7 @@ def sample(
     walkers = pool.map(lambda pair: _Walker(*pair), pairs, part(progress, 0, 0))
 
     thin = math.ceil(iterations / DRAWS)
-    per_round = max(1, KEPT_SWEEPS // thin)
+    per_round = max(1, KEPT_SWEEPS // thin) if len(problem.curves) >= MANY_VOXELS else 1
     rounds = [
         _Round(WARM_UP_SWEEPS, greedy=done < warm_up / 5)
         for done in range(0, warm_up, WARM_UP_SWEEPS)
