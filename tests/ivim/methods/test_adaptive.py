@@ -25,6 +25,8 @@ def test_it_beats_car_over_the_body_and_in_the_tumours(snr):
     maps, car = (ivim.fit(phantom.series, m, phantom.labels) for m in ("adaptive", "car"))
     tumours = replace(phantom, labels=phantom.rois[1].mask)
     assert (errors(maps, phantom) < 0.6 * errors(car, phantom)).all()
+    # One lesion is a single draw of D*, which is pooled over all of it.
+    assert (coverage(maps, tumours)[:2] > 80).all()
     assert errors(maps, tumours).sum() < 0.7 * errors(car, tumours).sum()
 
 
@@ -50,6 +52,14 @@ def test_a_corrupted_image_is_named_and_left_out(volume):
     assert maps.record["diagnostics"]["corrupted_images"] == [{"slice": 1, "volume": volume + 1}]
     assert (errors(maps, phantom) < [4, 12, 20]).all()
     assert maps["S0"].mean() == pytest.approx(fit(case("Five tissues"))["S0"].mean(), rel=0.015)
+
+
+@pytest.mark.parametrize("snr", [60, 200])
+def test_very_fast_perfusion_is_not_taken_for_a_corrupted_image(snr):
+    phantom = ivim.phantoms.make("pelvis", snr)
+    maps = fit(phantom)
+    assert not maps.record["diagnostics"]["corrupted_images"]
+    assert maps["f"][phantom.rois[2].mask].mean() == pytest.approx(0.205, rel=0.02)
 
 
 def test_the_noise_level_and_its_correlation_are_measured():

@@ -26,8 +26,8 @@ INHERITED, TEXTURE = 0.1, (0.09, 0.04, 0.045)
 UNEVENNESS = np.array([20, 45, 45], np.float32)
 # The tissues that a voxel could belong to instead, judged by its own data.
 RIVALS = Tolerance(8, 8, shape_slack=1e-9, level_slack=0.02, level_noise=2, plateau=0)
-# The fits alone omit the error of pooling. An interval's variance, for each parameter, has these
-# shares of the last fit's, the wide fit's, one image's shape variance and the doubt, and a constant.
+# The fits alone omit the error of pooling. An interval's variance, for each parameter, is these
+# shares of the last fit's, the wide fit's, one image's shape variance, the doubt, and 1.
 CALIBRATION = np.array(
     [[0.83, 0.85, 0.6], [0.45, 0.7, 1], [0.07, 0.27, 0.35], [24, 150, 10], [8e-5, 1e-4, 4e-4]],
     np.float32,
@@ -106,7 +106,7 @@ class Fitter:
         return belief[:, MEAN], sd, belief[:, UNSETTLED] == 0
 
     def _doubt(self, voxels: Array) -> Array:
-        """(n, 1): the mean squared distance from a voxel's guide to its rivals'. Large at borders."""
+        """(n, 1): the mean squared distance from a voxel's guide to its rivals'."""
         scene, moments = self._scene, self._moments
         rival = scene.canvas.average(
             self._rivals, voxels, scene.guide, self._guide, moments, scene.present

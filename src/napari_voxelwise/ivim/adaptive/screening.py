@@ -13,7 +13,8 @@ from napari_voxelwise.ivim.methods.least_squares import FullSettings
 TILES_ACROSS = 8
 SUSPECTS = 16
 PARAMETERS = 4
-# A corrupted image has this many times the misfit of the others, and is off by this share of S0.
+# A corrupted image has this many times the misfit of the others, and a quarter of it is off by
+# this share of S0.
 MISFIT_RATIO, LEAST_ERROR = 15, 0.05
 LEAST_EVIDENCE = 20  # degrees of freedom
 
@@ -29,11 +30,15 @@ def sound_images(signal: Array, mask: Array, volumes: Array, b_values: Array) ->
         squares = (residuals**2).sum(axis=0) * kept
         suspects = np.argsort(-squares, kind="stable")[: min(SUSPECTS, kept.sum())]
         trials = kept & (np.arange(len(kept)) != suspects[:, None])
-        without = (_residuals(tiles, trials) ** 2).sum(axis=1)
-        rest = (without * trials).sum(axis=1)
+        without = _residuals(tiles, trials)
+        rest = ((without**2).sum(axis=1) * trials).sum(axis=1)
         best = rest.argmin()
         stands_out = squares.sum() - rest[best] > MISFIT_RATIO * rest[best] / spare
-        if not stands_out or without[best, suspects[best]] < LEAST_ERROR**2 * len(tiles):
+        error = without[best, :, suspects[best]]
+        # Very fast perfusion, too, makes the lowest b brighter than the others predict.
+        if tiles.b_values[suspects[best]] < tiles.b_values[trials[best]].min():
+            error = error.clip(max=0)
+        if not stands_out or np.quantile(abs(error), 0.75) < LEAST_ERROR:
             break
         kept = trials[best]
     sound = volumes.copy()
