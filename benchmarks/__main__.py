@@ -1,0 +1,24 @@
+"""Time every feature: `python -m benchmarks`. It takes about half an hour, and needs uv."""
+
+import platform
+import subprocess
+import sys
+
+from napari_voxelwise.parallel import thread_count
+
+TOPICS = [
+    "ivim_speed",
+    "ivim_scaling",
+    "stan_speed",
+    "loading",
+    "fitting_widget",
+    "review",
+    "spectra",
+    "scoring",
+    "readers",
+]
+
+print(f"# {platform.platform()}, {thread_count(None)} cores, Python {platform.python_version()}")
+# Each in a process of its own, so that none warms another's imports.
+failed = [name for name in TOPICS if subprocess.call([sys.executable, "-m", f"benchmarks.{name}"])]
+sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
