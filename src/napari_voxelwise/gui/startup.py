@@ -15,5 +15,5 @@ def require_screen() -> None:
         import qtpy  # noqa: F401
     except ImportError as error:
         raise InputError(
-            f'Qt could not be loaded ({error}). Install it with: pip install "napari-voxelwise[gui]"'
+            f"Qt could not be loaded ({error}). Install it with: pip install PyQt6"
         ) from None

@@ -155,7 +155,7 @@ def _on_cluster(tasks: Sequence[Task], address: str, progress: Progress) -> Iter
     try:
         import distributed
     except ImportError:
-        raise InputError('A cluster needs Dask: pip install "napari-voxelwise[cluster]".') from None
+        raise InputError("A cluster needs Dask: pip install distributed") from None
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
