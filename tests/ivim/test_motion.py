@@ -49,6 +49,27 @@ def test_still_data_stay_exactly_as_they_are(kind, snr):
     assert motion.warning(series) is None
 
 
+@pytest.mark.parametrize(
+    ("kind", "size", "snr", "seed"),
+    [
+        ("head-neck", 48, 40, 12),
+        ("head-neck", 48, 40, 46),
+        ("head-neck", 24, 20, 13),
+        ("pelvis", 24, 80, 4),
+    ],
+)
+def test_a_chance_match_in_a_small_still_image_moves_nothing(kind, size, snr, seed):
+    series = ivim.phantoms.make(kind, snr, seed, (size, size, 1)).series
+    assert motion.correct(series).signal is series.signal
+
+
+def test_one_displaced_volume_is_enough():
+    still = abdomen(20, slices=1)
+    signal = still.signal.copy()
+    signal[..., 7] = ndimage.shift(signal[..., 7], (0.8, 0, 0), mode="nearest")
+    assert motion.warning(replace(still, signal=signal)).startswith("Motion: 1 of 10 volumes")
+
+
 def test_boundaries_that_change_sign_with_b_are_still_matched():
     """The rings are blank at b = 0, so only the shifts of the others among themselves show."""
     moved, shifts = displaced(ivim.phantoms.make("head-neck", 400).series)

@@ -21,27 +21,32 @@ MATCH = 5.0  # standard errors by which a likeness must exceed none
 BLOCK = 4  # half-resolution pixels across which errors are taken to be correlated
 
 
-def displacements(images: Array) -> tuple[Array, Array]:
+def displacements(images: Array, settled: float = 0) -> tuple[Array, Array]:
     """The displacements (n, 2) of images (n, u, v) from a common frame, and standard errors (n,).
 
     The images are in order of b. Results are in voxels; an image without a clear match has an
-    infinite error.
+    infinite error. Each is matched twice, unless the first match is within `settled` of the
+    median.
     """
     stack = _Stack(images)
     count = len(images)
     errors = np.full(count, np.inf)
     placed = {stack.clearest}
     outwards = sorted(range(count), key=lambda index: abs(index - stack.clearest))
-    for order in (outwards[1:], outwards):
+
+    def match(order: list[int]) -> None:
         for index in order:
             others = sorted(placed - {index}, key=lambda other: abs(other - index))
-            if others:
-                errors[index] = stack.place(index, others[:PARTNERS])
+            errors[index] = stack.place(index, others[:PARTNERS])
             if np.isfinite(errors[index]):
                 placed.add(index)
-        if not placed - {stack.clearest}:
-            break
+
+    match(outwards[1:])
+    if len(placed) > 1:
         stack.follow_anatomy(sorted(placed))
+        middle = np.median(stack.shifts[sorted(placed)], axis=0)
+        doubts = np.linalg.norm(stack.shifts - middle, axis=1) + errors
+        match([index for index in outwards if doubts[index] >= settled])
     return stack.shifts, errors
 
 

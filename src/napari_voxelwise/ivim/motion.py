@@ -18,6 +18,7 @@ from napari_voxelwise.progress import Progress, part, silent
 NOTICEABLE = 0.5  # worth telling the user
 STILL = 0.25  # a slice with no larger displacement has not moved
 NEGLIGIBLE = 0.15  # not worth an interpolation, even in a slice that has moved
+VAGUE = 0.2  # a match with a larger standard error may be one with noise
 UNCERTAIN = 0.3  # a larger standard error makes a displacement useless
 SMALLEST_IMAGE = 16
 
@@ -88,7 +89,7 @@ def estimate(
         chosen = sorted(set(np.linspace(0, len(slices), CHECKED_SLICES + 2)[1:-1].astype(int)))
     with Pool(threads) as pool:
         found = pool.map(
-            lambda index: _measure(slices[index], series.b_values),
+            lambda index: _measure(slices[index], series.b_values, quick),
             chosen,
             progress,
             "Measuring motion",
@@ -138,7 +139,7 @@ def _slices(signal: Array, slice_axis: int) -> Array:
     return np.moveaxis(signal, (slice_axis, 3), (0, 1))
 
 
-def _measure(images: Array, b_values: Array) -> Array:
+def _measure(images: Array, b_values: Array, quick: bool) -> Array:
     """Displacements (n, 2): zero where not clearly more, NaN where they cannot be measured."""
     from napari_voxelwise.ivim.alignment import displacements  # slow to import
 
@@ -146,20 +147,28 @@ def _measure(images: Array, b_values: Array) -> Array:
     if len(images) < 2 or min(images.shape[1:]) < SMALLEST_IMAGE:
         return unknown
     order = np.argsort(b_values, kind="stable")
-    found = displacements(np.where(np.isfinite(images), images, 0)[order])
+    found = displacements(np.where(np.isfinite(images), images, 0)[order], STILL if quick else 0)
     shifts, errors = (values[np.argsort(order)] for values in found)
     measured = errors < UNCERTAIN
     if measured.sum() < 2:
         return unknown
+    convincing = _disagree(shifts[measured], errors[measured])
     reference = measured & (b_values == b_values.min())
     if not reference.any():
         reference = measured
     shifts -= np.median(shifts[reference], axis=0)
     errors = np.hypot(errors, np.median(errors[reference]) / np.sqrt(reference.sum()))
     distance = np.linalg.norm(shifts, axis=1)
-    slice_moved = (measured & (distance > np.maximum(STILL, 4 * errors))).any()
+    slice_moved = convincing & (measured & (distance > np.maximum(STILL, 4 * errors))).any()
     moved = slice_moved & (distance > np.maximum(NEGLIGIBLE, 2 * errors))
     return np.where(measured[:, None], shifts * moved[:, None], unknown)
+
+
+def _disagree(shifts: Array, errors: Array) -> bool:
+    """Whether images lie apart beyond doubt. One vague match is not enough: noise can make it."""
+    best = errors.argmin()
+    apart = np.linalg.norm(shifts - shifts[best], axis=1) > 6 * np.hypot(errors, errors[best])
+    return bool((apart & (errors < VAGUE)).any() or apart.sum() > 1)
 
 
 def _translated(image: Array, shift: Array) -> Array:
