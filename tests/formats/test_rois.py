@@ -1,3 +1,4 @@
+import highdicom
 import nibabel
 import nrrd
 import numpy as np
@@ -103,6 +104,48 @@ def test_slicer_layers_repeat_their_labels(tmp_path):
     gland, lesion = ivim.load_rois(path, SERIES)
     assert (lesion.name, lesion.colour) == ("Läsion", "#00ff00")
     assert np.array_equal([gland.mask, lesion.mask], [GLAND, LESION])
+
+
+def segmentation(folder, kind, pixels, **options):
+    """Written by highdicom from `pixels` (x, y, z[, segment]), without the empty slices."""
+    sources = [pydicom.dcmread(path) for path in sorted(folder.rglob("*")) if path.is_file()]
+    sources = [
+        next(each for each in sources if np.allclose(each.ImagePositionPatient, place))
+        for place in np.array([TRUTH.position(plane) for plane in range(SERIES.shape[2])], float)
+    ]
+    for source in sources:
+        for keyword in ("PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID"):
+            source.setdefault(keyword, "")
+        for keyword in ("StudyDate", "StudyTime", "ReferringPhysicianName"):
+            source.setdefault(keyword, "")
+    tissue = pydicom.sr.codes.SCT.Tissue
+    segments = [
+        highdicom.seg.SegmentDescription(number, name, tissue, tissue, "MANUAL")
+        for number, name in enumerate(["gland", "lesion"], 1)
+    ]
+    numbers = highdicom.UID(), 9, highdicom.UID(), 1
+    frames = np.swapaxes(pixels, 0, 2)
+    made = highdicom.seg.Segmentation(sources, frames, kind, segments, *numbers, *"abcd", **options)
+    made.save_as(folder.parent / "seg.dcm")
+    return folder.parent / "seg.dcm"
+
+
+@pytest.mark.parametrize("full", [255, 100])
+def test_a_fractional_seg_counts_voxels_that_are_half_inside(tmp_path, full):
+    folder = scanner.save(tmp_path / "dwi", scanner.classic(TRUTH))
+    shares = np.stack([np.where(GLAND, 0.9, 0.1), 0.4 * GLAND + 0.2 * LESION], axis=-1)
+    path = segmentation(folder, "FRACTIONAL", shares, max_fractional_value=full)
+    gland, lesion = ivim.load_rois(path, ivim.load_series(folder))
+    assert (gland.name, lesion.name) == ("gland", "lesion")
+    assert np.array_equal([gland.mask, lesion.mask], [GLAND, LESION])
+
+
+def test_a_label_map_seg_has_no_roi_for_its_background(tmp_path):
+    folder = scanner.save(tmp_path / "dwi", scanner.classic(TRUTH))
+    path = segmentation(folder, "LABELMAP", GLAND.astype(np.uint8) + LESION)
+    gland, lesion = ivim.load_rois(path, ivim.load_series(folder))
+    assert (gland.name, lesion.name) == ("gland", "lesion")
+    assert np.array_equal([gland.mask, lesion.mask], [GLAND & ~LESION, LESION])
 
 
 def structure_set(folder, boxes, **values):
