@@ -4,13 +4,14 @@ import numpy as np
 
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.cleaning import Cleaned
-from napari_voxelwise.mrsi.metabolites import CHOLINE, CITRATE, CREATINE, METABOLITES, POLYAMINES
+from napari_voxelwise.mrsi.metabolites import CHOLINE, CITRATE, METABOLITES
 from napari_voxelwise.mrsi.pipeline import Fitted, Pipeline
-from napari_voxelwise.mrsi.solver import COUNT, inner
+from napari_voxelwise.mrsi.solver import COUNT, Solution, inner
 
 LARGEST_BOUND = 0.3  # of the amplitude
 WIDEST = 0.2  # ppm
 DETECTED = 26  # a fall in chi squared that about 1 in 500 spectra of pure noise reaches
+LEAST_CURVATURE = 0.3  # of the misfit, in the logarithm of the baseline's strength
 MEASURES = (
     *METABOLITES,
     *(f"{name}_crb" for name in METABOLITES),
@@ -26,36 +27,28 @@ def measure(pipeline: Pipeline, cleaned: Cleaned, fitted: Fitted) -> dict[str, A
     """`MEASURES`, each (v,)."""
     model, case, fit, noise = pipeline.model, pipeline.case, fitted.solution, cleaned.noise
     amplitudes = fit.parameters[:, :COUNT]
-    weighted = fit.jacobian * fit.weights[:, None]
-    information = inner(weighted, fit.jacobian)
-    curvature = information + np.diag(model.precision)
-    np.einsum("vpp->vp", curvature)[:] *= 1 + 1e-6
-    # The noise, carried through the fit. Without prior knowledge and baseline this is the inverse
-    # of the Fisher information; with them it is the bound for an estimator of this bias.
-    response = np.linalg.inv(curvature)[:, :COUNT]
-    # Polyamines or creatine resting at zero take no part in the scatter of their neighbours.
-    resting = np.zeros(fit.parameters.shape, bool)
-    resting[:, [POLYAMINES, CREATINE]] = amplitudes[:, [POLYAMINES, CREATINE]] < 1e-3
-    np.einsum("vpp->vp", curvature)[resting] *= 1e8
-    response = np.where(resting[:, :COUNT, None], response, np.linalg.inv(curvature)[:, :COUNT])
-    covariance = response @ inner(weighted, weighted) @ response.mT
+    units = fit.jacobian[:, :COUNT]
+    information = inner(units * fit.weights[:, None], units)
+    resting = amplitudes < 1e-3
+    resting[:, [CHOLINE, CITRATE]] = False
+    covariance = _covariance(pipeline, fit, resting)
     bounds = np.sqrt(abs(np.einsum("vkk->vk", covariance)))
 
     citrate = np.maximum(amplitudes[:, CITRATE], bounds[:, CITRATE])
-    slopes = ~resting[:, :COUNT] / citrate[:, None]
+    slopes = ~resting / citrate[:, None]
     slopes[:, CITRATE] *= -amplitudes[:, :CITRATE].sum(axis=1) / citrate
     ratio_bound = np.sqrt(abs(np.einsum("vi,vij,vj->v", slopes, covariance, slopes)))
 
-    alone = amplitudes * np.sqrt(np.einsum("vkk->vk", information)[:, :COUNT])
+    alone = amplitudes * np.sqrt(np.einsum("vkk->vk", information))
     totals = model.totals(fit.parameters)
     clearest = np.where(alone[:, CHOLINE] > alone[:, CITRATE], CHOLINE, CITRATE)
     lorentz, gauss = totals[np.arange(len(noise)), clearest, 2:].T
     lorentz = np.maximum(lorentz + np.take(pipeline.protocol.widths, clearest), 0)
     width = 0.5346 * lorentz + np.sqrt(0.2166 * lorentz**2 + gauss)  # Olivero and Longbothum
-    signal = (amplitudes[:, None].astype(np.complex64) @ fit.jacobian[:, :COUNT])[:, 0]
+    signal = (amplitudes[:, None].astype(np.complex64) @ units)[:, 0]
     phase = np.exp(-1j * totals[:, :1, 0])
     height = abs((signal * phase @ pipeline.band.to_spectrum).real).max(axis=1)
-    explained = np.einsum("vi,vij,vj->v", amplitudes, information[:, :COUNT, :COUNT], amplitudes)
+    explained = np.einsum("vi,vij,vj->v", amplitudes, information, amplitudes)
     snr = height / np.sqrt(case.fids.shape[3])
     values = (
         *(amplitudes.T * noise),
@@ -67,6 +60,31 @@ def measure(pipeline: Pipeline, cleaned: Cleaned, fitted: Fitted) -> dict[str, A
         cleaned.may_be_lipid(fitted.shift + totals[:, CITRATE, 1], snr),
     )
     return dict(zip(MEASURES, values, strict=True))
+
+
+def _covariance(pipeline: Pipeline, fit: Solution, resting: Array) -> Array:
+    """(v, metabolite, metabolite): the noise, carried through the fit to the amplitudes.
+
+    Without prior knowledge and baseline this is the inverse of the Fisher information. The
+    baseline's strength is estimated from the same noise, and decides how much of a broad signal
+    goes to the metabolites, so its logarithm counts as one more parameter. Amplitudes that are
+    `resting` (v, metabolite) at zero take no part in the scatter of the others.
+    """
+    share = 1 - fit.weights * fit.misfit[:, None]  # the baseline's, of each coordinate's variance
+    rows = np.concatenate([fit.jacobian, (share * fit.residual)[:, None]], axis=1)
+    weighted = rows * fit.weights[:, None]
+    curvature = inner(weighted, rows) + np.diag(np.append(pipeline.model.precision, 0))
+    diagonal = np.einsum("vpp->vp", curvature)
+    diagonal *= 1 + 1e-6
+    # The strength scales a variance, which halves its curvature. The other parameters are kept
+    # from explaining more than half of that, so that the matrix stays positive definite.
+    coupled = curvature[:, :-1, -1:]
+    explained = (coupled.mT @ np.linalg.solve(curvature[:, :-1, :-1], coupled))[:, 0, 0]
+    diagonal[:, -1] = np.maximum(diagonal[:, -1] / 2 + LEAST_CURVATURE, 2 * explained)
+    response = np.linalg.inv(curvature)[:, :COUNT]
+    diagonal[:, :COUNT][resting] *= 1e8
+    response = np.where(resting[..., None], response, np.linalg.inv(curvature)[:, :COUNT])
+    return response @ inner(weighted, weighted) @ response.mT
 
 
 def judge(measures: dict[str, Array], wanted: Array, frequency: float) -> dict[str, Array]:
