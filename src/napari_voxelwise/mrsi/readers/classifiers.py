@@ -54,7 +54,7 @@ def train(examples: Sequence[Example], context: bool) -> Model:
         return model | {"pattern": fit_logistic(*_known(spectra, tumour), 1)}
     taught = (e.without_rejected for e in examples if np.isfinite(e.tumour).any())
     cases, targets = zip(*taught, strict=True)
-    evidence = fit_logistic(*_known([case.evidence for case in cases], targets), 3)
+    evidence = fit_logistic(*_known([case.evidence for case in cases], targets), 10)
     combined = [case.context(case.evidence @ evidence) for case in cases]
     return model | {"evidence": evidence, "context": fit_logistic(*_known(combined, targets), 0.1)}
 

@@ -89,12 +89,15 @@ class Features:
 
         Its own evidence has a second weight where no neighbour is suspicious, so that a small
         lesion is not outvoted; and each weight has one value for faint and one for clear signal.
+        A lesion's edge lies at half its height, so the height nearby counts too.
         """
         belief = self.around.shells(sigmoid(log_odds))
         alone = np.exp(-8 * belief[:, :2] @ [1 / 3, 2 / 3])
         depth = self.around.shells(np.ones(len(log_odds)))[:, 0]
-        terms = np.column_stack(
-            [log_odds, log_odds * alone, alone, belief, depth, self._central, np.ones(len(depth))]
-        )
+        # Beliefs saturate; bounded log odds still tell how far from the edge the neighbours lie.
+        nearby = [self.around.others(6 * np.tanh(log_odds / 6), width) for width in (0.7, 1.2)]
+        height = self.around.highest(self.around.mean(log_odds, 0.7), -2)
+        own = [log_odds, log_odds * alone, depth, self._central, np.ones(len(depth))]
+        terms = np.column_stack([*own, alone, belief, *nearby, height])
         clear = (self.level / (self.level + 10))[:, None]
         return np.hstack([terms * clear, terms * (1 - clear)])

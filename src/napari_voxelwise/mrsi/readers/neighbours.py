@@ -35,6 +35,14 @@ class Neighbourhood:
         """(n,): the Gaussian mean of the voxel and its neighbours."""
         return (values + self.total(values, width)) / (1 + self.total(np.ones(len(values)), width))
 
+    def others(self, values: Array, width: float) -> Array:
+        """(n,): the Gaussian mean of the neighbours alone, or 0 where there are none."""
+        return self.total(values, width) / self.total(np.ones(len(values)), width).clip(1e-9)
+
+    def highest(self, values: Array, floor: float) -> Array:
+        """(n,): the largest value among the 26 neighbours, or `floor` if that is larger."""
+        return np.append(values, floor)[self._numbers[:, self._steps > 0]].max(1, initial=floor)
+
     def shells(self, values: Array) -> Array:
         """(n, 3): the mean across faces, edges and corners. Thick slices count for less."""
         weights = np.stack(
