@@ -14,6 +14,7 @@ PROTOCOLS = {
     "3 T, TE 100": {"mhz": 127.7, "te": 0.1, "te1": 0.05, "points": 400, "sweep": 1500},
     "3 T, TE 145": {"mhz": 123.2, "te": 0.145, "te1": 0.025, "points": 512, "sweep": 1250},
 }
+WATER_SHAPES = ("mixed", "Lorentzian", "Gaussian", "five lines", "eddy currents")
 
 
 def citrate_fid(times, mhz, te, te1, coupling=16.1, protons=(2.6735, 2.5265)):
@@ -45,6 +46,7 @@ def spectra(
     ratios=(0.15, 4),
     snr=(8, 30),
     water=100,
+    water_shape="mixed",
     lipid=5,
     baseline=0.3,
     repeat=False,
@@ -100,8 +102,18 @@ def spectra(
     def nuisance(fid, size):
         return fid / height(fid) * peak * size * draw(0.2, 1.8) * np.exp(1j * draw(0, 7))
 
-    wet = nuisance(line(draw(4.6, 4.75), draw(1, 4)) * shape, water)
-    wet += nuisance(line(draw(4.5, 4.8), draw(2, 6), draw(5, 14)), water / 3)
+    if water_shape == "Lorentzian":
+        wet = nuisance(line(draw(4.6, 4.75), draw(4, 12)), water)
+    elif water_shape == "Gaussian":
+        wet = nuisance(line(draw(4.6, 4.75), 1, draw(5, 14)), water)
+    elif water_shape == "five lines":
+        parts = (line(draw(4.45, 4.85), draw(2, 10), draw(0, 8)) for _ in range(5))
+        wet = sum(nuisance(part, water / 2) for part in parts)
+    else:
+        wet = nuisance(line(draw(4.6, 4.75), draw(1, 4)) * shape, water)
+        wet += nuisance(line(draw(4.5, 4.8), draw(2, 6), draw(5, 14)), water / 3)
+    if water_shape == "eddy currents":
+        wet *= np.exp(1j * draw(-1, 1) * np.exp(-t / draw(0.02, 0.1)))
     fat = line(draw(1.25, 1.4), 0.1 * mhz, 0.15 * mhz) + 0.2 * line(0.9, 0.15 * mhz)
     fat = fat + draw(0, 0.15) * line(2.06, 0.15 * mhz) + draw(0, 0.1) * line(2.26, 5, 0.14 * mhz)
     rest = nuisance(fat, lipid) + nuisance(line(draw(2, 3.8), 0, draw(0.6, 1.5) * mhz), baseline)

@@ -3,6 +3,7 @@
 Hankel SVD takes out the strong lines. What it leaves, such as the flanks of a peak that is no
 sum of a few Lorentzians, is then estimated from a dense set of lines. That second step weighs the
 whole spectrum and allows for the metabolites, so the tails that reach under them come out right.
+Once lipid and offset are known, water's strong lines are fitted again, together with its flanks.
 """
 
 from dataclasses import dataclass
@@ -12,16 +13,22 @@ import numpy as np
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.band import lines
 from napari_voxelwise.mrsi.case import Case
-from napari_voxelwise.mrsi.hankel import subtract_lines
+from napari_voxelwise.mrsi.hankel import MOST_LINES, subtract_lines
 from napari_voxelwise.mrsi.metabolites import PPM
-from napari_voxelwise.mrsi.nuisance import Lines, Offset, Signal, estimate
+from napari_voxelwise.mrsi.nuisance import Lines, Offset, Signal, estimate, estimate_with_lines
 
-WATER = Lines(4.2, 5.1, 100, widths=(0, 0.1, 0.25))
-LIPID = Lines(0.75, 1.65, 1, widths=(0.06, 0.2, 0.3))
+WATER = Lines(4.1, 5.2, 100, widths=(0, 0.1, 0.25), shares=(1, 1, 1))
+WATER_FLANKS = Lines(4.2, 5.1, 0.04, widths=(0, 0.1, 0.6), shares=(1, 0.1, 12), taper=0.22)
+LIPID = Lines(0.75, 1.65, 0.01, widths=(0.06, 0.2, 0.3), shares=(1, 1, 1))
 OFFSET = Offset(0.01)
 UNKNOWN = (Lines(0.7, 1.6, 1e5), Lines(1.9, 3.5, 300))
-METABOLITES = (Lines(2.3, 3.4, 30), Lines(1.95, 3.6, 1e3), Lines(1.95, 3.95, 3e4))
-STRONGER_FROM = (1e3, 3e4)  # the measured powers that part those three
+BESIDE_WATER = Lines(3.5, 4.1, 20)  # such as myo-inositol, which must not pass for an offset
+METABOLITES = (
+    Lines(2.3, 3.4, 45, widths=(0.07,), taper=0.5),
+    Lines(1.95, 3.6, 1e3),
+    Lines(1.95, 4.1, 1e4),
+)
+STRONGER_FROM = (3e3, 3e4)  # the measured powers that part those three
 LIPID_PROBES = np.linspace(0.95, 1.7, 26)  # ppm
 
 
@@ -70,9 +77,12 @@ def clean(case: Case, voxels: Array) -> Cleaned:
     fids = (parts / largest[:, None]).view(np.complex64)
     noise = noise_level(fids, case)
     fids *= 1 / noise[:, None]
-    _subtract_lines(WATER, fids, case)
-    dry = fids - _estimate(WATER, (*UNKNOWN, Offset(1e8)), fids, case)
-    offset = estimate(OFFSET, (*UNKNOWN, Lines(WATER.low, WATER.high, 1e5)), dry, case)
+    wet = fids.copy()
+    rates = _subtract_lines(WATER, fids, case)
+    tops = abs(wet - fids).max(axis=1)
+    unknown = (*UNKNOWN, BESIDE_WATER)
+    dry = fids - _estimate(WATER, (*unknown, Offset(1e8)), fids, case)
+    offset = estimate(OFFSET, (*unknown, Lines(WATER.low, WATER.high, 1e5)), dry, case)
     # A small offset is more likely the first estimate's error than the scanner's doing.
     offset[np.linalg.norm(offset, axis=1) < 12 + 0.01 / noise] = 0
     fids -= offset
@@ -85,8 +95,10 @@ def clean(case: Case, voxels: Array) -> Cleaned:
     for level in np.unique(levels):
         group, others = levels == level, (METABOLITES[level],)
         lipid[group] += _estimate(LIPID, others, dry[group], case)
-        rest = fids[group] - lipid[group]
-        fids[group] = rest - _estimate(WATER, others, rest, case)
+        fids[group] = rest = wet[group] - offset[group] - lipid[group]
+        if not _must_stay(WATER, case):
+            found = rates[group], tops[group]
+            fids[group] = rest - estimate_with_lines(WATER_FLANKS, others, rest, *found, case)
     heights = _heights(lipid, LIPID_PROBES, 0.1, case) / np.sqrt(fids.shape[1])
     return Cleaned(fids, noise * largest, LIPID_PROBES[heights.argmax(axis=1)], heights.max(axis=1))
 
@@ -111,12 +123,13 @@ def _must_stay(region: Lines, case: Case) -> bool:
     return (3.5 - region.low) % sweep < 1.5 + region.high - region.low
 
 
-def _subtract_lines(region: Lines, fids: Array, case: Case) -> None:
+def _subtract_lines(region: Lines, fids: Array, case: Case) -> Array:
     """The lines are held to the region's middle width, so that `_estimate` can undo errors."""
-    if not _must_stay(region, case):
-        reach = (region.high - region.low) / 2
-        in_ppm = np.array([case.centre - region.low - reach, reach, region.widths[1]])
-        subtract_lines(fids, *(2 * np.pi * case.dwell * case.frequency * in_ppm))
+    if _must_stay(region, case):
+        return np.full((len(fids), MOST_LINES), np.nan, complex)
+    reach = (region.high - region.low) / 2
+    in_ppm = np.array([case.centre - region.low - reach, reach, region.widths[1]])
+    return subtract_lines(fids, *(2 * np.pi * case.dwell * case.frequency * in_ppm))
 
 
 def _estimate(region: Lines, others: tuple[Signal, ...], fids: Array, case: Case) -> Array:

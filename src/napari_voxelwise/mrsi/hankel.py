@@ -2,7 +2,7 @@
 
 The rows of the Hankel matrix are projected onto the few Fourier vectors that span the band, and
 its columns are thinned to match. That keeps the shift invariance from which the lines are found,
-and leaves a matrix of ten rows whatever the sweep and the number of points.
+and leaves a matrix of eight rows whatever the sweep and the number of points.
 
 A line is amplitude * pole ** n at point n. Frequencies and widths are in radians a point.
 """
@@ -14,24 +14,34 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from napari_voxelwise.geometry import Array
 
-ROWS = 10
+ROWS = 8
 MOST_COLUMNS = 128
-MOST_LINES = 5
+MOST_LINES = 7
+SPAN = 2.8  # times the reach
+CLEAR = 2.5  # times the largest eigenvalue that noise gives
 
 
-def subtract_lines(fids: Array, middle: float, reach: float, widest: float) -> None:
-    """Take the lines within `reach` of `middle` out of `fids` (v, n), which have unit noise."""
+def subtract_lines(fids: Array, middle: float, reach: float, widest: float) -> Array:
+    """Take the lines within `reach` of `middle` out of `fids` (v, n), which have unit noise.
+
+    They are subtracted as if no wider than `widest`. Returns the logarithms of their poles as
+    found, (v, MOST_LINES), filled up with NaN.
+    """
     import scipy.fft
 
     points = fids.shape[1]
-    span = min(3.5 * reach, 2 * np.pi)
+    span = min(SPAN * reach, 2 * np.pi)
     count = max(round(span * points / (2 * np.pi)), MOST_LINES)
     bins = round(middle * points / (2 * np.pi)) + np.arange(count) - count // 2
+    found = np.full((len(fids), MOST_LINES), np.nan, complex)
     for voxels, rates in _find_lines(fids, middle, span):
         poles = np.exp(np.clip(rates.real, -widest / 2, 0) + 1j * (rates.imag + middle))
         spectrum = scipy.fft.fft(fids[voxels])[:, bins % points]
-        amplitudes = _amplitudes(spectrum, poles, abs(rates.imag) < reach, bins, points)
+        wanted = abs(rates.imag) < reach
+        amplitudes = _amplitudes(spectrum, poles, wanted, bins, points)
         fids[voxels] -= _synthesise(amplitudes, poles, points)
+        found[voxels, : rates.shape[1]] = np.where(wanted, rates + 1j * middle, np.nan)
+    return np.sort(found)
 
 
 def _find_lines(fids: Array, middle: float, span: float) -> Iterator[tuple[Array, Array]]:
@@ -47,15 +57,15 @@ def _find_lines(fids: Array, middle: float, span: float) -> Iterator[tuple[Array
     hankel = sliding_window_view(fids, length, axis=1)[:, : stride * MOST_COLUMNS : stride]
     columns = hankel.shape[1]
     projected = hankel.reshape(-1, length) @ fourier.astype(np.complex64)
-    projected = projected.reshape(len(fids), columns, rows)
+    projected = projected.reshape(len(fids), columns, rows).astype(complex)
     earlier = projected[:, :-1].conj()
     gram = projected[:, :-1].mT @ earlier
 
-    largest_noise = (np.sqrt(columns) + np.sqrt(length / stride)) ** 2
+    threshold = CLEAR * (np.sqrt(columns) + np.sqrt(length / stride)) ** 2
     # The largest eigenvalue is at most the Frobenius norm, which clears most quiet voxels.
-    loud = np.flatnonzero(np.linalg.norm(gram.astype(complex), axis=(1, 2)) > 1.5 * largest_noise)
+    loud = np.flatnonzero(np.linalg.norm(gram, axis=(1, 2)) > threshold)
     power, vectors = np.linalg.eigh(gram[loud])
-    ranks = (power > np.maximum(largest_noise, 1e-6 * power[:, -1:])).sum(axis=1)
+    ranks = (power > np.maximum(threshold, 1e-11 * power[:, -1:])).sum(axis=1)
     ranks = np.minimum(ranks, min(MOST_LINES, rows - 1))
     for rank in np.unique(ranks[ranks > 0]):
         group = ranks == rank
@@ -63,7 +73,7 @@ def _find_lines(fids: Array, middle: float, span: float) -> Iterator[tuple[Array
         signal = vectors[group, :, -rank:] / np.sqrt(power[group, None, -rank:])
         advanced = projected[voxels, 1:].mT @ earlier[voxels]
         steps = np.linalg.eigvals(signal.conj().mT @ advanced @ signal)
-        yield voxels, np.log(steps.astype(complex) * np.exp(-1j * middle * stride) + 1e-30) / stride
+        yield voxels, np.log(steps * np.exp(-1j * middle * stride) + 1e-30) / stride
 
 
 def _amplitudes(spectrum: Array, poles: Array, wanted: Array, bins: Array, points: int) -> Array:
@@ -77,11 +87,24 @@ def _amplitudes(spectrum: Array, poles: Array, wanted: Array, bins: Array, point
 
 
 def _synthesise(amplitudes: Array, poles: Array, points: int) -> Array:
-    """(g, points) sums of amplitude * pole ** n, as a product of coarse and fine powers."""
+    """(g, points) sums of amplitude * pole ** n."""
+    coarse, fine = _factors(poles, points)
+    return ((amplitudes[..., None] * coarse).mT @ fine).reshape(len(poles), -1)[:, :points]
+
+
+def powers(poles: Array, points: int) -> Array:
+    """(..., points): pole ** n, in single precision."""
+    # Tiny factors would give subnormal products, which are slow.
+    coarse, fine = ((f * (abs(f) > 1e-9)).astype(np.complex64) for f in _factors(poles, points))
+    return (coarse[..., None] * fine[..., None, :]).reshape(*poles.shape, -1)[..., :points]
+
+
+def _factors(poles: Array, points: int) -> tuple[Array, Array]:
+    """Coarse and fine powers, both (..., about the root of `points`), whose products give all."""
     block = int(np.sqrt(points)) + 1
     fine = np.repeat(poles[..., None], block, axis=-1)
     fine[..., 0] = 1
     fine = fine.cumprod(axis=-1)
     coarse = np.repeat((fine[..., -1] * poles)[..., None], block, axis=-1)
-    coarse[..., 0] = amplitudes
-    return (coarse.cumprod(axis=-1).mT @ fine).reshape(len(poles), -1)[:, :points]
+    coarse[..., 0] = 1
+    return coarse.cumprod(axis=-1), fine
