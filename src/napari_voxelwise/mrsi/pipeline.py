@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from operator import call
+from typing import Any, TypeVar
 
 import numpy as np
 
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.band import band_of, turn
 from napari_voxelwise.mrsi.case import Case
+from napari_voxelwise.mrsi.cleaning import Cleaned, clean
 from napari_voxelwise.mrsi.fitters import Fitter
 from napari_voxelwise.mrsi.matching import Templates
 from napari_voxelwise.mrsi.protocol import Protocol
@@ -18,6 +20,9 @@ from napari_voxelwise.parallel import Pool, batches
 from napari_voxelwise.progress import Progress
 
 BATCH_SAMPLES = 2**17
+CLEANED_AHEAD = 4  # batches a thread
+
+Shared = TypeVar("Shared")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,17 +70,32 @@ class Pipeline:
 
 
 def for_batches(
-    work: Callable[[Array], None],
+    set_up: Callable[[], Shared],
+    work: Callable[[Shared, Array, Cleaned], None],
     case: Case,
     voxels: Array,
     threads: int | None,
     progress: Progress,
     message: str,
-) -> None:
-    """Call `work` on runs of the flat indices `voxels`."""
+) -> Shared:
+    """Clean runs of the flat indices `voxels`, and give each to `work` with what `set_up` made.
+
+    Setting up takes one thread, so the others clean the first runs meanwhile.
+    """
     size = max(BATCH_SAMPLES // min(case.fids.shape[3], 2**13), 1)
-    with Pool(threads) as pool:
-        pool.map(work, [voxels[run] for run in batches(len(voxels), size)], progress, message)
+    runs = [voxels[run] for run in batches(len(voxels), size)]
+
+    def finish(number: int) -> None:
+        cleaned = early[number] if number < len(early) else clean(case, runs[number])
+        work(shared, runs[number], cleaned)
+
+    with single_threaded_algebra(), Pool(threads) as pool:
+        ahead = runs[: CLEANED_AHEAD * (pool.threads - 1)]
+        first: list[Callable[[], Any]] = [set_up, *(partial(clean, case, run) for run in ahead)]
+        shared: Shared
+        shared, *early = pool.map(call, first, lambda *_: progress(0, message))
+        pool.map(finish, range(len(runs)), progress, message)
+    return shared
 
 
 def single_threaded_algebra() -> Any:

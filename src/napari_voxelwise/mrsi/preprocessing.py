@@ -6,15 +6,9 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.band import baseline_power
 from napari_voxelwise.mrsi.calibration import calibrate
 from napari_voxelwise.mrsi.case import Case
-from napari_voxelwise.mrsi.cleaning import clean
+from napari_voxelwise.mrsi.cleaning import Cleaned
 from napari_voxelwise.mrsi.fitters import FITTERS
-from napari_voxelwise.mrsi.pipeline import (
-    Fitted,
-    Pipeline,
-    for_batches,
-    realign,
-    single_threaded_algebra,
-)
+from napari_voxelwise.mrsi.pipeline import Fitted, Pipeline, for_batches, realign
 from napari_voxelwise.mrsi.results import Spectra
 from napari_voxelwise.mrsi.solver import PHASE, SHIFT
 from napari_voxelwise.progress import Progress, silent
@@ -36,8 +30,10 @@ def preprocess(case: Case, threads: int | None = None, progress: Progress = sile
     noise, snr, shift, phase = np.zeros((4, count), np.float32)
     peaks = slice(*np.searchsorted(ppm, PEAKS) + np.array([0, 1]))
 
-    def work(voxels: Array) -> None:
-        cleaned = clean(case, voxels)
+    def set_up() -> Pipeline:
+        return Pipeline(case, calibrate(case), FITTERS["time"])
+
+    def work(pipeline: Pipeline, voxels: Array, cleaned: Cleaned) -> None:
         fids, level = cleaned.fids, cleaned.noise
         fitted = pipeline.fit(fids, ITERATIONS)
         fine_shift, phase[voxels] = fitted.solution.parameters[:, [SHIFT, PHASE]].T
@@ -48,9 +44,7 @@ def preprocess(case: Case, threads: int | None = None, progress: Progress = sile
         noise[voxels] = level * np.sqrt(fids.shape[1])
         values[voxels] = spectra * level[:, None]
 
-    with single_threaded_algebra():
-        pipeline = Pipeline(case, calibrate(case), FITTERS["time"])
-        for_batches(work, case, np.flatnonzero(case.data_mask()), threads, progress, message)
+    for_batches(set_up, work, case, np.flatnonzero(case.data_mask()), threads, progress, message)
     wrapped = (phase + np.pi) % (2 * np.pi) - np.pi
     maps = (one.reshape(case.shape) for one in (noise, snr, shift, wrapped))
     return Spectra(ppm, values.reshape(*case.shape, -1), case.frequency, *maps)

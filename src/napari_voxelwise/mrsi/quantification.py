@@ -12,7 +12,7 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi import preprocessing
 from napari_voxelwise.mrsi.calibration import calibrate
 from napari_voxelwise.mrsi.case import Case
-from napari_voxelwise.mrsi.cleaning import clean
+from napari_voxelwise.mrsi.cleaning import Cleaned, clean
 from napari_voxelwise.mrsi.fitters import FITTERS, Fitter
 from napari_voxelwise.mrsi.metabolites import METABOLITES
 from napari_voxelwise.mrsi.pipeline import (
@@ -49,17 +49,18 @@ def quantify(
     wanted = np.ones(case.shape, bool) if mask is None else np.asarray(mask) != 0
     measures = {name: np.full(wanted.size, np.nan) for name in MEASURES}
 
-    def work(voxels: Array) -> None:
-        cleaned = clean(case, voxels)
+    def set_up() -> tuple[Protocol, Pipeline]:
+        protocol = calibrate(case)
+        return protocol, Pipeline(case, replace(protocol, brain=False), fitter)
+
+    def work(shared: tuple[Protocol, Pipeline], voxels: Array, cleaned: Cleaned) -> None:
+        _, pipeline = shared
         fitted = pipeline.fit(cleaned.fids, ITERATIONS)
         for name, values in measure(pipeline, cleaned, fitted).items():
             measures[name][voxels] = values
 
-    with single_threaded_algebra():
-        protocol = calibrate(case)
-        pipeline = Pipeline(case, replace(protocol, brain=False), fitter)
-        voxels = np.flatnonzero(wanted & case.data_mask())
-        for_batches(work, case, voxels, threads, progress, message)
+    voxels = np.flatnonzero(wanted & case.data_mask())
+    protocol, _ = for_batches(set_up, work, case, voxels, threads, progress, message)
     maps = {name: values.reshape(case.shape) for name, values in measures.items()}
     record = {
         "method": method,
