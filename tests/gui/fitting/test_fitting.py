@@ -9,6 +9,7 @@ import clinician
 import nibabel
 import numpy as np
 import pytest
+from qtpy.QtCore import Qt
 
 from napari_voxelwise import ivim
 from napari_voxelwise.gui.jobs import Job
@@ -68,6 +69,7 @@ def test_load_draw_fit_and_export(fitting, settle, answers, qtbot, series_path, 
     fitting.map_bar.maps.buttons["f"].click()
     assert visible_maps(viewer) == MAP_NAMES[1:2]
 
+    fitting.window().resizeDocks([fitting.parent()], [1], Qt.Orientation.Horizontal)
     for theme in ("light", "dark"):
         viewer.theme = theme
         fitting.fit_panel.settings_button.setChecked(True)

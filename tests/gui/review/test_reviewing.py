@@ -197,6 +197,17 @@ def test_the_whole_story(source, request, fitting, viewer, wait, answers, tmp_pa
             assert fitting.tabs.currentWidget().horizontalScrollBar().maximum() == 0
 
 
+def test_comparing_leaves_the_map_that_was_showing(sample, viewer, wait):
+    sample.state.choose(method="adc")
+    sample.fit_panel.fit_button.click()
+    wait()
+    before = viewer.layers.selection.active.data.copy()
+    compare(sample, wait, ["lsq-full", "lsq-seg"])
+    sample.review.stage.close_button.click()
+    assert sample.state.shown_method == "adc"
+    np.testing.assert_array_equal(viewer.layers.selection.active.data, before)
+
+
 def test_the_inspector_follows_the_mouse_over_the_canvas(sample, viewer, wait):
     viewer.show()
     sample.review.open_tab("Inspect")

@@ -1,5 +1,9 @@
 """The words on the canvas: orientation, b-value, and what the colours are."""
 
+import string
+import textwrap
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from napari.components.overlays import TextOverlay
@@ -9,6 +13,9 @@ from napari_voxelwise.gui.fitting.layers import SeriesLayers, map_title
 from napari_voxelwise.gui.fitting.state import FittingState
 from napari_voxelwise.gui.fitting.user_layers import UNKNOWN_ORIENTATION
 from napari_voxelwise.gui.letters import OrientationLetters
+
+# What captions and colour bars are made of, the first to be needed first.
+CHARACTERS = f"b=s/m²{string.digits}.D(⁻³),{string.ascii_lowercase}*-RMSE%"
 
 
 class Caption(QObject):
@@ -21,11 +28,22 @@ class Caption(QObject):
                 position="top_left", font_size=11
             )
         self.overlay = viewer.canvas.overlays["fitting_caption"]
+        if "fitting_unseen" not in viewer.canvas.overlays:
+            viewer.canvas.overlays["fitting_unseen"] = TextOverlay(
+                position="bottom_left", opacity=0, box=False
+            )
+        self._unseen = viewer.canvas.overlays["fitting_unseen"]
         state.opened.connect(self._show_letters)
         for signal in (state.series_changed, state.display_changed, state.stale_changed):
             signal.connect(self.update)
         layers.visibility_changed.connect(self.update)
         viewer.dims.events.point.connect(self.update)
+
+    def preparations(self) -> list[Callable[[], None]]:
+        """Steps that each draw a few characters unseen. napari takes 4 ms for every new one."""
+        texts = [*textwrap.wrap(CHARACTERS, 8), ""]
+        unseen = [partial(self._unseen.update, {"text": t, "visible": bool(t)}) for t in texts]
+        return [*self.letters.preparations(), *unseen]
 
     def update(self) -> None:
         state, layers, lines = self._state, self._layers, []

@@ -18,6 +18,8 @@ from qtpy.QtWidgets import (
 
 from napari_voxelwise.gui.messages import MessageLine, plain_tooltip
 
+NARROWEST = 344  # pixels, of a tab
+
 
 def button(text: str, tip: str = "", clicked: Callable[[], object] | None = None) -> QPushButton:
     made = QPushButton(text)
@@ -76,8 +78,16 @@ def column(parent: QWidget, *widgets: QWidget, margin: int = 0) -> QVBoxLayout:
     return layout
 
 
+class _VerticalScroll(QScrollArea):
+    def minimumSizeHint(self) -> QSize:
+        """Wide enough for the page beside its scroll bar, so that it never scrolls sideways."""
+        width = self.widget().minimumSizeHint().width()
+        width += self.verticalScrollBar().sizeHint().width()
+        return QSize(max(width, NARROWEST), super().minimumSizeHint().height())
+
+
 def scrolling(page: QWidget) -> QScrollArea:
-    area = QScrollArea()
+    area = _VerticalScroll()
     area.setWidgetResizable(True)
     area.setFrameShape(QFrame.Shape.NoFrame)
     area.setWidget(page)

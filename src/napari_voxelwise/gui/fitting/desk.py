@@ -23,12 +23,12 @@ class Desk:
     def __init__(self, viewer: Any, window: QWidget) -> None:
         self.viewer, self.window = viewer, window
         self.state = FittingState(window)
-        self.steps = Steps(window)
+        self.steps = Steps(window, viewer)
         self.layers = SeriesLayers(viewer, self.state, self.steps)
         self.rois = RoiLayers(viewer, self.state, self.steps)
         self.drawing = Drawing(viewer, self.state, self.rois)
         self.caption = Caption(viewer, self.state, self.layers)
-        self.steps.add(*self.caption.letters.preparations())
+        self.steps.prepare(*self.caption.preparations())
         self.jobs, self.message, self.offer = JobBar(), MessageLine(), Offer()
 
     def start(self, work: Work, done: Callable[[Any], None], message: str) -> None:

@@ -46,11 +46,12 @@ class Fits(QObject):
         slices[desk.layers.slice_index] = True
         rois = state.roi_mask()
         work = partial(_fit, requests, rois, in_view)
-        start = partial(desk.start, work, partial(self._show, time.perf_counter()), "Fitting")
+        done = partial(self._show, time.perf_counter(), bool(methods))
+        start = partial(desk.start, work, done, "Fitting")
         mask = partial(_mask, requests[0], rois, in_view)
         self._stan.before(requests, mask, start, again=partial(self.fit, methods))
 
-    def _show(self, started: float, results: Results | ivim.TooFewBValues) -> None:
+    def _show(self, started: float, comparing: bool, results: Results | ivim.TooFewBValues) -> None:
         desk, state = self._desk, self._desk.state
         if isinstance(results, ivim.TooFewBValues):
             desk.message.complain(str(results))
@@ -59,7 +60,8 @@ class Fits(QObject):
         request, maps = results[-1]
         methods = [request.method for request, _ in results]
         desk.drawing.put_down()
-        state.add_fits(results)
+        # The map under a comparison is the one that the user comes back to.
+        state.add_fits(results, (state.shown_method or state.method) if comparing else None)
         desk.layers.reveal(maps.mask)
         count = maps.record["voxels"]
         summary = (

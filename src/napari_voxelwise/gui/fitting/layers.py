@@ -3,7 +3,7 @@
 from functools import partial
 from statistics import median_high
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 from napari.layers import Image
@@ -21,6 +21,7 @@ from napari_voxelwise.gui.fitting.placed import (
 )
 from napari_voxelwise.gui.fitting.state import FittingState, shown_maps
 from napari_voxelwise.gui.fitting.steps import Steps
+from napari_voxelwise.gui.opengl import paint_later
 from napari_voxelwise.ivim.colours import COLOUR_MAPS, upper_limit, white_level
 from napari_voxelwise.ivim.model import PARAMETERS
 
@@ -47,6 +48,7 @@ class SeriesLayers(QObject):
         self.map_layers: dict[str, Any] = {}
         self._shown: dict[str, tuple[ivim.Maps, Array | None]] = {}
         self._limits: dict[str, tuple[float, float]] = {}
+        self._drawn: WeakSet[Any] = WeakSet()
         self._white = 1.0
         state.opened.connect(self._clear)
         state.series_changed.connect(self._show_series)
@@ -97,6 +99,12 @@ class SeriesLayers(QObject):
             **Placed(self._grid, _display_scale(name)).options(),
         }
 
+    def add_sliders(self) -> None:
+        """Ahead of a series' layer, whose turn they would lengthen by half."""
+        if not self._viewer.layers:
+            paint_later(self._viewer)
+            self._viewer.dims.ndim = 4
+
     def show_volume(self, index: int) -> None:
         self._viewer.dims.set_point(self._viewer.dims.ndim - 4, index)
 
@@ -137,6 +145,7 @@ class SeriesLayers(QObject):
         # Marked layers of a closed widget go too: they may be another patient's.
         layers = self._viewer.layers
         if old := [layer for layer in layers if placement_of(layer)]:
+            paint_later(self._viewer)
             with layers.batched_update():
                 layers.selection.clear()  # or napari would activate each layer in turn
                 for layer in reversed(old):
@@ -236,8 +245,17 @@ class SeriesLayers(QObject):
             self._shown[name] = maps, hidden
         if layer is not None and name == self._state.overlay:
             if not layer.visible:
-                layer.visible = True
+                self._uncover(layer)
             self.map_shown.emit(layer)
+
+    def _uncover(self, layer: Any) -> None:
+        """A map's shaders and its colour bar's each fill a turn when they are first drawn."""
+        paint_later(self._viewer)
+        if layer not in self._drawn:
+            self._drawn.add(layer)
+            layer.colorbar.visible = False
+            self._steps.add_first(partial(setattr, layer.colorbar, "visible", True))
+        layer.visible = True
 
     def _automatic_limits(self, name: str) -> tuple[float, float]:
         """One scale for every method's fit, so that switching between them compares them."""

@@ -128,7 +128,7 @@ class Opening(QObject):
 
     def _replace(self, opened: Opened) -> None:
         self._desk.state.open(None)
-        self._desk.steps.add(partial(self._show, opened))
+        self._desk.steps.add(self._desk.layers.add_sliders, partial(self._show, opened))
 
     def _show(self, opened: Opened) -> None:
         desk = self._desk

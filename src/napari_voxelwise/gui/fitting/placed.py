@@ -7,6 +7,7 @@ import numpy as np
 
 from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.geometry import Array
+from napari_voxelwise.gui.opengl import paint_later
 from napari_voxelwise.ivim.colours import white_level
 from napari_voxelwise.ivim.scan import Scan
 from napari_voxelwise.ivim.series import Series
@@ -47,6 +48,7 @@ def series_layer_data(scan: Scan, series: Series | None = None) -> tuple[Array, 
 def insert_quietly(viewer: Any, layer: Any, index: int) -> None:
     """Add a layer without selecting it, which would take the brush out of the user's hand."""
     layers = viewer.layers
+    paint_later(viewer)
     activate, layers._activate_on_insert = layers._activate_on_insert, False
     try:
         layers.insert(index, layer)
@@ -55,9 +57,14 @@ def insert_quietly(viewer: Any, layer: Any, index: int) -> None:
 
 
 def preload() -> None:
-    """Import what napari would, for a second on the interface thread, with its first layers."""
+    """Do what the first drop and napari's first layers would, for a second, on their thread."""
+    import nibabel  # noqa: F401
     import pandas  # noqa: F401
     import scipy.ndimage  # noqa: F401
+    from skimage.color import lab2rgb  # noqa: F401
+    from vispy.visuals.line.dash_atlas import DashAtlas
+
+    DashAtlas()  # its patterns are cached, and every Labels layer needs them
 
 
 def load_units() -> None:

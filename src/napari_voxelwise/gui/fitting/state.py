@@ -161,11 +161,15 @@ class FittingState(QObject):
         engine = self.engine if self.engine in ivim.METHODS[method].engines else "native"
         return Request(self.series, method, engine, self.settings[method], self.scope)
 
-    def add_fits(self, results: Iterable[tuple[Request, ivim.Maps]]) -> None:
-        """Keep each as its method's fit, and show the last."""
+    def add_fits(
+        self, results: Iterable[tuple[Request, ivim.Maps]], show: str | None = None
+    ) -> None:
+        """Keep each as its method's fit. Show the method `show` if it has one, or else the last."""
         for request, maps in results:
             self.fits[request.method], self.requests[request.method] = maps, request
             self.shown_method, self.hidden = request.method, None
+        if show in self.fits:
+            self.shown_method = show
         self._settle_overlay(self.overlay or self.parameter)
         self._check_stale()
         self.fits_changed.emit()

@@ -114,7 +114,6 @@ class FittingWidget(QWidget):
         notices = (self.jobs, self.message, self.desk.offer, self.keeping.offer)
         column(self, self.tabs, *notices, self.map_bar, foot, margin=2).setStretch(0, 1)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
-        self.setMinimumWidth(350)
 
     def _wire_loading(self) -> None:
         panel, data = self.load_panel, self.data_panel

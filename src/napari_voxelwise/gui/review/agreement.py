@@ -27,7 +27,7 @@ class AgreementPanel(Page):
         self.kinds.add("scatter", "Scatter", "One method against the other, voxel by voxel.")
         self.kinds.add("bland-altman", "Bland–Altman", "Their difference against their mean.")
         self.kinds.select("scatter")
-        self.view, self.summary = ChartView(viewer, 160), plain_label()
+        self.view, self.summary = ChartView(viewer, 200), plain_label()
         self.save_button = button("Save…", "Save this plot as PNG or SVG.", self._save)
         self.add(
             row(self.kinds, self.region, stretch=self.region),

@@ -18,6 +18,7 @@ from napari_voxelwise.gui.review.saving import Saving
 from napari_voxelwise.gui.review.stage import Stage
 from napari_voxelwise.gui.review.table import RoiTable
 from napari_voxelwise.ivim.inspection import MEAN_SIGNAL
+from napari_voxelwise.ivim.model import PARAMETERS
 from napari_voxelwise.reports import wording
 from napari_voxelwise.reports.sheets import Sheet
 
@@ -169,10 +170,12 @@ class Review(QObject):
     def _show_decay(self) -> None:
         text = ""
         if self.live.decay:
-            _, decay = self.live.decay
+            name, decay = self.live.decay
             for trace in decay.traces:
                 if trace.method == MEAN_SIGNAL:
-                    text = f"ROI curve: {wording.parameter_list(trace.values)}"
+                    values = wording.parameter_list(trace.values)
+                    unit = f"D in {PARAMETERS['D'].display_unit}"
+                    text = f"Mean curve of {name} ({unit}):\n{values}"
         self.mean_fit.setText(text)
         self.mean_fit.setVisible(bool(text))
         if self._built("inspector"):
