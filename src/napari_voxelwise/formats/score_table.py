@@ -18,7 +18,7 @@ from napari_voxelwise.formats.table import FORMULA_STARTS, write_csv
 from napari_voxelwise.formats.text import read_text
 
 REQUIRED = ("case", "x", "y", "z", "reader", "score")
-OPTIONAL = ("mode", "repeat", "meaning")
+OPTIONAL = ("mode", "repeat", "meaning", "time", "seconds")
 MAX_MEGABYTES = 200
 MAX_TITLE_LINES = 50
 NO_SCORE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
@@ -107,7 +107,7 @@ def _find_header(lines: Iterable[str], name: str) -> tuple[int, str, list[str]]:
 
 
 def _parse_row(cells: list[str], reversed_scale: bool) -> Score | None:
-    case, x, y, z, reader, text, mode, repeat, meaning = cells
+    case, x, y, z, reader, text, mode, repeat, meaning, time, seconds = cells
     if not case or not reader:
         raise InputError(f"the {'reader' if case else 'case'} is missing.")
     voxel = _index(x, "x"), _index(y, "y"), _index(z, "z")
@@ -116,7 +116,21 @@ def _parse_row(cells: list[str], reversed_scale: bool) -> Score | None:
         return None
     mode = unicodedata.normalize("NFKC", mode).lower().rstrip(".")
     mode = MODES.get(mode, mode)
-    return Score(case, *voxel, reader, mode, _repeat(repeat), value)
+    return Score(case, *voxel, reader, mode, _repeat(repeat), value, _time(time), _seconds(seconds))
+
+
+@lru_cache(maxsize=64)
+def _time(text: str) -> float | None:
+    """As `timestamp` writes it. Another program's column of that name is passed over."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    return moment.timestamp() if moment.tzinfo else None
+
+
+def _seconds(text: str) -> float | None:
+    return float(text.replace(",", ".")) if re.fullmatch(r"\d{1,9}([.,]\d+)?", text) else None
 
 
 @lru_cache(maxsize=4096)

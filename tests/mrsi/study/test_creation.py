@@ -8,8 +8,9 @@ import pytest
 from small_study import PATIENTS
 
 from napari_voxelwise import InputError, mrsi
+from napari_voxelwise.geometry import Image
 from napari_voxelwise.mrsi.study import key_path
-from napari_voxelwise.mrsi.study.backdrop import backdrop
+from napari_voxelwise.mrsi.study.backdrop import Backdrop, backdrop
 from napari_voxelwise.mrsi.study.sources import gather
 from napari_voxelwise.progress import Cancelled
 
@@ -139,3 +140,21 @@ def test_lowered_contrast_hides_a_lesion_and_keeps_the_outline(study):
     assert np.ptp(full[behind.gland]) > 0.4
     assert np.ptp(low[behind.gland]) < 0.02
     assert low[behind.gland].mean() - low[~behind.gland].mean() > 0.1
+
+
+@pytest.mark.parametrize("fat", [0.4, 0.9])
+def test_without_a_mask_lowered_contrast_keeps_the_capsule_and_hides_lesions(fat):
+    x, y = np.meshgrid(*[np.arange(-50, 50, 0.6)] * 2, indexing="ij")
+    radius = np.hypot(x, y)
+    capsule, gland = abs(radius - 23) < 0.8, radius < 20
+    t2 = np.where(radius < 23, 0.8, fat)
+    t2[(np.hypot(x - 16, y) < 9) & (radius < 23)] = 0.35
+    t2[np.hypot(x + 8, y) < 4] = 0.3
+    t2[capsule] = 0.15
+    t2 = t2[..., None] + np.random.default_rng(0).normal(0, 0.02, (*t2.shape, 2))
+    image = Image(t2.astype(np.float32), np.diag([0.6, 0.6, 4, 1]))
+    low = Backdrop(image, None, None, across=2).with_contrast(0)
+    assert np.ptp(low[gland]) < 0.02
+    sectors = np.degrees(np.arctan2(y, x)) // 5
+    darkest = [low[capsule & (sectors == each)].min() for each in np.unique(sectors[capsule])]
+    assert max(darkest) < low[gland].min() - 0.08

@@ -8,6 +8,7 @@ from small_study import SHAPE, finish
 
 from napari_voxelwise import InputError, mrsi
 from napari_voxelwise.formats.atomic import ExistsError
+from napari_voxelwise.mrsi.agreement import load_ratings
 
 
 def rows(path):
@@ -114,10 +115,45 @@ def test_an_export_can_be_imported(study_path, tmp_path, table):
         reading.undo()
         study.export(tmp_path)
         expected = [score[:8] for score in study.scores()]
+        times = [score[8:] for score in study.scores()]
         assert study.import_scores(tmp_path / table) == 0
     with mrsi.Study.open(empty) as study:
         assert study.import_scores(tmp_path / table) == 5
         assert [score[:8] for score in study.scores()] == expected
+        np.testing.assert_allclose([s[8:] for s in study.scores()], times, rtol=0, atol=2e-3)
+
+
+def test_an_imported_score_with_an_old_time_still_replaces_and_can_be_replaced(study, tmp_path):
+    reading, table = study.reading("an"), tmp_path / "old.csv"
+    item = reading.current
+    reading.score(1)
+    for value, time in enumerate(("2001-01-01T00:00:00+00:00", "2999-01-01T00:00:00Z", "noon"), 2):
+        row = ",".join(map(str, (*item[:4], "an", value, "anatomy", time)))
+        table.write_text(f"case,x,y,z,reader,score,mode,time\n{row}\n")
+        study.import_scores(table, overwrite=True)
+        assert [score.score for score in study.scores()] == [value]
+    assert np.ptp([score.time for score in study.history()]) < 600
+
+
+def test_results_seen_during_a_blinded_reading_are_recorded(study_path, tmp_path):
+    with mrsi.Study.open(study_path) as study:
+        finish(study.reading("done", blinded=True, subsample=4))
+        study.reading("e1", blinded=True).score(2)
+        study.add_run("ft", automatic_maps(1))
+    load_ratings(study_path)
+    load_ratings(study_path)
+    with mrsi.Study.open(study_path, read_only=True) as study:
+        study.export(tmp_path)
+        with pytest.raises(InputError, match="read-only"):
+            study.reading("an").score(1)
+    assert [(row["reader"], row["event"]) for row in rows(tmp_path / "events.csv")] == [
+        ("e1", f"someone {what} before the end")
+        for what in ("ran automatic readers", "opened the results", "exported the scores")
+    ]
+    with mrsi.Study.open(study_path) as study:
+        study.reading("e1", blinded=True).score(2)
+        study.export(tmp_path, overwrite=True)
+        assert len(study.events()) == 4
 
 
 def test_an_import_replaces_scores_only_when_told_to(study, tmp_path):

@@ -33,6 +33,7 @@ def load_ratings(path: PathLike, reversed_scale: bool = False) -> Ratings:
 
 def study_ratings(study: "Study") -> Ratings:
     """Every reader of an open study, with the fitters' ratios and what is known of each reader."""
+    study.record_sighting("opened the results")
     names, runs = named_readers(study), study.runs()
     ratings = Ratings.from_scores(study.scores(), names)
     ratios: dict[str, Array] = {}

@@ -12,6 +12,9 @@ from napari_voxelwise.mrsi.study.cases import StudyCase
 
 MARGIN = 18.0  # mm of anatomy around the grid
 LEAST_CONTRAST = 0.25
+LESION_RADIUS = 20.0  # mm; narrower dark patches are filled where no gland is marked
+CAPSULE_RADIUS = 1.6  # mm; dark lines as thin as this are kept
+SHORTEST_LINE = 8.0  # mm
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +33,8 @@ class Backdrop:
         """The image from `contrast` 1, as acquired, down to 0, where lesions cannot be seen.
 
         Everything fades towards grey. Inside a marked gland the fading is complete, so that its
-        outline stays and nothing within it does.
+        outline stays and nothing within it does. Without a mask, dark patches take the brightness
+        of what surrounds them, and thin dark lines such as the capsule are drawn over that.
         """
         if contrast >= 1:
             return self.image.data
@@ -43,13 +47,51 @@ class Backdrop:
         from scipy import ndimage
 
         data = self.image.data
-        if self.gland is None or not self.gland.any():
+        per_mm = 1 / geometry.voxel_size(self.image.affine)
+        per_mm[self.across] = 0
+        if not data.any():
             return data
+        if self.gland is None or not self.gland.any():
+            smooth = ndimage.gaussian_filter(data, 0.6 * per_mm)
+            filled = _closed(smooth, LESION_RADIUS * per_mm)
+            # A lesion at the gland's edge is not filled, so all but the darkest tissue saturates.
+            return np.minimum(filled, np.percentile(filled[data > 0], 35)) - _lines(smooth, per_mm)
         # The mask is as coarse as the spectra, and a lesion may reach a little beyond it.
-        width = 2.0 / geometry.voxel_size(self.image.affine)
-        width[self.across] = 0
-        inside = np.minimum(4 * ndimage.gaussian_filter(self.gland.astype(np.float32), width), 1)
-        return data + inside * (np.percentile(data[self.gland], 90) - data)
+        spread = ndimage.gaussian_filter(self.gland.astype(np.float32), 2 * per_mm)
+        return data + np.minimum(4 * spread, 1) * (np.percentile(data[self.gland], 90) - data)
+
+
+def _lines(data: Array, per_mm: Array) -> Array:
+    """How dark to draw thin dark lines. Short ones are noise, or the tips of lesions."""
+    from scipy import ndimage
+
+    around = _closed(data, CAPSULE_RADIUS * per_mm)
+    lines = np.clip(6 * ((around - data) / (around + 0.1) - 0.06), 0, 0.6)
+    in_plane = np.pad(np.ones(np.where(per_mm, 3, 1)), (per_mm == 0).astype(int)[:, None])
+    labels, _ = ndimage.label(lines, in_plane)
+    sizes = [[side.stop - side.start for side in box] for box in ndimage.find_objects(labels)]
+    long = (np.reshape(sizes, (-1, 3)) > SHORTEST_LINE * per_mm)[:, per_mm > 0].any(axis=1)
+    return lines * np.append(False, long)[labels]
+
+
+def _closed(data: Array, radii: Array) -> Array:
+    """Grey-level closing by an octagon, of `radii` pixels along each axis and 0 across slices."""
+    from scipy import ndimage
+
+    # The octagon is a rectangle swept along both diagonals.
+    plane = np.flatnonzero(radii)
+    slant = round(radii[plane].min() * (1 - np.sqrt(0.5)))
+    sides = 2 * np.maximum(np.rint(radii).astype(int) - 2 * slant, 0) + 1
+    diagonal = np.eye(2 * slant + 1, dtype=bool).reshape(np.where(radii, 2 * slant + 1, 1))
+    margins = [(int(np.ceil(radius)),) * 2 for radius in radii]
+    result = np.pad(data, margins)
+    for extreme in (ndimage.maximum_filter, ndimage.minimum_filter):
+        result = extreme(result, size=sides, mode="nearest")
+        for line in (diagonal, np.flip(diagonal, plane[0])):
+            result = extreme(result, footprint=line, mode="nearest")
+    return result[
+        tuple(slice(at, at + size) for (at, _), size in zip(margins, data.shape, strict=True))
+    ]
 
 
 def backdrop(case: StudyCase, t2: Image | None) -> Backdrop:

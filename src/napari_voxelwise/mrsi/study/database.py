@@ -103,6 +103,17 @@ class Database:
             with self._connection:
                 yield
 
+    @contextmanager
+    def writable(self) -> Iterator[None]:
+        """Lift `read_only` for a moment."""
+        with self.lock:
+            [(before,)] = self.rows("PRAGMA query_only")
+            self.rows("PRAGMA query_only = OFF")
+            try:
+                yield
+            finally:
+                self.rows(f"PRAGMA query_only = {before}")
+
     def insert(self, table: str, rows: Sequence[Sequence[object]]) -> int:
         """Add the rows whose keys are new, and count them."""
         if not rows:

@@ -1,7 +1,7 @@
 """Scores into and out of a study: merging copies, and CSV and NIfTI files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -78,10 +78,19 @@ def import_scores(
     if not overwrite and (differing := sum(score.key in standing for score in new)):
         raise ScoresDiffer(f"{name} would replace {differing:,} of the study's scores.")
     progress(0.7, "Importing scores")
-    start = records.now(study.database.rows("SELECT max(time) FROM scores")[0][0])
-    timed = (score._replace(time=start + records.TICK * row) for row, score in enumerate(new))
-    records.add_scores(study.database, timed, records.new_id())
+    records.add_scores(study.database, _timed(study, new), records.new_id())
     return len(new)
+
+
+def _timed(study: "Study", scores: Sequence[Score]) -> Iterator[Score]:
+    """The file's own times, as far as each score then comes after its reader's earlier ones."""
+    rows = study.database.rows("SELECT reader, mode, max(time) FROM scores GROUP BY 1, 2")
+    latest = {(reader, mode): time for reader, mode, time in rows}
+    now = records.now(max(latest.values(), default=None))
+    for row, score in enumerate(scores):
+        key, arrived = (score.reader, score.mode), now + records.TICK * row
+        latest[key] = max(min(score.time or arrived, arrived), latest.get(key, 0) + records.TICK)
+        yield score._replace(time=latest[key])
 
 
 def export(study: "Study", folder: Path, overwrite: bool, progress: Progress) -> list[Path]:
@@ -98,6 +107,7 @@ def export(study: "Study", folder: Path, overwrite: bool, progress: Progress) ->
     tables = [folder / name for name in ("scores.csv", "history.csv", "events.csv", "legend.csv")]
     if not overwrite:
         refuse_existing([*tables, *maps])
+    study.record_sighting("exported the scores")
     progress(0.2, "Writing tables")
     extra = {"label": [labels[score.reader, score.mode] for score in scores]}
     write_scores(tables[0], scores, overwrite, extra | _numbers(study, scores))

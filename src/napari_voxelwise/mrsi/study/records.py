@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from napari_voxelwise.formats.scores import VALUES, Score, code_of
+from napari_voxelwise.formats.scores import BLINDED, VALUES, Score, code_of
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.study.database import Database
 
@@ -76,6 +76,19 @@ def history(database: Database, reader: str | None = None, mode: str = "") -> li
 def add_event(database: Database, reader: str, mode: str, what: str) -> None:
     latest = database.rows("SELECT max(time) FROM events")[0][0]
     database.insert("events", [(new_id(), now(latest), reader, mode, what)])
+
+
+def add_sighting(database: Database, reader: str, what: str) -> None:
+    """Record that someone did `what`, unless that was done since the reader's last score."""
+    [(last,)] = database.rows(
+        "SELECT max(time) FROM scores WHERE reader = ? AND mode = ?", reader, BLINDED
+    )
+    since = [
+        e.what for e in events(database) if e[1:3] == (reader, BLINDED) and e.time > (last or 0)
+    ]
+    if not any(said.endswith(what) for said in since):
+        with database.writable():
+            add_event(database, reader, BLINDED, f"someone {what}")
 
 
 def events(database: Database) -> list[Event]:

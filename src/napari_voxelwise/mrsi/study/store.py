@@ -74,6 +74,7 @@ class Study:
         """Open a study, and keep others from it until `close`.
 
         `read_only` does not check the spectra first, so that scores can be had from a damaged one.
+        It changes nothing, except through `record_sighting`.
         """
         study = cls(Database(Path(path), read_only))
         try:
@@ -134,6 +135,16 @@ class Study:
     def is_blinded(self, reader: str) -> bool:
         """Whether this reader has begun a blinded reading and not finished it."""
         return reader in self.plans() and not self._reading(reader, BLINDED).finished
+
+    def record_sighting(self, what: str) -> None:
+        """Note in each unfinished blinded reading that someone, say, "opened the results"."""
+        for reader in self.plans():
+            try:
+                unfinished = self.is_blinded(reader)
+            except InputError:  # its order is damaged, which must not lock the scores in
+                unfinished = True
+            if unfinished:
+                records.add_sighting(self.database, reader, f"{what} before the end")
 
     def plans(self) -> dict[str, order.Plan]:
         """The plan of each blinded reading that has begun, by reader."""
@@ -223,6 +234,7 @@ class Study:
             if codes.shape != self.cases[self._known(case)].shape or not valid:
                 raise InputError(f"The score map of {case} must hold 0 to 7 on that case's grid.")
         records.add_run(self.database, "reader", scale.checked_name(reader), maps, label, settings)
+        self.record_sighting("ran automatic readers")
 
     def runs(self) -> dict[str, Run]:
         """The standing run of each automatic reader."""
