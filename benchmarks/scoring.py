@@ -61,7 +61,7 @@ class Driver:
             setattr(dialogs, dialog, lambda *_, answer=answer: answer)
         start = time.perf_counter()
         action()
-        while self.widget.jobs.busy:
+        while self.widget.busy:
             self.events()
             time.sleep(0.005)
         for _ in range(3):

@@ -28,7 +28,7 @@ class User:
         self.tabs = self.widget.findChild(ReaderTabs)
 
     def settle(self):
-        bars = self.widget.findChildren(JobBar)
+        bars = [self.widget, *self.widget.findChildren(JobBar)]
         self.qtbot.waitUntil(lambda: not any(bar.busy for bar in bars), timeout=120_000)
         for _ in range(2):
             self.qtbot.wait(5)

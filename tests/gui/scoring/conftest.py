@@ -21,7 +21,7 @@ class Reader:
         self.settle()
 
     def settle(self):
-        self.qtbot.waitUntil(lambda: not self.widget.jobs.busy, timeout=120_000)
+        self.qtbot.waitUntil(lambda: not self.widget.busy, timeout=120_000)
         self.qtbot.wait(5)
         QApplication.processEvents()
 

@@ -18,7 +18,7 @@ def canvas(reader):
     return reader.viewer.window._qt_viewer.canvas.native
 
 
-def drag(reader, *voxels):
+def drag(reader, *voxels, flick=False):
     """Press on the first voxel of an axial slice, move over the others, and let go."""
     camera, target = reader.viewer.scene.camera, canvas(reader)
     kinds = [QEvent.Type.MouseButtonPress] + [QEvent.Type.MouseMove] * (len(voxels) - 1)
@@ -31,7 +31,8 @@ def drag(reader, *voxels):
         )
         point = QPointF(target.width() / 2 + right, target.height() / 2 + down)
         held = Qt.MouseButton.NoButton if kind == QEvent.Type.MouseButtonRelease else LEFT
-        QApplication.sendEvent(target, QMouseEvent(kind, point, point, LEFT, held, PLAIN))
+        if not (flick and kind == QEvent.Type.MouseMove):
+            QApplication.sendEvent(target, QMouseEvent(kind, point, point, LEFT, held, PLAIN))
         reader.qtbot.wait(30)
 
 
@@ -164,3 +165,10 @@ def test_the_t2_lies_under_the_right_voxel_of_a_tilted_grid(newcomer, study_sour
     t2 = newcomer.viewer.layers[0]
     dark = np.argwhere((t2.data > 0) & (t2.data < 0.5)).mean(axis=0)
     np.testing.assert_allclose(t2.data_to_world(dark), newcomer.state.grid.position(voxel), atol=1)
+
+
+def test_a_drag_too_quick_for_any_move_to_arrive_selects_its_box(reader):
+    reader.begin("an")
+    z = reader.state.item.z
+    drag(reader, (1, 1, z), (3, 2, z), flick=True)
+    assert reader.state.region.sum() == reader.state.region[1:4, 1:3, z].sum() == 6

@@ -19,8 +19,11 @@ from napari_voxelwise.gui.messages import plain_label
 from napari_voxelwise.gui.readers.page import Choice, Page
 from napari_voxelwise.gui.scoring.state import ScoringState
 from napari_voxelwise.mrsi.agreement import Agreement, Ratings, compare, study_ratings
+from napari_voxelwise.mrsi.agreement.measures import FEWEST_VOXELS
 from napari_voxelwise.mrsi.study import Study
 from napari_voxelwise.reports.cells import number, shade
+
+IN_PAIRS = "The table gives tau-b on the voxels that each pair shares instead."
 
 
 class AgreementPage(Page):
@@ -134,14 +137,20 @@ class AgreementPage(Page):
         places = [str(agreement.ratings.readers.index(name) + 1) for name in agreement.readers]
         self.table.setHorizontalHeaderLabels(places)
         self.table.setVerticalHeaderLabels(places)
-        for row, taus in enumerate(agreement.tau.tolist()):
+        shared = agreement.shared.sum()
+        in_pairs = shared < FEWEST_VOXELS
+        for row, taus in enumerate(
+            (agreement.pairwise_tau if in_pairs else agreement.tau).tolist()
+        ):
             for column, tau in enumerate(taus):
                 cell = QTableWidgetItem(number(tau, 2))
                 cell.setTextAlignment(Qt.AlignmentFlag.AlignCenter)
                 cell.setBackground(QColor(shade(tau)))
                 cell.setForeground(QColor("black"))
+                cell.setToolTip(
+                    f"{agreement.overlap[row, column] if in_pairs else shared:,} voxels"
+                )
                 self.table.setItem(row, column, cell)
-        about = (
-            f"Kendall's tau-b on the {agreement.shared.sum():,} voxels that these readers share."
-        )
-        self.notes.setText(" ".join([about, *agreement.notes]))
+        about = f"Kendall's tau-b on the {shared:,} voxels that these readers share."
+        notes = [*agreement.notes, IN_PAIRS] if in_pairs else [about, *agreement.notes]
+        self.notes.setText(" ".join(notes))

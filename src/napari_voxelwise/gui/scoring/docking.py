@@ -1,5 +1,6 @@
 """The widget's share of napari's window: a good part of it, or while blinded the whole."""
 
+from collections.abc import Callable
 from typing import Any
 
 from qtpy.QtCore import QEvent, QObject, QSize, Qt, QTimer
@@ -14,8 +15,9 @@ class Docking(QObject):
     They are put out of sight rather than closed, which could lose work.
     """
 
-    def __init__(self, widget: QWidget) -> None:
+    def __init__(self, widget: QWidget, tabify: Callable[[], None]) -> None:
         super().__init__(widget)
+        self._tabify = tabify
         self._alone = False
         self._hidden: list[QWidget] = []
         self._sizes: dict[QWidget, QSize] = {}
@@ -44,6 +46,7 @@ class Docking(QObject):
                     part.hide()
         else:
             self._restore()
+            self._tabify()
             docks = [each for each in window.findChildren(QDockWidget) if each in self._sizes]
             heights = [self._sizes[each].height() for each in docks]
             widths = {each: self._sizes[each].width() for each in docks}

@@ -41,7 +41,9 @@ def open_sample() -> list[Any]:
     from napari_voxelwise.mrsi.simulation import simulate
 
     if napari.current_viewer() is not None:
-        show_widget().files.open_sample()
+        widget = show_widget()
+        widget.sharing.take_canvas()
+        widget.files.open_sample()
     t2 = simulate(shape=(4, 4, 4)).case.t2
     assert t2 is not None
     grid = DisplayGrid(t2.data.shape, t2.affine)

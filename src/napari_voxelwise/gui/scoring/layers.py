@@ -1,5 +1,6 @@
 """The shown case as napari layers: T2, scores, grid and the current voxel."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,11 @@ from napari.utils.colormaps.standardize_color import transform_color
 from napari_voxelwise.display import DisplayGrid, edges
 from napari_voxelwise.formats.scores import COLOURS
 from napari_voxelwise.geometry import Array
+from napari_voxelwise.gui.fitting.placed import insert_quietly, load_units
+from napari_voxelwise.gui.fitting.steps import Steps
 from napari_voxelwise.gui.letters import OrientationLetters
 from napari_voxelwise.gui.opengl import guard_layer_removal
+from napari_voxelwise.gui.scoring.sharing import has_series
 from napari_voxelwise.gui.scoring.state import ScoringState
 from napari_voxelwise.mrsi.study.backdrop import Backdrop, backdrop
 
@@ -40,22 +44,34 @@ class CaseLayers:
         self._other_scores: tuple[Array, str] | None = None
         self._codes: Array = np.zeros(0)
         self._contrast = 1.0
+        self._building: Iterator[bool] | None = None
+        self.steps = Steps(state, viewer)
         self.updating = False
 
-    def refresh(self) -> None:
-        """Draw whatever has changed, and put back what the user has deleted."""
+    def prepare(self) -> None:
+        """Do the slow first-time work that needs no case, while the reader types a name."""
+        self.steps.prepare(load_units, *self._letters.preparations())
+
+    def refresh(self, gradually: bool = False) -> None:
+        """Draw whatever has changed, and put back what the user has deleted.
+
+        `gradually` adds one layer in each turn of the event loop, so that the keys work meanwhile.
+        """
         case, grid, item = self.state.case, self.state.grid, self.state.item
         if case is None or grid is None or item is None:
             self.clear()
             return
         missing = any(self.layers.get(r) not in self.viewer.layers for r in STACK if r != "map")
-        if self._shown is None or self._shown[0] is not case or missing:
-            self.updating = True  # new layers move the slider, which is not the user's doing
-            try:
-                self._show_case()
-                self.follow()
-            finally:
-                self.updating = False
+        if self._shown is None or self._shown[0] is not case or (missing and not self._building):
+            self._building = self._show_case()
+        if gradually and self.steps.busy and self._building:
+            return
+        while self._building:
+            count = len(self.viewer.layers)
+            self._build()
+            if gradually and self._building and len(self.viewer.layers) > count:
+                self.steps.add(self._go_on)
+                return
         self._draw_scores()
         marked = self.state.region
         if marked is None:
@@ -71,10 +87,13 @@ class CaseLayers:
             self.viewer.dims.set_point(axis, grid.position(item.voxel)[grid.slice_axis])
 
     def clear(self) -> None:
+        self._building = None
+        self.steps.clear()
         if self._shown is None:
             return
         self._shown = self._other_scores = None
-        self._letters.set_visible(False)
+        if not has_series(self.viewer):
+            self._letters.set_visible(False)
         # Otherwise napari collects all garbage after each layer.
         with self.viewer.layers.batched_update():
             self.viewer.layers.selection.clear()
@@ -104,15 +123,32 @@ class CaseLayers:
         if self.state.grid is None:
             return
         shown = self.state.grid.to_display(data.astype(np.float32))
+        added = self.layers.get("map") not in self.viewer.layers
         layer = self._put("map", Image, shown, self.state.grid, contrast_limits=limits, opacity=0.6)
         layer.name, layer.colormap = name, colormap
         layer.contrast_limits_range = layer.contrast_limits = limits
         layer.colorbar.visible = True
+        if added:
+            self.viewer.layers.selection.active = layer  # for its contrast slider
 
     def clear_map(self) -> None:
         self._remove("map")
 
-    def _show_case(self) -> None:
+    def _go_on(self) -> None:
+        self.refresh(gradually=True)
+
+    def _build(self) -> None:
+        building, self._building = self._building, None
+        self.updating = True  # new layers move the slider, which is not the user's doing
+        try:
+            if building and next(building, False):
+                self._building = building
+            self.follow()
+        finally:
+            self.updating = False
+
+    def _show_case(self) -> Iterator[bool]:
+        """Pauses after each layer."""
         study, case, grid = self.state.study, self.state.case, self.state.grid
         assert study is not None
         assert case is not None
@@ -128,16 +164,26 @@ class CaseLayers:
         layer = self._put("t2", Image, image, fine, contrast_limits=(0, 1))
         layer.name = f"{case.name} {'T2' if t2 else '(no T2)'}"
         layer.interpolation2d = "linear"
+        self._frame(grid, fine)
+        yield True
         self._draw_scores()
+        yield True
         self._lines("grid", grid_lines(grid.shape, grid.slice_axis), grid)
+        yield True
         for role, mask in (("excited", behind.excited), ("gland", behind.gland)):
             found = None if mask is None else edges(fine.to_display(mask), grid.slice_axis)
             self._lines(role, found, fine)
+            yield True
         self._lines("cursor", None, grid)
+        yield True
+        if self.layers["scores"] in self.viewer.layers:
+            self.viewer.layers.selection.active = self.layers["scores"]
+        self.viewer.help = ""  # it would offer the key 2 for transforming the layer
+        self._frame(grid, fine)  # again, now that the slider has taken its room
+
+    def _frame(self, grid: DisplayGrid, fine: DisplayGrid) -> None:
         self.viewer.dims.ndisplay = 2
         self.viewer.dims.order = grid.order(self.viewer.dims.ndim)
-        self.viewer.layers.selection.active = self.layers["scores"]
-        self.viewer.help = ""  # it would offer the key 2 for transforming the layer
         self._letters.set_visible(True)
         self.viewer.reset_view(margin=0)
         # Fill the canvas with the grid, not with the margin around it.
@@ -191,7 +237,7 @@ class CaseLayers:
         layer = self.layers[role] = kind(data, **options)
         above = [self.layers.get(each) for each in STACK[STACK.index(role) + 1 :]]
         places = [at for at, each in enumerate(self.viewer.layers) if each in above]
-        self.viewer.layers.insert(min(places, default=len(self.viewer.layers)), layer)
+        insert_quietly(self.viewer, layer, min(places, default=len(self.viewer.layers)))
         return layer
 
     def _remove(self, role: str) -> None:

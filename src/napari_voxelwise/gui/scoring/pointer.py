@@ -70,7 +70,8 @@ class Pointer:
         moved, last = False, start
         try:
             yield
-            while event.type == "mouse_move" and state.case is case:
+            # The release counts too: napari drops moves that come in quick succession.
+            while state.case is case:
                 here = np.array(event.position[-3:])
                 moved = moved or abs(np.array(event.pos) - pressed_at).max() > CLICK_PIXELS
                 if moved and tool == BOX:
@@ -78,6 +79,8 @@ class Pointer:
                 elif moved and tool == PAINT:
                     kept, last = kept | self._stroke(last, here), here
                     state.select(kept)
+                if event.type != "mouse_move":
+                    break
                 yield
         finally:
             camera.mouse_pan = could_pan

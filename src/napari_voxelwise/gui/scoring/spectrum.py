@@ -73,6 +73,9 @@ class SpectrumView(QWidget):
         style_plot(self.plot, colours)
         self.curve.setPen(colours.text)
         self.legend.setLabelTextColor(colours.text)
+        veil = pyqtgraph.mkColor(colours.background)
+        veil.setAlphaF(0.7)
+        self.legend.setBrush(veil)
         self.zero.setPen(colours.faint)
         for mark in self.marks:
             mark.setPen(colours.faint, style=Qt.PenStyle.DotLine)
@@ -87,6 +90,7 @@ class SpectrumView(QWidget):
     def show_curves(self, curves: Mapping[str, Curve], data: Curve | None = None) -> None:
         """Draw named (ppm, complex values) over the spectrum, or over `data` in its place."""
         self._extras, self._data = curves, data or self._spectrum
+        self.legend.setVisible(bool(curves))
         for name in self.extra_curves.keys() - curves.keys():
             self.plot.removeItem(self.extra_curves.pop(name))
         for number, name in enumerate(curves):

@@ -12,6 +12,8 @@ from qtpy.QtWidgets import QApplication, QWidget
 from napari_voxelwise.errors import InputError, explain
 from napari_voxelwise.formats.scores import ANATOMY, COLOURS, WORDS, Value, checked_name
 from napari_voxelwise.gui import dialogs, theme
+from napari_voxelwise.gui.fitting.placed import preload
+from napari_voxelwise.gui.jobs import Job
 from napari_voxelwise.gui.scoring.blinding import Blinding
 from napari_voxelwise.gui.scoring.docking import Docking
 from napari_voxelwise.gui.scoring.files import StudyFiles
@@ -20,6 +22,7 @@ from napari_voxelwise.gui.scoring.keys import ScoringKeys
 from napari_voxelwise.gui.scoring.layers import CaseLayers
 from napari_voxelwise.gui.scoring.neighbours import OFFSETS
 from napari_voxelwise.gui.scoring.pointer import Pointer
+from napari_voxelwise.gui.scoring.sharing import Sharing
 from napari_voxelwise.gui.scoring.state import ScoringState
 from napari_voxelwise.gui.scoring.view import ScoringView
 from napari_voxelwise.mrsi.study.order import Plan
@@ -34,7 +37,8 @@ class ScoringWidget(ScoringView):
         self.pointer = Pointer(self.layers)
         self.blinding = Blinding(self, self.state, self.message)
         self.files = StudyFiles(self)
-        self.docking = Docking(self)
+        self.sharing = Sharing(self, self.viewer)
+        self.docking = Docking(self, self.sharing.tabify)
         self.keys = ScoringKeys(self, self._listening)
         # The spectrum is on screen before napari's slower layers follow.
         self._image_timer = QTimer(self)
@@ -45,6 +49,12 @@ class ScoringWidget(ScoringView):
         self._connect_views()
         self._apply_theme()
         self.arrange(self.state)
+        Job(lambda _: preload()).start()
+
+    @property
+    def busy(self) -> bool:
+        """Whether anything asked for is not yet on screen."""
+        return self.jobs.busy or self._image_timer.isActive() or self.layers.steps.busy
 
     def begin(self, reader: str, blinded: bool, plan: Plan | None = None) -> None:
         """Begin or resume a reading. `plan` counts only for a blinded one that is new."""
@@ -58,7 +68,7 @@ class ScoringWidget(ScoringView):
             name = checked_name(name)
             if name not in known:
                 name = next((each for each in known if each.casefold() == name.casefold()), name)
-            if blinded or self.blinding.may_read_anatomy(name):
+            if blinded or (self.sharing.take_canvas() and self.blinding.may_read_anatomy(name)):
                 options = asdict(plan) if plan and blinded and name not in study.plans() else {}
                 self.state.set_reading(study.reading(name, blinded, **options))
                 self.start.reader.setText(name)
@@ -116,7 +126,8 @@ class ScoringWidget(ScoringView):
         self.new_study.cancelled.connect(self._leave_new_study)
         self.start.reading_requested.connect(self.begin)
         self.leave_button.clicked.connect(self._leave)
-        self.tabs.allowed = partial(self.blinding.may_see, "opened the results")
+        self.tabs.allowed = self._may_open_results
+        self.sharing.series_opened.connect(self._give_way)
         self.tabs.switched.connect(self._tab_changed)
         self.pad.requested.connect(self.request)
         self.keys.requested.connect(self.request)
@@ -145,6 +156,7 @@ class ScoringWidget(ScoringView):
             from napari_voxelwise.gui.readers import add_tabs  # slow, and not needed until now
 
             add_tabs(self)
+            self.layers.prepare()
         self._mode_changed()
 
     def _mode_changed(self) -> None:
@@ -193,7 +205,7 @@ class ScoringWidget(ScoringView):
 
     def _update_image(self) -> None:
         with reported(self.message):
-            self.layers.refresh()
+            self.layers.refresh(gradually=True)
             if self._turn_to_voxel:
                 self.layers.follow()
             self._turn_to_voxel = False
@@ -229,6 +241,15 @@ class ScoringWidget(ScoringView):
     def _leave(self) -> None:
         if self.blinding.may_leave():
             self.state.set_reading(None)
+
+    def _give_way(self) -> None:
+        if self.state.case is not None:
+            self.state.set_reading(None)
+
+    def _may_open_results(self) -> bool:
+        if self.state.blinded:
+            return False
+        return self.sharing.take_canvas() and self.blinding.may_see("opened the results")
 
     def _tab_changed(self, tab: int) -> None:
         if tab > 0:
