@@ -52,7 +52,10 @@ def test_tiny_scattered_and_noiseless_rois(voxels, asked, snr):
     maps = ivim.fit(phantom.series, "car-cluster", mask, settings=SETTINGS(clusters=asked))
     found = np.unique(maps["clusters"][mask])
     assert found.tolist() == list(range(1, len(found) + 1))
-    assert np.median(abs(maps["D"] / phantom.truth["D"] - 1)[mask]) < 0.25
+    if mask.sum() > 1:
+        assert np.median(abs(maps["D"] / phantom.truth["D"] - 1)[mask]) < 0.25
+    else:  # one voxel cannot tell its own noise, so it leans on the prior
+        assert maps["D_low"][mask] < phantom.truth["D"][mask] < maps["D_high"][mask]
 
 
 def test_bad_values_and_units_leave_the_clusters_of_other_voxels():
