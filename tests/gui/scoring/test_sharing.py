@@ -1,6 +1,7 @@
 from qtpy.QtTest import QTest
 
 from napari_voxelwise.gui.fitting.widget import FittingWidget
+from napari_voxelwise.gui.scoring.launch import read_study
 
 
 def test_scoring_and_fitting_take_turns_on_the_canvas(reader, qtbot, answers):
@@ -39,3 +40,10 @@ def test_keys_score_while_the_image_is_still_being_built(reader, qtbot):
     assert reader.state.item == items[3]
     assert (widget.layers.layers["scores"].data[..., 3] > 0).sum() == 3
     assert len(reader.viewer.layers) == 6
+
+
+def test_a_dropped_study_goes_to_the_widget_that_is_already_open(newcomer, study_path):
+    read_study(str(study_path))
+    newcomer.settle()
+    assert list(newcomer.viewer.window.dock_widgets.values()) == [newcomer.widget]
+    assert newcomer.state.study.path == study_path

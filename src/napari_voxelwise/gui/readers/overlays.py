@@ -34,7 +34,7 @@ class Overlays:
             layers.show_map(title, page.maps[name], colours, limits_of(name, page.maps[name]))
             # The layer list cuts long names short, and a reader's label must be seen.
             caption = layers.layers["map"].name_overlay
-            caption.font_size, caption.color, caption.position = 7, "white", "bottom_left"
+            caption.font_size, caption.box, caption.position = 7, True, "bottom_left"
             caption.visible = True
         if name is not None and page.isVisible():
             # The user's own scores give way, since two sets of colours would mix.

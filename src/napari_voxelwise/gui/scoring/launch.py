@@ -54,12 +54,16 @@ def open_sample() -> list[Any]:
 def show_widget() -> Any:
     import napari
 
+    from napari_voxelwise.gui.scoring.sharing import docked
+
     viewer = napari.current_viewer()
     if viewer is None:
         raise InputError("A study opens in a napari window. In a script, use mrsi.Study.open.")
-    dock, widget = viewer.window.add_plugin_dock_widget(PLUGIN, WIDGET)
-    dock.show()
-    dock.raise_()
+    widget = docked(viewer, WIDGET)
+    if widget is None:
+        _, widget = viewer.window.add_plugin_dock_widget(PLUGIN, WIDGET)
+    widget.parent().show()
+    widget.parent().raise_()
     return widget
 
 

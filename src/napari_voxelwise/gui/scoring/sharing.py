@@ -14,6 +14,12 @@ def has_series(viewer: Any) -> bool:
     return any((placed := placement_of(layer)) and placed.scan for layer in viewer.layers)
 
 
+def docked(viewer: Any, title: str) -> Any:
+    """A docked widget, or None. napari's menu and its API end a dock's name differently."""
+    widgets = viewer.window.dock_widgets
+    return next((each for name, each in widgets.items() if name.startswith(title)), None)
+
+
 class Sharing(QObject):
     series_opened = Signal()
 
@@ -48,8 +54,7 @@ class Sharing(QObject):
             window.tabifyDockWidget(theirs, ours)
 
     def _fitting(self) -> Any:
-        widgets = self._viewer.window.dock_widgets
-        return next((each for name, each in widgets.items() if name.startswith(FITTING)), None)
+        return docked(self._viewer, FITTING)
 
     def _inserted(self, event: Any) -> None:
         if (placed := placement_of(event.value)) and placed.scan:
