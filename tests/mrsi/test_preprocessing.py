@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from independent_spectra import PROTOCOLS, spectra, upright
+from independent_spectra import PROTOCOLS, WATER_SHAPES, spectra, upright
+from scipy.linalg import hankel
 from scipy.signal import find_peaks
 
 from napari_voxelwise import mrsi
+from napari_voxelwise.mrsi.cleaning import clean
 from napari_voxelwise.mrsi.display import adjust
 from napari_voxelwise.mrsi.hankel import subtract_lines
 from napari_voxelwise.progress import Cancelled
@@ -41,6 +43,27 @@ def test_water_leaves_no_trace(protocol):
     error = (wet.values - dry.values).real / wet.noise[..., None]
     assert np.median(error[..., (wet.ppm > 2.3) & (wet.ppm < 3.4)].std(axis=-1)) < 0.17
     assert (wet.values.real / wet.noise[..., None])[..., abs(wet.ppm - 4.65) < 0.5].std() < 1
+
+
+def textbook_hsvd(fid, reach):
+    """Twenty lines from the whole Hankel matrix; those within `reach` radians a point go."""
+    matrix = hankel(fid[:256], fid[255:])
+    vectors = np.linalg.eigh(matrix @ matrix.conj().T)[1][:, -20:]
+    poles = np.linalg.eigvals(np.linalg.lstsq(vectors[:-1], vectors[1:])[0])
+    lines = poles ** np.arange(len(fid))[:, None]
+    return fid - lines @ (np.linalg.lstsq(lines, fid)[0] * (abs(np.angle(poles)) < reach))
+
+
+@pytest.mark.parametrize("shape", WATER_SHAPES)
+def test_strong_water_leaves_about_as_little_as_after_a_full_hankel_svd(shape):
+    truth = spectra(24, **LOW_FIELD, water=1000, water_shape=shape, lipid=0, baseline=0)
+    case, step = truth.case, truth.case.dwell * truth.case.frequency
+    ours = clean(case, np.arange(24))
+    theirs = [textbook_hsvd(fid.astype(complex), 2 * np.pi * 0.7 * step) for fid in case.flat_fids]
+    window = abs(4.65 - np.fft.fftfreq(512, step) - 2.85) < 0.55
+    errors = np.fft.fft([ours.fids * ours.noise[:, None], theirs] - truth.metabolites - truth.noise)
+    error, reference = np.linalg.norm(errors[..., window] / truth.sigma[:, None], axis=(1, 2))
+    assert error < 1.15 * reference
 
 
 def test_a_scanners_filter_does_not_leave_water_in_the_baseline():
@@ -87,6 +110,14 @@ def test_real_brain_files_show_their_three_peaks(shared_data):
             raw = found + prepared.shift[voxel]
             np.testing.assert_allclose(raw, probe["three_most_prominent_ppm"], atol=0.03)
         assert "brain" in mrsi.quantify(case).record["notes"][0]
+
+
+def test_removing_real_water_raises_no_hump_under_the_metabolites(shared_data):
+    [file] = shared_data.glob("mrs/*/SVS_30.IMA")
+    case = mrsi.load_case(file)
+    spectrum = abs(np.fft.fft(clean(case, np.arange(1)).fids[0]))
+    ppm = case.centre - np.fft.fftfreq(len(spectrum), case.dwell * case.frequency)
+    assert spectrum[abs(ppm - 3.35) < 0.05].max() < 0.3 * spectrum[abs(ppm - 2) < 0.1].max()
 
 
 @settings(max_examples=6)

@@ -93,6 +93,15 @@ def test_bounds_match_the_scatter(method, protocol):
 
 
 @each_fitter
+def test_bounds_allow_for_not_knowing_the_baselines_strength(method):
+    # Here a baseline of doubtful size lies under citrate.
+    protocol = PROTOCOLS["3 T, TE 100"]
+    truth = spectra(300, **protocol, repeat=True, ratios=(1, 1), snr=(15, 15), seed=2040)
+    fitted = mrsi.quantify(truth.case, method)
+    assert np.median(fitted["citrate_crb"]) == pytest.approx(fitted["citrate"].std(), rel=0.25)
+
+
+@each_fitter
 def test_one_voxels_curves_are_those_of_the_maps(method):
     case = spectra(12, **HIGH_FIELD, snr=(20, 30), ratios=(0.5, 1)).case
     fitted, prepared = mrsi.quantify(case, method), mrsi.preprocess(case)

@@ -18,8 +18,8 @@ from napari_voxelwise.mrsi.case import Case
 MIDDLE, WIDTH = 2.8, 2.2  # ppm
 LONGEST = 0.42  # seconds: later points hold noise alone
 MOST_POINTS = 88
-BASELINE_DECAY = 3.5  # of its power, as for lines 0.55 ppm wide
-LIPID_SHARE = 2.5  # the power of lipid near 2.2 ppm over the smooth baseline's
+BASELINE_DECAY = 4.3  # of its power, as for lines 0.7 ppm wide
+LIPID_SHARE = 1.2  # the power of lipid near 2.2 ppm over the smooth baseline's
 STRENGTHS = np.geomspace(1, 1e8, 33, dtype=np.float32)
 
 Baseline = Literal["early points", "spline"]
@@ -119,7 +119,7 @@ def _band(points: int, dwell: float, frequency: float, centre: float, baseline: 
         coarse.conj().T @ (spectra(*examples) - coarse @ plain),
     )
 
-    lipids = _grid(np.linspace(1.8, 2.32, 14), [0.12, 0.25])
+    lipids = _grid(np.linspace(1.95, 2.36, 14), [0.12, 0.25])
     lipid = spectra(*lipids)
     scale = np.sqrt(LIPID_SHARE) / np.linalg.norm(lipid, 2)
     covariance = _smooth_covariance(baseline, ppm, duration) + scale**2 * lipid.T @ lipid.conj()

@@ -19,8 +19,8 @@ from napari_voxelwise.mrsi.solver import Model, Solution, solve
 from napari_voxelwise.parallel import Pool, batches
 from napari_voxelwise.progress import Progress
 
-BATCH_SAMPLES = 2**17
-CLEANED_AHEAD = 4  # batches a thread
+BATCH_SAMPLES = 2**18  # smaller batches hold the GIL for a larger share of the time
+CLEANED_AHEAD = 3  # batches a thread
 
 Shared = TypeVar("Shared")
 

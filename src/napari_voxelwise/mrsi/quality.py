@@ -4,7 +4,7 @@ import numpy as np
 
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.cleaning import Cleaned
-from napari_voxelwise.mrsi.metabolites import CHOLINE, CITRATE, METABOLITES
+from napari_voxelwise.mrsi.metabolites import CHOLINE, CITRATE, CREATINE, METABOLITES, POLYAMINES
 from napari_voxelwise.mrsi.pipeline import Fitted, Pipeline
 from napari_voxelwise.mrsi.solver import COUNT, Solution, inner
 
@@ -12,6 +12,7 @@ LARGEST_BOUND = 0.3  # of the amplitude
 WIDEST = 0.2  # ppm
 DETECTED = 26  # a fall in chi squared that about 1 in 500 spectra of pure noise reaches
 LEAST_CURVATURE = 0.3  # of the misfit, in the logarithm of the baseline's strength
+MINOR = [POLYAMINES, CREATINE]  # often near zero, and no reason to reject a fit
 MEASURES = (
     *METABOLITES,
     *(f"{name}_crb" for name in METABOLITES),
@@ -29,10 +30,11 @@ def measure(pipeline: Pipeline, cleaned: Cleaned, fitted: Fitted) -> dict[str, A
     amplitudes = fit.parameters[:, :COUNT]
     units = fit.jacobian[:, :COUNT]
     information = inner(units * fit.weights[:, None], units)
-    resting = amplitudes < 1e-3
-    resting[:, [CHOLINE, CITRATE]] = False
+    resting = np.zeros(amplitudes.shape, bool)
+    resting[:, MINOR] = amplitudes[:, MINOR] < 1e-3
     covariance = _covariance(pipeline, fit, resting)
     bounds = np.sqrt(abs(np.einsum("vkk->vk", covariance)))
+    bounds[:, MINOR] *= _scatter_above_zero(amplitudes[:, MINOR] / (bounds[:, MINOR] + 1e-30))
 
     citrate = np.maximum(amplitudes[:, CITRATE], bounds[:, CITRATE])
     slopes = ~resting / citrate[:, None]
@@ -85,6 +87,15 @@ def _covariance(pipeline: Pipeline, fit: Solution, resting: Array) -> Array:
     diagonal[:, :COUNT][resting] *= 1e8
     response = np.where(resting[..., None], response, np.linalg.inv(curvature)[:, :COUNT])
     return response @ inner(weighted, weighted) @ response.mT
+
+
+def _scatter_above_zero(mean: Array) -> Array:
+    """The standard deviation of max(x, 0), where x is normal with this `mean` and variance 1."""
+    from scipy.special import ndtr
+
+    mean = np.minimum(mean, 8)
+    above, density = ndtr(mean), np.exp(-(mean**2) / 2) / np.sqrt(2 * np.pi)
+    return np.sqrt((mean**2 + 1) * above + mean * density - (mean * above + density) ** 2)
 
 
 def judge(measures: dict[str, Array], wanted: Array, frequency: float) -> dict[str, Array]:
