@@ -8,6 +8,7 @@ import tempfile
 import time
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,13 @@ from benchmarks.harness import best_time, print_table, run_peer
 from napari_voxelwise import mrsi
 from napari_voxelwise.mrsi.cleaning import clean
 from napari_voxelwise.mrsi.metabolites import METABOLITES, citrate_lines
-from tests.independent_spectra import PROTOCOLS, spectra, upright
+from tests.independent_spectra import PROTOCOLS, WATER_SHAPES, spectra, upright
 
 PEERS = ["hlsvdpropy==2.0.2", "setuptools<81", "pyamares-xmris==0.5.0"]
 SEED = 2025
 TIMED = ("1.5 T, TE 120", "3 T, TE 145")  # both have 512 points
 WATERS = (10, 100, 1000)
-SHARED_WITH_PEER = 60
+SHARED_WITH_PEER = 100
 
 
 def agreement(fitted, truth):
@@ -110,20 +111,25 @@ def water_left(dry, truth):
 def beside_peers(folder):
     water_rows, speed_rows = [], []
     for name in TIMED:
-        protocol, files = PROTOCOLS[name], [folder / f"{water}.npz" for water in WATERS]
+        protocol, kinds = PROTOCOLS[name], list(product(WATER_SHAPES, WATERS))
+        files = [folder / f"{number}.npz" for number in range(len(kinds))]
         lines, amplitudes = citrate_lines(protocol["mhz"], protocol["te"], protocol["te1"])
         known = {"mhz": protocol["mhz"], "lines": lines, "amplitudes": amplitudes}
         make = partial(spectra, SHARED_WITH_PEER, **protocol, lipid=0, baseline=0, seed=SEED)
-        truths = [make(water=water) for water in WATERS]
+        truths = [make(water_shape=shape, water=water) for shape, water in kinds]
         for file, truth in zip(files, truths, strict=True):
             given = {"fids": truth.case.flat_fids, "shift": truth.shift, "phase": truth.phase}
             np.savez(file, dwell=truth.case.dwell, **known, **given)
         removal, amares = np.median(run_peer("hlsvd_amares", PEERS, *files), axis=0).tolist()
-        for water, file, truth in zip(WATERS, files, truths, strict=True):
+        figures = []
+        for file, truth in zip(files, truths, strict=True):
             ours = clean(truth.case, np.arange(SHARED_WITH_PEER))
             pair = (ours.fids * ours.noise[:, None], np.load(f"{file}.npy"))
-            figures = np.transpose([water_left(dry, truth) for dry in pair])
-            water_rows.append((name, water, *(f"{value:.2f}" for value in figures.ravel())))
+            figures.append([water_left(dry, truth) for dry in pair])
+        by_shape = np.reshape(figures, (len(WATER_SHAPES), len(WATERS), 2, 2))
+        for shape, values in zip(WATER_SHAPES, by_shape, strict=True):
+            cells = [*values[..., 0], values[..., 1].max(axis=0)]
+            water_rows.append((name, shape, *(f"{a:.3f} ({b:.3f})" for a, b in cells)))
         case = spectra(4096, **protocol, seed=SEED).case
         jobs = [("preprocess", partial(mrsi.preprocess, case, 1), removal)]
         for method in mrsi.FITTERS:
@@ -133,8 +139,8 @@ def beside_peers(folder):
         for label, job, peer in jobs:
             ours = best_time(job) / 4096
             speed_rows.append((name, label, 1e3 * ours, 1e3 * peer, peer / ours))
-    columns = ["Protocol", "Water / peak", "Error, ours", "hlsvdpropy", "Left, ours", "hlsvdpropy"]
-    print_table("Water removal, in noise SDs", columns, water_rows)
+    columns = ["Protocol", "Water", *(f"Error, {water:,} x" for water in WATERS), "Most left"]
+    print_table("Water removal, in noise SDs (hlsvdpropy's in brackets)", columns, water_rows)
     print_table(
         "A 512-point spectrum among 4,096, beside hlsvdpropy (plus pyAMARES for fits)",
         ["Protocol", "Step", "Ours, ms", "Peers, ms", "Times faster"],

@@ -16,7 +16,7 @@ import numpy as np
 
 warnings.simplefilter("ignore")
 logging.disable()
-FITTED = 10
+FITTED = 4
 
 
 def without_water(fid, cycles_per_ppm):
