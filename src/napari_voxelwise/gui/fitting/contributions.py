@@ -8,11 +8,12 @@ from typing import Any
 
 from napari_voxelwise import ivim
 from napari_voxelwise.formats.kinds import kind_of
+from napari_voxelwise.gui.docks import show_docked
 from napari_voxelwise.gui.fitting.placed import preload, series_layer_data
 from napari_voxelwise.ivim.loading import read_scan
 from napari_voxelwise.ivim.scan import Scan
 
-PLUGIN, WIDGET = "napari-voxelwise", "IVIM fitting"
+WIDGET = "IVIM fitting"
 SAMPLES = {
     "abdomen": "Simulated abdomen",
     "head-neck": "Head-and-neck phantom",
@@ -53,10 +54,7 @@ abdomen, head_neck, pelvis = (partial(sample, kind) for kind in SAMPLES)
 
 
 def show_widget(viewer: Any) -> Any:
-    dock, widget = viewer.window.add_plugin_dock_widget(PLUGIN, WIDGET)
-    dock.show()
-    dock.raise_()
-    return widget
+    return show_docked(viewer, WIDGET)
 
 
 def run(paths: Sequence[Path]) -> None:

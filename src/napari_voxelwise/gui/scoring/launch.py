@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from napari_voxelwise.errors import InputError
+from napari_voxelwise.gui.docks import show_docked
 from napari_voxelwise.gui.startup import require_screen
 from napari_voxelwise.mrsi.study import SUFFIX, Study
 from napari_voxelwise.mrsi.study.sources import is_spectroscopy
 
-PLUGIN, WIDGET = "napari-voxelwise", "MRSI scoring"
+WIDGET = "MRSI scoring"
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]] | None:
@@ -54,17 +55,10 @@ def open_sample() -> list[Any]:
 def show_widget() -> Any:
     import napari
 
-    from napari_voxelwise.gui.scoring.sharing import docked
-
     viewer = napari.current_viewer()
     if viewer is None:
         raise InputError("A study opens in a napari window. In a script, use mrsi.Study.open.")
-    widget = docked(viewer, WIDGET)
-    if widget is None:
-        _, widget = viewer.window.add_plugin_dock_widget(PLUGIN, WIDGET)
-    widget.parent().show()
-    widget.parent().raise_()
-    return widget
+    return show_docked(viewer, WIDGET)
 
 
 def run(study: Study, reader: str | None, blinded: bool) -> None:

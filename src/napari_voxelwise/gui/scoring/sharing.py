@@ -6,18 +6,13 @@ from typing import Any
 from qtpy.QtCore import QObject, QTimer, Signal
 from qtpy.QtWidgets import QDockWidget, QMainWindow, QWidget
 
+from napari_voxelwise.gui.docks import docked
 from napari_voxelwise.gui.fitting.contributions import WIDGET as FITTING
 from napari_voxelwise.gui.fitting.placed import placement_of
 
 
 def has_series(viewer: Any) -> bool:
     return any((placed := placement_of(layer)) and placed.scan for layer in viewer.layers)
-
-
-def docked(viewer: Any, title: str) -> Any:
-    """A docked widget, or None. napari's menu and its API end a dock's name differently."""
-    widgets = viewer.window.dock_widgets
-    return next((each for name, each in widgets.items() if name.startswith(title)), None)
 
 
 class Sharing(QObject):
