@@ -1,5 +1,7 @@
 name: napari-voxelwise
-display_name: Voxelwise
+# napari names a dock after this from its menu, and after `name` from Python. If the two differ,
+# the menu opens a second copy of a widget that a sample or a dropped file has opened.
+display_name: napari-voxelwise
 categories: ["Image Processing", "Measurement", "Annotation", "IO"]
 contributions:
   commands:

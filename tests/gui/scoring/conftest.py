@@ -13,7 +13,7 @@ class Reader:
         self.viewer, self.qtbot, self.answers = viewer, qtbot, answers
         self.widget = ScoringWidget(viewer)
         self.state = self.widget.state
-        viewer.window.add_dock_widget(self.widget, name="MRSI scoring")
+        viewer.window.add_dock_widget(self.widget, name="MRSI scoring (napari-voxelwise)")
         self.window = self.widget.window()
         viewer.show()
         self.window.resize(1366, 740)

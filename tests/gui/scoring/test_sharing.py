@@ -10,7 +10,7 @@ def test_scoring_and_fitting_take_turns_on_the_canvas(reader, qtbot, answers):
     reader.press("4")
     case_layers = [layer.name for layer in viewer.layers]
     fitting = FittingWidget(viewer)
-    dock = viewer.window.add_dock_widget(fitting, name="IVIM fitting")
+    dock = viewer.window.add_dock_widget(fitting, name="IVIM fitting (napari-voxelwise)")
     fitting.opening.open_sample("pelvis")
     qtbot.waitUntil(lambda: state.reading is None and not fitting.busy, timeout=60_000)
     assert {layer.name for layer in viewer.layers}.isdisjoint(case_layers)
