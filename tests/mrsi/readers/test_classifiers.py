@@ -38,9 +38,10 @@ def test_the_logistic_fit_matches_scikit_learn():
     random = np.random.default_rng(0)
     features = random.normal(size=(300, 5))
     targets = np.round(4 * sigmoid(features @ [3, -2, 0, 1, 0] + random.normal(size=300))) / 4
-    # A graded target is a tumour and a healthy voxel with those weights.
-    expected = LogisticRegression(C=0.5, fit_intercept=False, tol=1e-10).fit(
-        np.vstack([features] * 2), np.repeat([1, 0], 300), np.r_[targets, 1 - targets]
+    # A graded target is a tumour and a healthy voxel with those weights. Halving them doubles
+    # the penalty.
+    expected = LogisticRegression(fit_intercept=False, tol=1e-10).fit(
+        np.vstack([features] * 2), np.repeat([1, 0], 300), np.r_[targets, 1 - targets] / 2
     )
     assert fit_logistic(features, targets, 2) == pytest.approx(expected.coef_[0], abs=1e-3)
 

@@ -57,6 +57,8 @@ class Docking(QObject):
             dock.raise_()
 
     def eventFilter(self, target: Any, event: Any) -> bool:
+        if not hasattr(self, "_later"):  # PySide6 sends events even after garbage collection
+            return False
         if target is self.parent():
             # With its dock hidden too, the window would be empty.
             toggled = self._alone and event.type() in (QEvent.Type.Show, QEvent.Type.Hide)
