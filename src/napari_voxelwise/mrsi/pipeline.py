@@ -94,7 +94,8 @@ def for_batches(
         first: list[Callable[[], Any]] = [set_up, *(partial(clean, case, run) for run in ahead)]
         shared: Shared
         shared, *early = pool.map(call, first, lambda *_: progress(0, message))
-        pool.map(finish, range(len(runs)), progress, message)
+        # Those already cleaned come last, where short tasks let the threads end together.
+        pool.map(finish, range(len(runs))[::-1], progress, message)
     return shared
 
 
