@@ -124,6 +124,9 @@ def gather(
     pool.map(average, batches(len(voxels), BATCH), progress, "Reading the voxels")
     if keep is not None:
         has_signal[np.searchsorted(voxels, keep)] = True
+    if curves.count.sum(dtype=np.int64) == len(curves) * volumes.sum():
+        # Nothing is missing, so one row serves all voxels.
+        curves = replace(curves, count=np.broadcast_to(curves.count[0].copy(), size))
     return curves if has_signal.all() else curves.of(has_signal)
 
 

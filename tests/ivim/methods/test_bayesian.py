@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from napari_voxelwise import ivim
+from napari_voxelwise.ivim.engine import sampler
 
 
 def midpoints(high, count):
@@ -72,6 +73,13 @@ def test_chains_that_are_too_short_say_so():
         for maps in (ivim.fit(series, "car", settings=brief), ivim.fit(series, "car"))
     ]
     assert flagged[0] > 0.25 > flagged[1]
+
+
+def test_chains_run_in_turn_give_the_same_maps(monkeypatch):
+    series = ivim.phantoms.make("pelvis", shape=(24, 24, 2)).series
+    together = ivim.fit(series, "car")
+    monkeypatch.setattr(sampler, "CROWDED", 0)
+    np.testing.assert_equal(dict(ivim.fit(series, "car")), dict(together))
 
 
 def test_car_without_neighbours_is_gauss_seg():

@@ -35,6 +35,13 @@ WARM_UP_SWEEPS = 6
 KEPT_SWEEPS = 16
 # With fewer voxels the shared SDs are uncertain, and are redrawn for every recorded sweep.
 MANY_VOXELS = 500
+CROWDED = 500_000  # voxels
+RESULT_ROWS = [
+    metropolis.MEAN,
+    metropolis.SQUARES,
+    metropolis.LOWEST + TAIL - 1,
+    metropolis.HIGHEST + TAIL - 1,
+]
 START_NOISE = 0.03
 # Spatial scales start at this many times their floors, where maps move faster.
 START_SCALE = 3
@@ -52,9 +59,6 @@ def sample(
     """Run each chain for `warm_up` sweeps, and then for `iterations` or a few more."""
     data = pool.map(lambda sheet: _pack(problem, sheet), lay_out(problem), part(progress, 0, 0))
     chains = [_Chain(problem, child) for child in seed.spawn(CHAINS)]
-    pairs = [(chain, sheet, chain.seed.spawn(1)[0]) for sheet in data for chain in chains]
-    walkers = pool.map(lambda pair: _Walker(*pair), pairs, part(progress, 0, 0))
-
     thin = math.ceil(iterations / DRAWS)
     per_round = max(1, KEPT_SWEEPS // thin) if len(problem.curves) >= MANY_VOXELS else 1
     rounds = [
@@ -64,12 +68,33 @@ def sample(
         _Round(thin * min(per_round, DRAWS - draw), thin, draw)
         for draw in range(0, DRAWS, per_round)
     ]
+    # Chains are independent, so taking them in turn saves memory and changes no result.
+    turns = [[chain] for chain in chains] if len(problem.curves) > CROWDED else [chains]
+    for k, turn in enumerate(turns):
+        _run(turn, data, rounds, pool, part(progress, k / len(turns), (k + 1) / len(turns)))
+    sheets = [packed.sheet for packed in data]
+    del data
+    return _summarise(problem, chains, sheets, pool, part(progress, 1, 1))
+
+
+def _run(
+    chains: list["_Chain"],
+    data: list["_PackedSheet"],
+    rounds: list["_Round"],
+    pool: Pool,
+    progress: Progress,
+) -> None:
+    """Take these chains through the rounds together, and leave each its `results`."""
+    starts = [(chain, packed, chain.seed.spawn(1)[0]) for packed in data for chain in chains]
+    walkers = pool.map(lambda start: _Walker(*start), starts, part(progress, 0, 0))
     marks = np.cumsum([0, *(each.sweeps for each in rounds)]) / sum(each.sweeps for each in rounds)
     for each, start, stop in zip(rounds, marks, marks[1:], strict=False):
         totals = pool.map(each.advance, walkers, part(progress, start, stop))
         for index, chain in enumerate(chains):
-            chain.redraw(np.concatenate(totals[index::CHAINS]), keep=each.thin > 0)
-    return _summarise(problem, chains, walkers, pool, part(progress, 1, 1))
+            chain.redraw(np.concatenate(totals[index :: len(chains)]), keep=each.thin > 0)
+    results = pool.map(_Walker.finish, walkers, part(progress, 1, 1))
+    for index, chain in enumerate(chains):
+        chain.results = results[index :: len(chains)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +126,7 @@ class _Chain:
         self.b_values = (problem.curves.b_values / UNIT).astype(np.float32)
         self.noise = START_NOISE
         self.history: list[list[float]] = []
+        self.results: list[Array] = []
         self.priors = np.zeros((3, spatial.COLUMNS), np.float32)
         self.priors[:, spatial.HIGH] = np.inf
         self._scales, self._steps, self._gains = [0.0] * 3, [0.0] * 3, [1.0] * 3
@@ -169,6 +195,12 @@ class _Walker:
         self.summary[:, metropolis.MEAN :: SUMMARY_ROWS] = 0
         self.summary[:, metropolis.SQUARES :: SUMMARY_ROWS] = 0
 
+    def finish(self) -> Array:
+        """(4, voxels, free parameters): the `RESULT_ROWS` of the summary, which is then freed."""
+        rows = self.data.sheet.unpack(self.summary).reshape(-1, len(self.chain.free), SUMMARY_ROWS)
+        del self.summary, self.state
+        return np.moveaxis(rows[..., RESULT_ROWS], -1, 0)
+
 
 @dataclass(frozen=True)
 class _Round:
@@ -204,30 +236,23 @@ class _Round:
 
 
 def _summarise(
-    problem: Problem, chains: list[_Chain], walkers: list[_Walker], pool: Pool, progress: Progress
+    problem: Problem, chains: list[_Chain], sheets: list[Sheet], pool: Pool, progress: Progress
 ) -> Posterior:
     free = list(_free(problem))
     mean, sd, low, high = np.zeros((4, len(problem.curves), 3), np.float32)
     rhat = np.empty(len(problem.curves), np.float32)
 
-    def summarise_sheet(first: int) -> None:
-        sheet, both = walkers[first].data.sheet, walkers[first : first + CHAINS]
-        rows = np.stack([sheet.unpack(walker.summary) for walker in both])
-        rows = rows.reshape(CHAINS, -1, len(free), SUMMARY_ROWS)
-        for walker in both:
-            del walker.summary
-        within = rows[..., metropolis.SQUARES].mean(axis=0) / DRAWS
-        between = rows[..., metropolis.MEAN].var(axis=0)
-        where, unit = (sheet.span, free), TO_ENGINE[free]
-        mean[where] = rows[..., metropolis.MEAN].mean(axis=0) / unit
-        sd[where] = np.sqrt(within + between) / unit
-        low[where] = rows[..., metropolis.LOWEST + TAIL - 1].mean(axis=0) / unit
-        high[where] = -rows[..., metropolis.HIGHEST + TAIL - 1].mean(axis=0) / unit
+    def summarise_sheet(k: int) -> None:
+        means, squares, lows, minus_highs = np.stack([chain.results[k] for chain in chains], 1)
+        within, between = squares.mean(axis=0) / DRAWS, means.var(axis=0)
+        where, unit = (sheets[k].span, free), TO_ENGINE[free]
+        mean[where], sd[where] = means.mean(axis=0) / unit, np.sqrt(within + between) / unit
+        low[where], high[where] = lows.mean(axis=0) / unit, -minus_highs.mean(axis=0) / unit
         # A chain that never moved has no variance, and has not converged.
         ratio = (between * CHAINS / (CHAINS - 1) + 1e-14) / (within + 1e-16)
-        rhat[sheet.span] = np.sqrt(1 + ratio.max(axis=1))
+        rhat[sheets[k].span] = np.sqrt(1 + ratio.max(axis=1))
 
-    pool.map(summarise_sheet, range(0, len(walkers), CHAINS), progress)
+    pool.map(summarise_sheet, range(len(sheets)), progress)
     noise, *scales = np.mean([chain.history for chain in chains], axis=(0, 1)).tolist()
     diagnostics = {
         "noise_sd": noise,

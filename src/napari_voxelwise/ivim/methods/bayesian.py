@@ -32,6 +32,7 @@ from napari_voxelwise.progress import part
 # the scales drift to zero, and the maps depend on the length of the chain.
 SCALE_SHAPES = (1e-3, 0.25, 10e-3)
 SCALE_FLOORS = (1e-4, 0.02, 5e-3)
+SUMMARIES = ("mean", "sd", "low", "high")
 
 
 def _warm_up(sweeps: int) -> int:
@@ -92,7 +93,8 @@ def fit_in_steps(
 ) -> Estimate:
     """D from b = 0 and the high b-values, then f and D* from all with D at its posterior mean.
 
-    `loners` (n,) marks whole parts of the graph that lose their links in the second step.
+    `loners` (n,) marks whole parts of the graph that lose their links, in `neighbours` itself,
+    for the second step.
     """
     _prepare(curves, settings, run)
     d, f, d_star = _priors(curves, settings)
@@ -108,7 +110,9 @@ def fit_in_steps(
         "Sampling D",
     )
     if loners is not None and graph.neighbours is not None:
-        graph = replace(graph, neighbours=np.where(loners[:, None], -1, graph.neighbours))
+        graph.neighbours[loners] = -1
+    # Large volumes have no memory to spare for the first f.
+    first = replace(first, **{name: getattr(first, name)[:, :1].copy() for name in SUMMARIES})
     second = _sample(
         replace(graph, parameters=(first.mean[:, 0], f, d_star)),
         settings,
@@ -116,7 +120,7 @@ def fit_in_steps(
         2,
         "Sampling f and D*",
     )
-    for name in ("mean", "sd", "low", "high"):
+    for name in SUMMARIES:
         getattr(second, name)[:, 0] = getattr(first, name)[:, 0]
     diagnostics = {"step_1": first.diagnostics, "step_2": second.diagnostics}
     both = replace(second, converged=first.converged & second.converged, diagnostics=diagnostics)
