@@ -14,7 +14,7 @@ from napari_voxelwise.progress import Progress, silent
 
 # Some scanners tell repeats of b = 0 apart by writing 0.001, 0.002 and so on.
 NOMINAL_ZERO = 0.05
-BATCH = 8192
+BATCH = 16384
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from napari_voxelwise.parallel import batches
 
 REACH = 2.3  # of a window, in its SDs
 WIDEST = 8
-BATCH = 2048
+BATCH = 8192
 
 
 class Tolerance(NamedTuple):
@@ -75,10 +75,17 @@ class Canvas:
         return np.stack([down, image[rows, :, columns + lag]])
 
     def window(self, width: float, tolerance: Tolerance) -> Window:
-        """A Gaussian of SD `width` pixels, by real distance."""
+        """A Gaussian of real distance: of SD `width` pixels in one slice, and narrower with more.
+
+        Adjacent slices offer nearer voxels, so the window keeps its number of voxels instead.
+        """
         steps = np.indices(2 * self._margin + 1).reshape(3, -1).T - self._margin
         distance = np.linalg.norm(steps * self._spacing, axis=1) / width
-        steps, distance = steps[distance <= REACH], distance[distance <= REACH]
+        size = np.count_nonzero((distance <= REACH) & (steps[:, 0] == 0))
+        if size < np.count_nonzero(distance <= REACH):
+            distance *= REACH / np.sort(distance)[size]
+        near = distance <= REACH * 1.0001
+        steps, distance = steps[near], distance[near]
         offsets = np.column_stack([steps[:, 0] * self._height + steps[:, 1], steps[:, 2]])
         return Window(offsets, (-(distance**2) / 2).astype(np.float32), tolerance)
 

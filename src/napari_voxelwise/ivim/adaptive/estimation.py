@@ -9,7 +9,7 @@ from napari_voxelwise.ivim.adaptive import beliefs
 from napari_voxelwise.ivim.adaptive.beliefs import COVARIANCE, DIAGONAL, MEAN
 from napari_voxelwise.ivim.adaptive.canvas import WIDEST, Tolerance, Window
 from napari_voxelwise.ivim.adaptive.noise import shared_noise
-from napari_voxelwise.ivim.adaptive.scene import Scene
+from napari_voxelwise.ivim.adaptive.scene import Scene, thinned
 from napari_voxelwise.ivim.engine.pooling import SQUARES, UNSETTLED
 
 WIDE = Tolerance(5, 75, shape_slack=1e-4, level_slack=0.006, level_noise=1.5, plateau=0.6)
@@ -63,9 +63,7 @@ class Fitter:
         self._moments[:, 3] = np.einsum("rkc,rkc->rc", guide[:, :3], guide[:, :3])
         self.prior, self._model_error = beliefs.ANY_TISSUE, 0.0
 
-        # In runs of eight, which share their blocks.
-        runs = np.arange(len(scene.sample)) // 8
-        sample = scene.sample[runs % (len(scene.sample) // LEARNING_VOXELS + 1) == 0]
+        sample = thinned(scene.sample, LEARNING_VOXELS)
         pooled = self._pool(self._wide, sample)
         spare = np.maximum(np.count_nonzero(scene.curves.count[sample], axis=1) - 4, 0.5)
         median_chi_square = spare * (1 - 2 / (9 * spare)) ** 3

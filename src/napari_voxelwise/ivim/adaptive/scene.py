@@ -11,12 +11,14 @@ from napari_voxelwise.ivim.adaptive.canvas import Canvas
 from napari_voxelwise.ivim.adaptive.screening import sound_images
 from napari_voxelwise.ivim.body import find_body
 from napari_voxelwise.ivim.curves import Curves, gather, grid_axes
+from napari_voxelwise.ivim.engine.blocks import WIDTH
 from napari_voxelwise.ivim.engine.pooling import VARIANCE
 from napari_voxelwise.ivim.methods.base import Run
 from napari_voxelwise.progress import part
 
 CONTEXT_SLICES = 2
 SAMPLE = 8192
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 MEDIAN_CHI_SQUARE = 0.455
 
 
@@ -72,7 +74,7 @@ def survey(roi: Curves, run: Run) -> Scene:
     variance = np.concatenate([each.variance for each in measured])
     thermal = np.concatenate([each.thermal for each in measured])
     sample = np.flatnonzero(body.reshape(-1)[curves.voxels])
-    sample = sample[:: len(sample) // SAMPLE + 1] if len(sample) else np.arange(len(curves))
+    sample = thinned(sample if len(sample) else np.arange(len(curves)), SAMPLE)
 
     if np.mean(curves.mean[sample] < 0) > 1e-3:  # not magnitudes, so they have no floor
         thermal[:] = 0
@@ -115,6 +117,12 @@ def survey(roi: Curves, run: Run) -> Scene:
 
     run.pool.map(paint, canvas.batches, part(run.progress, 0.8, 1), "Measuring the noise")
     return replace(scene, graininess=_graininess(scene))
+
+
+def thinned(voxels: Array, count: int) -> Array:
+    """About `count` of them, spread evenly but on no lattice, in runs that share their blocks."""
+    chosen = np.arange(len(voxels) // WIDTH + 1) * GOLDEN_RATIO % 1 < count / len(voxels)
+    return voxels[np.repeat(chosen, WIDTH)[: len(voxels)]]
 
 
 def _graininess(scene: Scene) -> float:
