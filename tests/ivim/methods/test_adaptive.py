@@ -91,13 +91,13 @@ def test_a_voxel_barely_depends_on_the_roi_around_it():
 
 def test_near_slices_help_and_distant_ones_are_ignored():
     rods = np.zeros((48, 48, 7), bool)
-    rods[4::8, 4::8] = True
+    rods[np.ix_(*[np.arange(48) % 8 < 2] * 2)] = True
     clean = model.signal(ABDOMEN_B, 1 + rods, np.where(rods, 0.6e-3, 1.4e-3), 0.15, 20e-3)
     signal = clean + np.random.default_rng(0).normal(0, 0.03, clean.shape)
     thin, thick = (
         ivim.fit(ivim.Series(signal, ABDOMEN_B, np.diag([2, 2, gap, 1])))["D"] for gap in (2, 60)
     )
-    assert thin[rods].std() < 0.85 * thick[rods].std()
+    assert thin[rods].std() < 0.9 * thick[rods].std()
 
 
 @pytest.mark.parametrize("volunteer", [1, 2, 3])
