@@ -33,8 +33,6 @@ CHAINS = 2
 # Sweeps in a round.
 WARM_UP_SWEEPS = 6
 KEPT_SWEEPS = 16
-# With fewer voxels the shared SDs are uncertain, and are redrawn for every recorded sweep.
-MANY_VOXELS = 500
 CROWDED = 500_000  # voxels
 RESULT_ROWS = [
     metropolis.MEAN,
@@ -60,7 +58,7 @@ def sample(
     data = pool.map(lambda sheet: _pack(problem, sheet), lay_out(problem), part(progress, 0, 0))
     chains = [_Chain(problem, child) for child in seed.spawn(CHAINS)]
     thin = math.ceil(iterations / DRAWS)
-    per_round = max(1, KEPT_SWEEPS // thin) if len(problem.curves) >= MANY_VOXELS else 1
+    per_round = max(1, KEPT_SWEEPS // thin)
     rounds = [
         _Round(WARM_UP_SWEEPS, greedy=done < warm_up / 5)
         for done in range(0, warm_up, WARM_UP_SWEEPS)
