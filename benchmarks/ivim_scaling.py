@@ -74,6 +74,12 @@ def start_up():
                 with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=f"{scratch}/{method}"):
                     cold = command_time(*command, "--method", method, repeats=1)
                 rows.append((f"The same by {method}, first after installing", cold))
+        cohort, patient = Path(scratch) / "cohort", ivim.phantoms.make("abdomen")
+        for k in range(10):
+            write_case(cohort / f"sub-{k}", patient.series, patient.labels > 0)
+        command = ("batch", cohort, "--out", Path(scratch) / "fitted")
+        for run in ("ten of 128 x 128 x 12", "the same again, nothing changed"):
+            rows.append((f"`voxelwise batch`, {run}", command_time(*command, repeats=1)))
     print_table("Commands, from start to exit", ["Command", "Seconds"], rows)
 
 
