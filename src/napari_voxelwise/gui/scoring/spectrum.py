@@ -59,7 +59,6 @@ class SpectrumView(QWidget):
         self._data: Curve | None = None
         self._extras: Mapping[str, Curve] = {}
         self._frequency = 1.0
-        self._colours: Colours | None = None
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(2)
@@ -69,7 +68,6 @@ class SpectrumView(QWidget):
         self._label_sliders()
 
     def set_colours(self, colours: Colours) -> None:
-        self._colours = colours
         style_plot(self.plot, colours)
         self.curve.setPen(colours.text)
         self.legend.setLabelTextColor(colours.text)

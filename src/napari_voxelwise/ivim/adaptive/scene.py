@@ -28,9 +28,8 @@ class Scene:
 
     A voxel's shape is its curve over its brightness. `shapes` has a plane for each b-value, then
     its thermal and its whole noise variance in one image, then its squared length in the guide.
-    `guide` is
-    described in engine/pooling.py, and `mass` is 1 / the variance. `axes` (m, 3)
-    takes a shape to the guide. `sample` indexes body voxels to learn from, `roi` those to fit.
+    `guide` is described in engine/pooling.py, and `mass` is 1 / the variance. `axes` (m, 3) takes
+    a shape to the guide. `sample` indexes body voxels to learn from, `roi` those to fit.
     """
 
     curves: Curves

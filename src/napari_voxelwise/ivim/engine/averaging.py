@@ -38,7 +38,7 @@ def average_repeats(
         measured, first, overall = 0, 0.0, 0.0
         for k in range(columns - 1, -1, -1):
             if count[voxel, k]:
-                first = total[k] / count[voxel, k] if keep_scatter else total[k]
+                first = total[k] / count[voxel, k]
                 measured, overall = measured + 1, overall + total[k]
                 mean[voxel, k] = first
                 if keep_scatter:
