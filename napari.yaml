@@ -7,31 +7,31 @@ contributions:
   commands:
     - id: napari-voxelwise.fitting
       title: IVIM fitting
-      python_name: napari_voxelwise.gui.fitting.widget:FittingWidget
+      python_name: napari_voxelwise.gui.ivim.widget:FittingWidget
     - id: napari-voxelwise.read_series
       title: Open a diffusion series, a mask, anatomy or saved work
-      python_name: napari_voxelwise.gui.fitting.contributions:get_reader
+      python_name: napari_voxelwise.gui.plugin:get_reader
     - id: napari-voxelwise.write_layers
       title: Save as NIfTI on the source's grid
-      python_name: napari_voxelwise.gui.fitting.writer:write_layers
+      python_name: napari_voxelwise.gui.ivim.layers.convert:write_layers
     - id: napari-voxelwise.sample_abdomen
       title: Open the simulated abdomen
-      python_name: napari_voxelwise.gui.fitting.contributions:abdomen
+      python_name: napari_voxelwise.gui.plugin:abdomen
     - id: napari-voxelwise.sample_head_neck
       title: Open the head-and-neck phantom
-      python_name: napari_voxelwise.gui.fitting.contributions:head_neck
+      python_name: napari_voxelwise.gui.plugin:head_neck
     - id: napari-voxelwise.sample_pelvis
       title: Open the pelvis phantom
-      python_name: napari_voxelwise.gui.fitting.contributions:pelvis
+      python_name: napari_voxelwise.gui.plugin:pelvis
     - id: napari-voxelwise.scoring
       title: MRSI scoring
-      python_name: napari_voxelwise.gui.scoring.widget:ScoringWidget
+      python_name: napari_voxelwise.gui.mrsi.widget:ScoringWidget
     - id: napari-voxelwise.read_study
       title: Open an MRSI study, or spectra for a new one
-      python_name: napari_voxelwise.gui.scoring.launch:get_reader
+      python_name: napari_voxelwise.gui.plugin:get_study_reader
     - id: napari-voxelwise.sample_study
       title: Open the simulated MRSI study
-      python_name: napari_voxelwise.gui.scoring.launch:open_sample
+      python_name: napari_voxelwise.gui.plugin:open_sample
   widgets:
     - command: napari-voxelwise.fitting
       display_name: IVIM fitting

@@ -7,9 +7,9 @@ from scipy import ndimage
 
 from benchmarks.harness import best_time, print_table
 from napari_voxelwise import ivim
-from napari_voxelwise.ivim.clusters import cluster
-from napari_voxelwise.ivim.curves import gather
+from napari_voxelwise.ivim.engine.curves import gather
 from napari_voxelwise.ivim.fitting import ESTIMATED
+from napari_voxelwise.ivim.methods.car_cluster import cluster
 from napari_voxelwise.parallel import Pool
 
 SEEDS = range(3)

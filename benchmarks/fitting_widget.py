@@ -13,7 +13,7 @@ from benchmarks.harness import print_table
 from napari_voxelwise import ivim
 from napari_voxelwise.formats.nifti import write_image
 from napari_voxelwise.geometry import Image
-from napari_voxelwise.gui.jobs import Job
+from napari_voxelwise.gui.widgets.tasks import Task
 
 SHAPES = {"small": (128, 128, 12), "large": (256, 256, 40)}
 
@@ -82,7 +82,7 @@ def measure(widget, name, path):
     yield step("Fit the volume, click to map", lambda: fit("volume"), shown)
     for method in ivim.METHODS if name == "large" else ():
         fit("volume", method)
-        job = [each for each in threading.enumerate() if isinstance(each, Job)][-1]
+        job = [each for each in threading.enumerate() if isinstance(each, Task)][-1]
         pause(0.5)
         if widget.jobs.busy:
             title = f"Cancel {method}, until its thread ends"

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from napari_voxelwise import ivim
-from napari_voxelwise.ivim import model
+from napari_voxelwise.ivim import models
 from napari_voxelwise.ivim.phantoms import ABDOMEN_B, Phantom, add_noise, smooth_field
 
 SHAPE = (96, 96, 1)
@@ -16,7 +16,7 @@ USUAL = np.array([1.2e-3, 0.15, 25e-3])
 def _phantom(values, rng, snr=30, b=ABDOMEN_B, s0=1.0, scored=None, noise=add_noise):
     """`labels` marks the voxels on which the case is scored."""
     d, f, d_star = np.moveaxis(values, -1, 0)
-    signal = noise(model.signal(b, s0, d, f, d_star), np.mean(s0) / snr, rng)
+    signal = noise(models.signal(b, s0, d, f, d_star), np.mean(s0) / snr, rng)
     labels = np.ones(SHAPE, bool) if scored is None else scored
     series = ivim.Series(signal, b, np.diag([2, 2, 5, 1]))
     return Phantom(series, labels, [], {"D": d, "f": f, "Dstar": d_star})

@@ -42,7 +42,7 @@ def fit_largest(method):
         ivim.phantoms.make("head-neck", shape=(256, 256, 1)).truth,
         np.random.default_rng(0),
     )
-    clean = ivim.model.signal(b, 1, *truth.values())[:, :, 0]
+    clean = ivim.models.signal(b, 1, *truth.values())[:, :, 0]
     signal = np.empty((256, 256, 40, len(b)), np.float32, order="F")
     for k in range(40):
         signal[:, :, k] = ivim.phantoms.add_noise(clean, 1 / 40, rng)

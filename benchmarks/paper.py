@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from benchmarks.harness import print_table
 from benchmarks.paper_printed import SNRS, TABLE_1, TABLE_2, TABLE_2_METHODS
 from napari_voxelwise import ivim
-from napari_voxelwise.formats.table import write_csv
-from napari_voxelwise.ivim.colours import COLOUR_MAPS, DISTINCT
+from napari_voxelwise.formats.tables import write_csv
 from napari_voxelwise.ivim.fitting import ESTIMATED
-from napari_voxelwise.ivim.model import PARAMETERS
+from napari_voxelwise.ivim.models import PARAMETERS
 from napari_voxelwise.ivim.statistics import roi_table
+from napari_voxelwise.reports.colours import COLOUR_MAPS, DISTINCT
 
 KINDS = tuple(ivim.phantoms.RINGS)
 METHODS = [name for name, method in ivim.METHODS.items() if "f" in method.parameters]

@@ -15,15 +15,12 @@ import numpy as np
 from benchmarks.harness import best_time, command_time, print_table
 from benchmarks.scoring import Driver, seconds
 from napari_voxelwise import mrsi
-from napari_voxelwise.formats.score_table import write_scores
-from napari_voxelwise.formats.scores import IMPORTED, Score
+from napari_voxelwise.formats.scores import IMPORTED, Score, write_scores
 from napari_voxelwise.mrsi.agreement import Ratings, compare
 from napari_voxelwise.mrsi.readers import run_readers
 from napari_voxelwise.mrsi.readers.classifiers import Example, predict, train
-from napari_voxelwise.mrsi.readers.features import Features
-from napari_voxelwise.mrsi.readers.patterns import patterns_of
-from napari_voxelwise.mrsi.readers.simulated import acquisition_of, simulated_examples
-from napari_voxelwise.mrsi.readers.teaching import Teaching
+from napari_voxelwise.mrsi.readers.features import Features, patterns_of
+from napari_voxelwise.mrsi.readers.training import Teaching, acquisition_of, simulated_examples
 from napari_voxelwise.progress import silent
 
 PATIENTS, SEED = 20, 2024

@@ -17,12 +17,11 @@ from skimage.registration import phase_cross_correlation
 from benchmarks.fitting_widget import SHAPES, pause, watch
 from benchmarks.harness import best_time, command_time, print_table
 from napari_voxelwise import ivim
-from napari_voxelwise.formats.nifti import write_image
-from napari_voxelwise.formats.nifti_masks import write_rois
+from napari_voxelwise.formats.nifti import write_image, write_rois
 from napari_voxelwise.geometry import Image
-from napari_voxelwise.ivim import inspection, motion
+from napari_voxelwise.ivim import decay, motion
 from napari_voxelwise.ivim.statistics import roi_table
-from napari_voxelwise.reports.comparison import Report
+from napari_voxelwise.reports.comparison.report import Report
 
 METHODS = ("adc", "lsq-full", "lsq-seg")
 SEEDS = range(10)
@@ -72,8 +71,8 @@ def python_times(phantom, folder):
     voxel = np.argwhere(rois[0].mask)[0]
     steps = {
         "ROI table": lambda: roi_table(fits, rois, phantom.truth),
-        "A voxel's decay": lambda: inspection.voxel_decay(series, fits, voxel),
-        "The liver's decay": lambda: inspection.roi_decay(series, fits, rois[0].mask),
+        "A voxel's decay": lambda: decay.voxel_decay(series, fits, voxel),
+        "The liver's decay": lambda: decay.roi_decay(series, fits, rois[0].mask),
         "Report": lambda: Report(series, fits, rois).write(folder / "report.html", True),
         "Check for motion": lambda: motion.warning(moved),
         "Register": lambda: motion.correct(moved, threads=1),
@@ -117,7 +116,7 @@ def widget_times(widget, phantom, folder):
     from qtpy.QtGui import QMouseEvent
     from qtpy.QtWidgets import QApplication
 
-    from napari_voxelwise.gui import dialogs
+    from napari_voxelwise.gui.widgets import dialogs
 
     review, viewer = widget.review, widget.viewer
 

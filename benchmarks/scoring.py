@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.harness import command_time, print_table
 from napari_voxelwise import mrsi
-from napari_voxelwise.mrsi.simulation import cohort, write_cohort
+from napari_voxelwise.mrsi.simulation.spectra import cohort, write_cohort
 
 KEYS = 200
 LATENCIES = ("Median", "95 %", "Worst", "Median CPU", "With the image", "With the image, CPU")
@@ -55,7 +55,7 @@ class Driver:
         self.opening = clocks() - start
 
     def run(self, action, **answers):
-        from napari_voxelwise.gui import dialogs
+        from napari_voxelwise.gui.widgets import dialogs
 
         for dialog, answer in answers.items():
             setattr(dialogs, dialog, lambda *_, answer=answer: answer)

@@ -16,7 +16,7 @@ from scipy.stats import kendalltau
 
 from benchmarks.harness import best_time, print_table, run_peer
 from napari_voxelwise import mrsi
-from napari_voxelwise.mrsi.cleaning import clean
+from napari_voxelwise.mrsi.fitting.water_lipid import clean
 from napari_voxelwise.mrsi.metabolites import METABOLITES, citrate_lines
 from tests.independent_spectra import PROTOCOLS, WATER_SHAPES, spectra, upright
 

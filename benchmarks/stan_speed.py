@@ -12,7 +12,7 @@ from napari_voxelwise import ivim
 from napari_voxelwise.ivim import stan
 from napari_voxelwise.ivim.fitting import ESTIMATED
 from napari_voxelwise.ivim.stan.models import Model
-from napari_voxelwise.ivim.stan.planning import models_of
+from napari_voxelwise.ivim.stan.sampling import models_of
 
 METHODS = [name for name, method in ivim.METHODS.items() if "stan" in method.engines]
 TARGET = 1000

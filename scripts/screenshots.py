@@ -16,7 +16,7 @@ import napari
 from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QApplication
 
-from napari_voxelwise.gui.jobs import JobBar
+from napari_voxelwise.gui.widgets.tasks import JobBar
 
 SCENES = {}
 
@@ -90,7 +90,7 @@ def scoring(viewer):
     import numpy as np
 
     from napari_voxelwise import mrsi
-    from napari_voxelwise.mrsi.simulation import simulate
+    from napari_voxelwise.mrsi.simulation.spectra import simulate
 
     patient = simulate(3, snr=30)
     truth = patient.truth["score"]
@@ -113,8 +113,9 @@ def scoring(viewer):
 @scene
 def readers(viewer):
     """All five automatic readers, on three simulated patients."""
-    from napari_voxelwise import mrsi
     from napari_voxelwise.gui.readers import ReaderTabs
+
+    from napari_voxelwise import mrsi
     from napari_voxelwise.mrsi.readers import run_readers
 
     _, widget = viewer.window.add_plugin_dock_widget("napari-voxelwise", "MRSI scoring")

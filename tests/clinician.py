@@ -8,7 +8,7 @@ from qtpy.QtCore import QEvent, QMimeData, QPointF, Qt, QUrl
 from qtpy.QtGui import QDragEnterEvent, QDropEvent, QMouseEvent
 from qtpy.QtWidgets import QApplication
 
-from napari_voxelwise.ivim import model
+from napari_voxelwise.ivim import models
 
 B_VALUES = (0, 20, 50, 100, 200, 500, 800)
 SHAPE = (24, 20, 3)
@@ -23,7 +23,7 @@ def true_d(shape=SHAPE):
 
 
 def write_series(path, b_values=B_VALUES, affine=AFFINE, shape=SHAPE, s0=1000, listed=True):
-    signal = model.signal(b_values, s0, true_d(shape), 0.15, 0.04).astype(np.float32)
+    signal = models.signal(b_values, s0, true_d(shape), 0.15, 0.04).astype(np.float32)
     nibabel.save(nibabel.Nifti1Image(signal, affine), path)
     if listed:
         path.with_suffix(".bval").write_text(" ".join(map(str, b_values)))

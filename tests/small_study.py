@@ -4,7 +4,7 @@ import shutil
 from functools import cache
 
 from napari_voxelwise import mrsi
-from napari_voxelwise.mrsi.simulation import write_cohort
+from napari_voxelwise.mrsi.simulation.spectra import write_cohort
 
 SHAPE = (7, 6, 4)
 PATIENTS = "Erika Mustermann 1961-08-12"

@@ -12,14 +12,13 @@ import numpy as np
 import pytest
 
 from napari_voxelwise import ivim, mrsi
-from napari_voxelwise.formats.score_table import read_scores
-from napari_voxelwise.ivim.autosave import Autosave
+from napari_voxelwise.formats.scores import read_scores
 from napari_voxelwise.ivim.batch import run_batch
 from napari_voxelwise.ivim.export import export_fit
 from napari_voxelwise.ivim.job import Job
 from napari_voxelwise.ivim.loading import read_scan
 from napari_voxelwise.ivim.statistics import roi_table
-from napari_voxelwise.ivim.workspace import open_workspace, save_workspace
+from napari_voxelwise.ivim.workspace import Autosave, open_workspace, save_workspace
 
 ROIS = [("Läsion", "#112233", 30), ("liver", "#e69f00", 48)]
 # For each method: D in one voxel, and a setting.

@@ -9,7 +9,7 @@ from scanner import Truth
 from napari_voxelwise.cli import main
 from napari_voxelwise.formats.nifti import write_image
 from napari_voxelwise.geometry import Image
-from napari_voxelwise.ivim.batch import run_batch
+from napari_voxelwise.ivim.batch.run import run_batch
 from napari_voxelwise.ivim.job import Job
 from napari_voxelwise.progress import Cancelled
 

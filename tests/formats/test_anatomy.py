@@ -4,11 +4,9 @@ import scanner
 from scanner import Truth
 
 from napari_voxelwise import InputError, ivim
-from napari_voxelwise.formats.anatomy import read_anatomy
-from napari_voxelwise.formats.candidates import SeveralSeries
-from napari_voxelwise.formats.kinds import kind_of
-from napari_voxelwise.formats.nifti import write_image
-from napari_voxelwise.formats.nifti_masks import write_rois
+from napari_voxelwise.formats.detect.kinds import kind_of
+from napari_voxelwise.formats.detect.series import SeveralSeries, read_anatomy
+from napari_voxelwise.formats.nifti import write_image, write_rois
 from napari_voxelwise.geometry import Image, Roi
 
 T2 = Truth.make(seed=1)

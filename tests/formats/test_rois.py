@@ -11,10 +11,9 @@ from scanner import Truth, item
 
 from napari_voxelwise import InputError, ivim
 from napari_voxelwise.formats import nrrd as nrrd_format
-from napari_voxelwise.formats.anatomy import read_anatomy
-from napari_voxelwise.formats.nifti import write_image
-from napari_voxelwise.formats.nifti_masks import write_rois
-from napari_voxelwise.formats.rois import read_rois
+from napari_voxelwise.formats.detect.rois import read_rois
+from napari_voxelwise.formats.detect.series import read_anatomy
+from napari_voxelwise.formats.nifti import write_image, write_rois
 from napari_voxelwise.geometry import Image, Roi
 
 TRUTH = Truth.make()

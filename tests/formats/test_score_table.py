@@ -5,8 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_voxelwise import InputError
-from napari_voxelwise.formats.score_table import read_scores, write_scores
-from napari_voxelwise.formats.scores import WORDS, Score, reader_names, standing
+from napari_voxelwise.formats.scores import (
+    WORDS,
+    Score,
+    read_scores,
+    reader_names,
+    standing,
+    write_scores,
+)
 
 CLEAN = "case,x,y,z,reader,score\na,1,2,3,Müller,4\na,1,2,4,Müller,reject\nb,0,0,0,e2,1\n"
 EXPECTED = [

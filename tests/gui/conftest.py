@@ -3,9 +3,9 @@ from collections import deque
 
 import pytest
 
-from napari_voxelwise.gui import dialogs
-from napari_voxelwise.gui.fitting.placed import load_units, preload
-from napari_voxelwise.gui.fitting.widget import FittingWidget
+from napari_voxelwise.gui.ivim.widget import FittingWidget
+from napari_voxelwise.gui.viewer.layers import load_units, preload
+from napari_voxelwise.gui.widgets import dialogs
 
 DIALOGS = (
     "open_file",

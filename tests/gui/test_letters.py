@@ -1,6 +1,6 @@
 import numpy as np
 
-from napari_voxelwise.gui.letters import OrientationLetters
+from napari_voxelwise.gui.viewer.overlays import OrientationLetters
 
 
 def test_letters_follow_the_plane_and_the_camera(viewer):

@@ -1,6 +1,6 @@
 import numpy as np
 
-from napari_voxelwise.gui.opengl import is_paint_due, paint_later
+from napari_voxelwise.gui.viewer.compat import is_paint_due, paint_later
 
 
 def test_a_held_painting_is_made_up_for(viewer, qtbot):

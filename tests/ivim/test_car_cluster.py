@@ -85,7 +85,7 @@ def test_d_star_does_not_run_away_in_tiny_lesions():
     lesions = np.zeros((40, 40, 1), bool)
     lesions[3::6, 3::6] = lesions[4::6, 3::6] = True
     b_values = np.array([0, 50, 100, 200, 400, 800])
-    clean = ivim.model.signal(b_values, 1, np.where(lesions, 0.6e-3, 1.8e-3), 0.2, 0.05)
+    clean = ivim.models.signal(b_values, 1, np.where(lesions, 0.6e-3, 1.8e-3), 0.2, 0.05)
     signal = ivim.phantoms.add_noise(clean, 0.025, np.random.default_rng(0))
     maps = ivim.fit(ivim.Series(signal, b_values, np.eye(4)), "car-cluster", np.ones(lesions.shape))
     assert maps["Dstar"][lesions].max() < 0.1

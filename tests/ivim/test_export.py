@@ -13,8 +13,8 @@ import scanner
 from scanner import Truth
 
 from napari_voxelwise import InputError, ivim
-from napari_voxelwise.formats.anatomy import read_anatomy
-from napari_voxelwise.formats.atomic import ExistsError
+from napari_voxelwise.formats.common.files import ExistsError
+from napari_voxelwise.formats.detect.series import read_anatomy
 from napari_voxelwise.geometry import Roi
 from napari_voxelwise.ivim.export import Outputs, export_fit
 from napari_voxelwise.progress import Cancelled

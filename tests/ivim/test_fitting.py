@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from napari_voxelwise import InputError, ivim
-from napari_voxelwise.ivim import model
+from napari_voxelwise.ivim import models
 from napari_voxelwise.progress import Cancelled
 
 every_method = pytest.mark.parametrize("method", ivim.METHODS)
@@ -18,7 +18,7 @@ IVIM_METHODS = [name for name, method in ivim.METHODS.items() if "f" in method.p
 
 
 def uniform(b, shape=(8, 8, 1), noise=2.0, f=0.15):
-    clean = model.signal(b, np.full(shape, 1000.0), 1e-3, f, 20e-3)
+    clean = models.signal(b, np.full(shape, 1000.0), 1e-3, f, 20e-3)
     return ivim.Series(clean + np.random.default_rng(0).normal(0, noise, clean.shape), b, np.eye(4))
 
 

@@ -13,7 +13,7 @@ from pydicom import uid
 from scanner import Truth, changed, classic, save, values_at
 
 from napari_voxelwise import InputError, ivim
-from napari_voxelwise.formats.candidates import SeveralSeries
+from napari_voxelwise.formats.detect.series import SeveralSeries
 from napari_voxelwise.ivim.loading import find_series, read_scan
 
 TRUTH = Truth.make()

@@ -6,8 +6,11 @@ from scipy import stats
 
 from napari_voxelwise import InputError, ivim
 from napari_voxelwise.geometry import Roi
-from napari_voxelwise.ivim import colours, comparison, inspection, model, trust
+from napari_voxelwise.ivim import decay as inspection
+from napari_voxelwise.ivim import maps as trust
+from napari_voxelwise.ivim import models, statistics
 from napari_voxelwise.ivim.statistics import COLUMNS, roi_table, voxels_of
+from napari_voxelwise.reports import colours
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +31,7 @@ def test_every_column_matches_numpy_and_scipy(phantom, fits):
     for roi in rois:
         inside = roi.mask & (phantom.labels > 0)
         for maps in fits:
-            for name in model.PARAMETERS:
+            for name in models.PARAMETERS:
                 values = maps[name][inside].astype(float)
                 errors = values - truth[name][inside]
                 row = next(rows)
@@ -68,17 +71,17 @@ def test_voxels_are_found_in_any_memory_layout(order, flip, seed):
 def test_agreement_follows_the_textbook_formulas(phantom, fits):
     liver = phantom.rois[0]
     x, y = (maps["D"][liver.mask].astype(float) for maps in fits)
-    found = comparison.agreement(*fits, "D", liver)
+    found = statistics.agreement(*fits, "D", liver)
     lin = 2 * np.cov(x, y, ddof=0)[0, 1] / (x.var() + y.var() + (x.mean() - y.mean()) ** 2)
     limits = stats.norm.interval(0.95, np.mean(y - x), np.std(y - x, ddof=1))
     assert (found.low, found.high, found.concordance) == pytest.approx((*limits, lin), rel=1e-3)
-    assert comparison.agreement(fits[0], fits[0], "f", liver).concordance == 1
+    assert statistics.agreement(fits[0], fits[0], "f", liver).concordance == 1
 
 
 def test_wild_estimates_do_not_set_a_scale():
     values = np.r_[np.linspace(10, 50, 900), np.full(100, 1000), np.nan]
     assert 50 <= colours.upper_limit([values]) <= 200
-    assert 50 <= comparison.plotted_range([values[:-1]])[1] <= 150
+    assert 50 <= statistics.plotted_range([values[:-1]])[1] <= 150
 
 
 def test_a_voxel_shows_its_estimates_intervals_and_residuals(phantom, fits):

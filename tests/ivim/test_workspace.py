@@ -10,10 +10,10 @@ from scanner import Truth
 from napari_voxelwise import InputError, ivim
 from napari_voxelwise.formats.nifti import write_image
 from napari_voxelwise.geometry import Image, Roi
-from napari_voxelwise.ivim.autosave import Autosave
 from napari_voxelwise.ivim.loading import read_scan
 from napari_voxelwise.ivim.scan import Scan
 from napari_voxelwise.ivim.workspace import (
+    Autosave,
     DataChanged,
     DataMissing,
     Workspace,

@@ -10,9 +10,9 @@ from scipy.linalg import hankel
 from scipy.signal import find_peaks
 
 from napari_voxelwise import mrsi
-from napari_voxelwise.mrsi.cleaning import clean
 from napari_voxelwise.mrsi.display import adjust
-from napari_voxelwise.mrsi.hankel import subtract_lines
+from napari_voxelwise.mrsi.fitting.hsvd import subtract_lines
+from napari_voxelwise.mrsi.fitting.water_lipid import clean
 from napari_voxelwise.progress import Cancelled
 
 LOW_FIELD, HIGH_FIELD = PROTOCOLS["1.5 T, TE 120"], PROTOCOLS["3 T, TE 145"]

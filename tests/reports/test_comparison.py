@@ -8,8 +8,8 @@ import pytest
 from napari_voxelwise import InputError, ivim
 from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.geometry import Roi
-from napari_voxelwise.reports import figures, sheets, wording
-from napari_voxelwise.reports.comparison import Report
+from napari_voxelwise.reports.comparison import figures, map_grid, wording
+from napari_voxelwise.reports.comparison.report import Report
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def test_figures_are_radiological(flip):
     """A fitted patch on the patient's front right is drawn at the top left."""
     affine, patch = np.diag([flip, 1, 5, 1]), np.full((20, 20, 1), np.nan)
     patch[::flip][15:, 15:] = 1
-    sheet = sheets.Sheet([sheets.Column("", "", "viridis", 0, 1)], {"": [patch]})
+    sheet = map_grid.MapGrid([map_grid.Column("", "", "viridis", 0, 1)], {"": [patch]})
     grid = DisplayGrid(patch.shape, affine)
     figure = figures.sheet_figure(sheet, grid, np.zeros(patch.shape), [], 0)
     (axes,) = (axes for axes in figure.axes if axes.images)

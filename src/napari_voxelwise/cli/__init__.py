@@ -7,7 +7,7 @@ from cyclopts import App, CycloptsError
 
 from napari_voxelwise import __version__
 from napari_voxelwise.errors import InputError, explain
-from napari_voxelwise.formats.atomic import ExistsError
+from napari_voxelwise.formats.common.files import ExistsError
 
 # Named by import path, so that --help loads none of them.
 COMMANDS = {

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from napari_voxelwise.formats.atomic import refuse_existing
+from napari_voxelwise.formats.common.files import refuse_existing
 from napari_voxelwise.mrsi.agreement import compare, load_ratings
-from napari_voxelwise.reports.agreement import output_paths, write_agreement
+from napari_voxelwise.reports.agreement.report import output_paths, write_agreement
 
 Flag = Annotated[bool, Parameter(negative="")]
 

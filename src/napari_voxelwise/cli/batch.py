@@ -11,7 +11,7 @@ from napari_voxelwise import ivim
 from napari_voxelwise.cli import options
 from napari_voxelwise.cli.terminal import progress_bar
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.ivim.batch import COHORT, FAILED, FITTED, PATIENTS, UNCHANGED, run_batch
+from napari_voxelwise.ivim.batch.run import COHORT, FAILED, FITTED, PATIENTS, UNCHANGED, run_batch
 from napari_voxelwise.ivim.job import Job
 
 

@@ -9,10 +9,10 @@ from napari_voxelwise import ivim
 from napari_voxelwise.cli import options
 from napari_voxelwise.cli.terminal import progress_bar
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.atomic import refuse_existing
+from napari_voxelwise.formats.common.files import refuse_existing
 from napari_voxelwise.ivim.job import fit_mask
 from napari_voxelwise.progress import part
-from napari_voxelwise.reports.comparison import FILES, Report
+from napari_voxelwise.reports.comparison.report import FILES, Report
 
 
 def compare(

@@ -9,7 +9,7 @@ from napari_voxelwise import ivim
 from napari_voxelwise.cli import options
 from napari_voxelwise.cli.terminal import progress_bar
 from napari_voxelwise.formats import nifti
-from napari_voxelwise.formats.atomic import refuse_existing
+from napari_voxelwise.formats.common.files import refuse_existing
 from napari_voxelwise.ivim.export import RECORD
 from napari_voxelwise.ivim.job import Job
 

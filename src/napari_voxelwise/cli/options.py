@@ -12,7 +12,7 @@ from cyclopts import Group, Parameter
 
 from napari_voxelwise import ivim
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.candidates import SeveralSeries
+from napari_voxelwise.formats.detect.series import SeveralSeries
 from napari_voxelwise.geometry import Roi
 from napari_voxelwise.ivim import export
 from napari_voxelwise.ivim.job import Loading

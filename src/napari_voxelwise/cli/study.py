@@ -7,9 +7,9 @@ from cyclopts import App, Parameter
 
 from napari_voxelwise.cli.terminal import progress_bar
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.score_table import timestamp
+from napari_voxelwise.formats.scores import timestamp
 from napari_voxelwise.mrsi.study import Study, key_path
-from napari_voxelwise.mrsi.study.store import SAMPLE_CASES
+from napari_voxelwise.mrsi.study.study import SAMPLE_CASES
 
 app = App(name="study", default_parameter=Parameter(negative=()))
 app.command(
@@ -102,9 +102,9 @@ def score(
     with Study.open(study) as opened:
         if blinded and reader is not None:
             opened.reading(reader, True, subsample, repeats, balance_by)
-        from napari_voxelwise.gui.scoring.launch import run
+        from napari_voxelwise.gui.plugin import run_scoring
 
-        run(opened, reader, blinded)
+        run_scoring(opened, reader, blinded)
 
 
 @app.command

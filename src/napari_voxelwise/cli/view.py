@@ -19,6 +19,6 @@ def view(*paths: Path) -> None:
         if not path.exists():
             raise InputError(f"There is no file or folder at {path}.")
     require_screen()
-    from napari_voxelwise.gui.fitting.contributions import run
+    from napari_voxelwise.gui.plugin import run
 
     run(paths)

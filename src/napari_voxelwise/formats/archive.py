@@ -10,10 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from napari_voxelwise.formats import guards
-from napari_voxelwise.formats.atomic import PathLike, atomic_path
-from napari_voxelwise.formats.versions import check_version
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.common import files
+from napari_voxelwise.formats.common.files import PathLike, atomic_path
 from napari_voxelwise.geometry import Array, Image, Roi
+
+# The version that each of our stored formats carries.
+
+
+def check_version(stored: object, known: int, name: str) -> None:
+    """Refuse JSON whose `format_version` is absent or newer than `known`."""
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{name} is damaged: it has no format version.")
+    if version > known:
+        raise InputError(
+            f"{name} was written by a newer napari-voxelwise (format {version}; this one reads "
+            f"up to {known}). Update napari-voxelwise to open it."
+        )
+
 
 DOCUMENT = "document.json"
 MAX_DOCUMENT = 64 * 2**20
@@ -48,7 +63,7 @@ class Reader:
 
     def array(self, stored: dict[str, Any]) -> Array:
         shape, dtype = stored["shape"], np.dtype(stored["dtype"])
-        guards.check_size([length or 1 for length in shape], self._name)
+        files.check_size([length or 1 for length in shape], self._name)
         count = math.prod(shape)
         length = math.ceil(count / 8) if dtype.kind == "b" else count * dtype.itemsize
         if dtype.kind not in "biufc" or self._archive.getinfo(stored["member"]).file_size != length:
@@ -79,7 +94,7 @@ def write_archive(path: PathLike, version: int, overwrite: bool) -> Iterator[Wri
 @contextmanager
 def read_archive(path: Path, version: int, kind: str) -> Iterator[Reader]:
     """Any failure within the block is reported as damage to the file."""
-    with guards.reading(path, kind), zipfile.ZipFile(path) as archive:
+    with files.reading(path, kind), zipfile.ZipFile(path) as archive:
         reader = Reader(archive, path.name)
         check_version(reader.document, version, path.name)
         yield reader

@@ -10,8 +10,7 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats import nifti
-from napari_voxelwise.formats.atomic import PathLike
-from napari_voxelwise.formats.text import read_text
+from napari_voxelwise.formats.common.files import PathLike, read_text
 from napari_voxelwise.geometry import Array
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)

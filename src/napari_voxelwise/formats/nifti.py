@@ -1,17 +1,23 @@
 """NIfTI images. Only voxels and geometry pass through: header text can name a patient."""
 
+import csv
 import json
 import math
+import re
 import sys
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats import guards
-from napari_voxelwise.formats.atomic import PathLike, atomic_path
-from napari_voxelwise.geometry import Array, Image
+from napari_voxelwise.formats.archive import check_version
+from napari_voxelwise.formats.common import files
+from napari_voxelwise.formats.common.files import PathLike, atomic_path, read_text
+from napari_voxelwise.formats.common.records import MAX_SEGMENTS, Segment, split_labels
+from napari_voxelwise.geometry import Array, Image, Roi
 
 SUFFIXES = (".nii.gz", ".nii", ".hdr", ".img")
 MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI's code for metres and micrometres
@@ -48,15 +54,15 @@ def open_nifti(path: PathLike) -> Any:
     import nibabel
 
     path = Path(path)
-    with guards.reading(path, "a NIfTI image"):
+    with files.reading(path, "a NIfTI image"):
         opened: Any = nibabel.load(path, mmap=False)
         if not isinstance(opened, nibabel.Nifti1Pair):
             raise InputError(f"{path.name} is not NIfTI, so its left and right are not known.")
-        guards.check_size(opened.shape, path.name)
+        files.check_size(opened.shape, path.name)
         proxy: Any = opened.dataobj
         voxels = Path(proxy.file_like)
         length = proxy.offset + math.prod(proxy.shape) * proxy.dtype.itemsize
-        guards.check_length(voxels, length, voxels.suffix.lower() == ".gz")
+        files.check_length(voxels, length, voxels.suffix.lower() == ".gz")
     return opened
 
 
@@ -66,7 +72,7 @@ def read_voxels(opened: Any) -> Array:
     if opened.get_data_dtype().kind not in "biufc":
         raise InputError(f"{path.name} holds colours, not measured values.")
     proxy = opened.dataobj
-    with guards.reading(path, "a NIfTI image"):
+    with files.reading(path, "a NIfTI image"):
         # nibabel would scale 16-bit integers into float64, at twice the memory.
         scaled = (proxy.slope, proxy.inter) != (1, 0) and proxy.dtype.itemsize <= 2
         data = np.asarray(proxy, np.float32 if scaled else None)
@@ -102,7 +108,7 @@ def read_annotation(opened: Any) -> Any:
     """What `write_image` was given as `annotation`, or None."""
     for extension in opened.header.extensions:
         if extension.get_code() == COMMENT and ANNOTATION_KEY.encode() in extension.content[:40]:
-            with guards.reading(Path(opened.get_filename()), "a NIfTI image"):
+            with files.reading(Path(opened.get_filename()), "a NIfTI image"):
                 return extension.json()[ANNOTATION_KEY]
     return None
 
@@ -126,3 +132,46 @@ def write_image(
         written.header.extensions.append(nibabel.nifti1.Nifti1Extension(COMMENT, text))
     with atomic_path(path, overwrite) as partial:
         written.to_filename(partial)
+
+
+# ROIs as NIfTI: a label map, or one volume an ROI where they overlap.
+
+VERSION = 1
+
+
+def read_segments(path: Path) -> list[Segment]:
+    """Names come from our own header extension, or from a BIDS table beside the file."""
+    segments = split_labels(read_image(path), path.name)
+    annotation = read_annotation(open_nifti(path))
+    table = path.with_name(f"{stem(path)}.tsv")
+    rows = []
+    if annotation is not None:
+        check_version(annotation, VERSION, path.name)
+        rows = annotation.get("rois", [])
+    elif table.is_file():
+        rows = list(csv.DictReader(read_text(table, 1).splitlines(), delimiter="\t"))
+    with files.reading(path if annotation else table if rows else path, "a table of labels"):
+        named = {int(row["index"]): row for row in rows if "index" in row and "name" in row}
+    return [
+        replace(segment, name=str(row["name"]), colour=_colour(row.get("color")))
+        if (row := named.get(segment.label))
+        else segment
+        for segment in segments
+    ]
+
+
+def write_rois(path: PathLike, rois: Sequence[Roi], affine: Array, overwrite: bool = False) -> None:
+    """ROI n has label n, and its name and colour are kept in the header."""
+    if not 0 < len(rois) <= MAX_SEGMENTS:
+        raise InputError(f"A mask file holds 1 to {MAX_SEGMENTS} ROIs, not {len(rois)}.")
+    volumes = np.stack([roi.mask * np.uint8(label) for label, roi in enumerate(rois, 1)])
+    overlap = np.count_nonzero(volumes) > np.count_nonzero(labels := volumes.max(axis=0))
+    rows = [
+        {"index": label, "name": roi.name, "color": roi.colour} for label, roi in enumerate(rois, 1)
+    ]
+    image = Image(np.moveaxis(volumes, 0, 3) if overlap else labels, affine)
+    write_image(path, image, overwrite, {"format_version": VERSION, "rois": rows})
+
+
+def _colour(text: object) -> str | None:
+    return text if isinstance(text, str) and re.fullmatch("#[0-9a-fA-F]{6}", text) else None

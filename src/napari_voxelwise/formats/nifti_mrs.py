@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats import guards, nifti
-from napari_voxelwise.formats.atomic import PathLike, atomic_path
+from napari_voxelwise.formats import nifti
+from napari_voxelwise.formats.common import files
+from napari_voxelwise.formats.common.files import PathLike, atomic_path
 from napari_voxelwise.geometry import Array
 
 EXTENSION = 44
@@ -53,7 +54,7 @@ def read_acquisition(path: PathLike) -> Acquisition:
         )
     _check_dwell_was_stored(opened, path)
     unit = SECONDS.get(int(opened.header["xyzt_units"]) & 0b111000, 1.0)
-    with guards.reading(path, "NIfTI-MRS"):
+    with files.reading(path, "NIfTI-MRS"):
         return describe(
             nifti.read_voxels(opened),
             nifti.world_affine(opened),

@@ -9,10 +9,16 @@ from typing import Any
 import numpy as np
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats import guards
 from napari_voxelwise.formats.bvals import parse_bvals
-from napari_voxelwise.formats.segments import Segment, hex_colour, split_labels
-from napari_voxelwise.formats.stack import Stack, Volume, as_stack
+from napari_voxelwise.formats.common import files
+from napari_voxelwise.formats.common.records import (
+    Segment,
+    Stack,
+    Volume,
+    as_stack,
+    hex_colour,
+    split_labels,
+)
 from napari_voxelwise.geometry import Array, Image
 
 SUFFIXES = (".nrrd", ".nhdr")
@@ -22,7 +28,7 @@ Header = dict[str, Any]
 
 
 def read_header(path: Path) -> Header:
-    with guards.reading(path, KIND), path.open("rb") as file:
+    with files.reading(path, KIND), path.open("rb") as file:
         return _header(file, path)
 
 
@@ -34,7 +40,7 @@ def read_image(path: Path) -> tuple[Image, Header]:
     """An (x, y, z) or (x, y, z, n) image, wherever the file keeps the fourth axis."""
     import nrrd
 
-    with guards.reading(path, KIND), path.open("rb") as file:
+    with files.reading(path, KIND), path.open("rb") as file:
         header = _header(file, path)
         affine = _affine(header, path.name)
         data = nrrd.read_data(header, file, str(path)).transpose(_axes(header))
@@ -55,7 +61,7 @@ def read_volumes(header: Header, path: Path) -> list[Volume] | None:
         return [Volume(b_value, "NRRD frame labels") for b_value in b_values.tolist()]
     if "DWMRI_b-value" not in header:
         return None
-    with guards.reading(path, KIND):
+    with files.reading(path, KIND):
         # The nominal b-value is scaled by each gradient's squared length; a gap repeats the last.
         squares = []
         for index in range(count):
@@ -84,7 +90,7 @@ def read_segments(path: Path) -> list[Segment]:
         for segment in split_labels(Image(layer, image.affine), path.name)
     }
     segments = []
-    with guards.reading(path, KIND):
+    with files.reading(path, KIND):
         for number in numbers:
             key = f"Segment{number}_"
             # Before Slicer 4.11 each segment had a layer of its own, and neither key.
@@ -112,9 +118,9 @@ def _header(file: Any, path: Path) -> Header:
         else:
             fields.append(line)
     header = keys | nrrd.read_header(fields)
-    guards.check_size(header["sizes"].tolist(), path.name)
+    files.check_size(header["sizes"].tolist(), path.name)
     if not {"data file", "datafile"} & set(header) and header["encoding"] in ("raw", "gzip", "gz"):
-        guards.check_length(path, math.prod(header["sizes"].tolist()), header["encoding"] != "raw")
+        files.check_length(path, math.prod(header["sizes"].tolist()), header["encoding"] != "raw")
     if "space directions" not in header or len(header["sizes"]) not in (3, 4):
         raise InputError(f"{path.name} is not a 3D or 4D image with a position in space.")
     return header

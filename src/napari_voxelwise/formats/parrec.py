@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats import guards
-from napari_voxelwise.formats.stack import Stack, Volume, as_stack
+from napari_voxelwise.formats.common import files
+from napari_voxelwise.formats.common.records import Stack, Volume, as_stack
 from napari_voxelwise.geometry import Array, Image
 
 SUFFIXES = (".par", ".rec")
@@ -26,7 +26,7 @@ def read_stack(path: Path) -> Stack:
 
     header, pixels = _open(path)
     volumes, kept = _volumes(header, path)
-    with guards.reading(path, KIND):
+    with files.reading(path, KIND):
         # Only floating-point scaling makes images of different b comparable.
         proxy = PARRECArrayProxy(str(pixels), header, mmap=False, scaling="fp")
         signal = np.asarray(proxy, np.float32).reshape(*proxy.shape[:3], -1, order="F")
@@ -45,16 +45,16 @@ def _open(path: Path) -> tuple[Any, Path]:
         raise InputError(f"{path.name} needs {path.stem}{suffix.upper()} beside it.")
 
     text, pixels = map(partner, SUFFIXES)
-    with guards.reading(text, KIND), text.open(encoding="latin-1") as file:
+    with files.reading(text, KIND), text.open(encoding="latin-1") as file:
         header: Any = PARRECHeader.from_fileobj(file)
     shape = header.get_data_shape()
-    guards.check_size(shape, path.name)
-    guards.check_length(pixels, math.prod(shape) * header.get_data_dtype().itemsize)
+    files.check_size(shape, path.name)
+    files.check_length(pixels, math.prod(shape) * header.get_data_dtype().itemsize)
     return header, pixels
 
 
 def _volumes(header: Any, path: Path) -> tuple[list[Volume], Array]:
-    with guards.reading(path, KIND):
+    with files.reading(path, KIND):
         rows = header.image_defs[header.get_sorted_slice_indices()]
         rows = rows.reshape(-1, header.get_data_shape()[2])
     for column in ("diffusion_b_factor", "image_type_mr"):

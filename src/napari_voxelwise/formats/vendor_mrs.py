@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats import guards
+from napari_voxelwise.formats.common import files as guards
 from napari_voxelwise.formats.nifti_mrs import Acquisition, describe
 from napari_voxelwise.geometry import voxel_size
 

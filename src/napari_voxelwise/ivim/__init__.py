@@ -1,13 +1,12 @@
 """IVIM fitting of diffusion series."""
 
 from napari_voxelwise.ivim import phantoms
-from napari_voxelwise.ivim.body import body_mask
 from napari_voxelwise.ivim.fitting import fit, fit_curve, warm_up
 from napari_voxelwise.ivim.loading import MissingBValues, load_mask, load_rois, load_series
 from napari_voxelwise.ivim.maps import Flag, Maps
-from napari_voxelwise.ivim.registry import DEFAULT_METHOD, METHODS
-from napari_voxelwise.ivim.scheme import TooFewBValues
-from napari_voxelwise.ivim.series import Series
+from napari_voxelwise.ivim.methods.b_values import TooFewBValues
+from napari_voxelwise.ivim.methods.registry import DEFAULT_METHOD, METHODS
+from napari_voxelwise.ivim.series import Series, body_mask
 
 __all__ = [
     "DEFAULT_METHOD",

@@ -10,11 +10,10 @@ from typing import Any
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats import nifti
-from napari_voxelwise.formats.atomic import PathLike, atomic_path, refuse_existing
-from napari_voxelwise.formats.nifti_masks import write_rois
-from napari_voxelwise.formats.stack import DicomSource
-from napari_voxelwise.formats.table import write_csv
-from napari_voxelwise.formats.xlsx import write_xlsx
+from napari_voxelwise.formats.common.files import PathLike, atomic_path, refuse_existing
+from napari_voxelwise.formats.common.records import DicomSource
+from napari_voxelwise.formats.nifti import write_rois
+from napari_voxelwise.formats.tables import write_csv, write_xlsx
 from napari_voxelwise.geometry import Image, Roi
 from napari_voxelwise.ivim.maps import Maps
 from napari_voxelwise.ivim.scan import dicom_of
@@ -158,9 +157,9 @@ def _dicom_names(outputs: Outputs, maps: Maps) -> list[str]:
 def _dicom_objects(
     outputs: Outputs, source: DicomSource, maps: Maps, rois: Sequence[Roi]
 ) -> Iterator[Any]:
-    from napari_voxelwise.ivim import export_dicom  # highdicom is slow to import
+    from napari_voxelwise.ivim import export_dicom
 
-    study = export_dicom.Study(source, maps.affine)
+    study = export_dicom.SourceStudy(source, maps.affine)
     if outputs.parametric_map:
         yield from export_dicom.parametric_maps(study, maps)
     if outputs.dicom_series:

@@ -5,10 +5,9 @@ from typing import Any
 
 from pydicom.sr.coding import Code
 
-from napari_voxelwise.formats.dicom.classic import classic_series
-from napari_voxelwise.formats.dicom.derived import Quantity, Study
+from napari_voxelwise.formats.dicom.write import Quantity, SourceStudy, classic_series
 from napari_voxelwise.ivim.maps import Maps
-from napari_voxelwise.ivim.model import PARAMETERS
+from napari_voxelwise.ivim.models import PARAMETERS
 
 IVIM_MODEL = Code("113251", "DCM", "Bi-exponential (IVIM) diffusion model")
 ADC_MODEL = Code("113250", "DCM", "Mono-exponential diffusion model")
@@ -22,12 +21,12 @@ CODES = {
 UNITS = {"mm2/s": Code("mm2/s", "UCUM", "mm2/s"), "fraction": Code("1", "UCUM", "no units")}
 
 
-def parametric_maps(study: Study, maps: Maps) -> Iterator[Any]:
+def parametric_maps(study: SourceStudy, maps: Maps) -> Iterator[Any]:
     for name in maps.parameters:
         yield study.parametric_map(maps[name], *_described(maps, name))
 
 
-def classic_images(study: Study, maps: Maps) -> Iterator[Any]:
+def classic_images(study: SourceStudy, maps: Maps) -> Iterator[Any]:
     for name in maps.parameters:
         yield from classic_series(study, maps[name], *_described(maps, name))
 

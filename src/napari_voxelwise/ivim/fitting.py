@@ -8,20 +8,20 @@ from numpy.typing import ArrayLike
 from napari_voxelwise import __version__, compiled
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.body import body_mask
-from napari_voxelwise.ivim.curves import BATCH, Curves, gather, grid_axes
-from napari_voxelwise.ivim.engine import averaging, descent
+from napari_voxelwise.ivim.engine import curves as averaging
+from napari_voxelwise.ivim.engine import least_squares
+from napari_voxelwise.ivim.engine.curves import BATCH, Curves, gather, grid_axes
 from napari_voxelwise.ivim.engine.least_squares import Solver
 from napari_voxelwise.ivim.maps import Flag, Maps
+from napari_voxelwise.ivim.methods.b_values import TooFewBValues, usable_volumes
 from napari_voxelwise.ivim.methods.base import Estimate, Method, Run, Settings
-from napari_voxelwise.ivim.model import CONVENTION, PARAMETERS
-from napari_voxelwise.ivim.registry import DEFAULT_METHOD, METHODS
-from napari_voxelwise.ivim.scheme import TooFewBValues, usable_volumes
-from napari_voxelwise.ivim.series import Series
+from napari_voxelwise.ivim.methods.registry import DEFAULT_METHOD, METHODS
+from napari_voxelwise.ivim.models import CONVENTION, PARAMETERS
+from napari_voxelwise.ivim.series import Series, body_mask
 from napari_voxelwise.parallel import Pool, batches
 from napari_voxelwise.progress import Progress, part, silent
 
-COMMON_KERNELS = (averaging.__name__, descent.__name__)
+COMMON_KERNELS = (averaging.__name__, least_squares.__name__)
 ESTIMATED = ("D", "f", "Dstar")
 UNITS = {name: parameter.unit for name, parameter in PARAMETERS.items()} | dict.fromkeys(
     ["S0", "rmse"], "signal"

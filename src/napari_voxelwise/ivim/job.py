@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.rois import unused_name
+from napari_voxelwise.formats.detect.rois import unused_name
 from napari_voxelwise.geometry import Array, Roi
 from napari_voxelwise.ivim import motion
 from napari_voxelwise.ivim.export import PLAIN, Outputs, export_fit
@@ -16,7 +16,7 @@ from napari_voxelwise.ivim.fitting import fit
 from napari_voxelwise.ivim.loading import Source, place_rois, read_scan
 from napari_voxelwise.ivim.maps import Maps
 from napari_voxelwise.ivim.methods.base import Settings
-from napari_voxelwise.ivim.registry import DEFAULT_METHOD
+from napari_voxelwise.ivim.methods.registry import DEFAULT_METHOD
 from napari_voxelwise.ivim.scan import Scan, is_file_name
 from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.progress import Progress, part, silent

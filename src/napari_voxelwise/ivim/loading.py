@@ -8,11 +8,11 @@ from typing import cast
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats import bvals as bval_files
-from napari_voxelwise.formats import stack as stacks
-from napari_voxelwise.formats.atomic import PathLike
-from napari_voxelwise.formats.candidates import Candidate, Paths, SeveralSeries, find_candidates
-from napari_voxelwise.formats.rois import PlacedRois, read_rois
-from napari_voxelwise.formats.stack import Stack
+from napari_voxelwise.formats.common import records as stacks
+from napari_voxelwise.formats.common.files import PathLike
+from napari_voxelwise.formats.common.records import Stack
+from napari_voxelwise.formats.detect.rois import PlacedRois, read_rois
+from napari_voxelwise.formats.detect.series import Candidate, Paths, SeveralSeries, find_candidates
 from napari_voxelwise.geometry import Array, Roi
 from napari_voxelwise.ivim.scan import BValues, Scan, dicom_of, given_b_values, is_file_name
 from napari_voxelwise.ivim.series import Series

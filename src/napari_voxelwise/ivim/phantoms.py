@@ -6,7 +6,7 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array, Roi, Shape
-from napari_voxelwise.ivim import model
+from napari_voxelwise.ivim import models
 from napari_voxelwise.ivim.series import Series
 
 # S0, D, f and D*; diffusivities in 0.001 mm2/s.
@@ -85,7 +85,7 @@ def make(kind: str, snr: float = 40, seed: int = 0, shape: Shape | None = None) 
         values, names = np.array(list(tissues.values()))[labels - 1], list(tissues)
         shown, size = tuple(names), (1.094, 1.094, 4.0)
     s0, d, f, d_star = np.moveaxis(values * (1, 1e-3, 1, 1e-3), -1, 0).astype(np.float32)
-    clean = model.signal(np.array(b_values, np.float32), s0, d, f, d_star)
+    clean = models.signal(np.array(b_values, np.float32), s0, d, f, d_star)
     signal = add_noise(clean, s0[labels > 0].mean() / snr, rng)
     truth = {"D": d, "f": f, "Dstar": d_star}
     return Phantom(

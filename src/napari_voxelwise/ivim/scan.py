@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats import bvals
-from napari_voxelwise.formats.atomic import PathLike
-from napari_voxelwise.formats.stack import DicomSource, Stack, Volume
+from napari_voxelwise.formats.common.files import PathLike
+from napari_voxelwise.formats.common.records import DicomSource, Stack, Volume
 from napari_voxelwise.geometry import Array, Image
 from napari_voxelwise.ivim.series import Series
 

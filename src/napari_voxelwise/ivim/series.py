@@ -56,3 +56,63 @@ class Series:
     def slice_axis(self) -> int:
         """The voxel axis that crosses the acquired plane."""
         return geometry.slice_axis(self.shape, self.affine)
+
+
+# Telling the body from the air around it.
+
+# As shares of the brightest tissue: ghosts lie below the first, and air never reaches the second.
+FAINTEST_TISSUE, BRIGHTEST_AIR = 0.03, 0.25
+SPECK_VOXELS = 20
+
+
+def body_mask(series: Series) -> Array:
+    """Boolean (x, y, z): the body, without the air around it."""
+    body = find_body(series.signal, series.b_values, series.slice_axis)
+    if not body.any():
+        raise InputError("The series has no signal: no voxel stands out at the low b-values.")
+    return body
+
+
+def find_body(signal: Array, b_values: Array, slice_axis: int) -> Array:
+    """Boolean (x, y, z): the voxels clearly above the noise floor.
+
+    The floor is measured where the signal does not decay with b. A threshold on brightness alone
+    would drop muscle and liver, and would split an image that has no air.
+    """
+    from scipy import ndimage
+
+    size = [1 if axis == slice_axis else 3 for axis in range(3)]
+    order = np.argsort(b_values, kind="stable")
+    few = max(1, len(order) // 3)
+    low, high = _mean_image(signal, order[:few]), _mean_image(signal, order[-few:])
+    if not (low > 0).any():
+        return low > 0
+    bright = np.quantile(low[low > 0], 0.98, method="lower")
+    local_low, local_high = (
+        ndimage.uniform_filter(image.clip(-bright, bright), size) for image in (low, high)
+    )
+    flat = (local_low <= local_high) & (low > 0) & (local_low < BRIGHTEST_AIR * bright)
+    floor = np.median(local_low[flat]) if flat.mean() > 0.005 else 0
+    threshold = np.clip(2 * floor, FAINTEST_TISSUE * bright, BRIGHTEST_AIR * bright)
+    body = (low > threshold) & (local_low > threshold)
+
+    in_plane = ndimage.generate_binary_structure(3, 1)
+    np.moveaxis(in_plane, slice_axis, 0)[::2] = False
+    pieces, _ = ndimage.label(body, in_plane)
+    voxels = np.bincount(pieces.ravel())
+    body &= (voxels >= min(SPECK_VOXELS, voxels[1:].max(initial=0) / 10))[pieces]
+    gaps, _ = ndimage.label(~body, in_plane)
+    small = np.bincount(gaps.ravel()) < SPECK_VOXELS
+    for axis in np.flatnonzero(np.array(size) > 1):
+        small[gaps.take([0, -1], axis)] = False
+    return body | small[gaps]
+
+
+def _mean_image(signal: Array, volumes: Array) -> Array:
+    total = np.zeros_like(signal[..., 0], float)
+    count = np.zeros_like(total, np.uint16)
+    for volume in volumes:
+        finite = np.isfinite(signal[..., volume])
+        total += np.where(finite, signal[..., volume], 0)
+        count += finite
+    return total / np.maximum(count, 1)

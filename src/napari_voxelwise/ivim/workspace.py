@@ -10,11 +10,11 @@ import numpy as np
 
 from napari_voxelwise import geometry
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats import trail
 from napari_voxelwise.formats.archive import Reader, Writer, read_archive, write_archive
-from napari_voxelwise.formats.atomic import PathLike
-from napari_voxelwise.formats.kinds import WORKSPACE_SUFFIX
-from napari_voxelwise.formats.stack import Stack, Volume
+from napari_voxelwise.formats.common import hashed_paths
+from napari_voxelwise.formats.common.files import PathLike, data_folder
+from napari_voxelwise.formats.common.records import Stack, Volume
+from napari_voxelwise.formats.detect.kinds import WORKSPACE_SUFFIX
 from napari_voxelwise.geometry import Image, Roi
 from napari_voxelwise.ivim import loading
 from napari_voxelwise.ivim.maps import Maps
@@ -49,8 +49,8 @@ def save_workspace(path: PathLike, workspace: Workspace, overwrite: bool = False
     scan, anatomy = workspace.scan, workspace.anatomy
     origin = []
     for place, key in scan.origin:
-        way = trail.lay(place, Path(path).parent)
-        origin.append(way | {"key": trail.digest(key, way["salt"])})
+        way = hashed_paths.lay(place, Path(path).parent)
+        origin.append(way | {"key": hashed_paths.digest(key, way["salt"])})
     with write_archive(path, VERSION, overwrite) as writer:
         writer.document = {
             "origin": origin,
@@ -129,8 +129,8 @@ def _scans(
 
     def places(way: dict[str, Any]) -> Iterator[Path]:
         if data is None:
-            return trail.follow(way, path.parent)
-        return chain([Path(data)], trail.search(way, Path(data)))
+            return hashed_paths.follow(way, path.parent)
+        return chain([Path(data)], hashed_paths.search(way, Path(data)))
 
     tried, failures = set(), []
     for where in zip(*map(places, origin), strict=False):
@@ -145,7 +145,7 @@ def _scans(
                 each
                 for place, way in zip(where, origin, strict=True)
                 for each in listed[place]
-                if trail.digest(each.key, way["salt"]) == way["key"]
+                if hashed_paths.digest(each.key, way["salt"]) == way["key"]
             ]
             chosen = chosen if len(chosen) == len(origin) else loading.choose(listed[where[0]])
             beside = volumes[0].source == loading.BESIDE
@@ -180,3 +180,36 @@ def _read_fit(reader: Reader, stored: dict[str, Any], affine: geometry.Array) ->
         arrays[name] = np.full_like(inside, np.nan, np.float32)
         arrays[name].T[inside.T] = reader.array(values)
     return Maps(arrays, affine, stored["record"])
+
+
+# ROIs kept in the user's data folder while they are drawn, to be offered back after a crash.
+
+AUTOSAVE_VERSION = 1
+
+
+class Autosave:
+    """The store of one series, which is known by its pixels wherever its files are."""
+
+    def __init__(self, scan: Scan, folder: Path | None = None) -> None:
+        self._scan = scan
+        self._folder = folder or data_folder() / "autosave"
+
+    @property
+    def path(self) -> Path:
+        return self._folder / f"{self._scan.fingerprint[:32]}.rois"
+
+    def save(self, rois: Sequence[Roi]) -> None:
+        """Replace what is kept, atomically."""
+        with write_archive(self.path, AUTOSAVE_VERSION, overwrite=True) as writer:
+            writer.document = {"rois": [writer.roi(roi) for roi in rois]}
+
+    def recover(self) -> list[Roi]:
+        """The ROIs last saved and not discarded; none if no voxel was drawn."""
+        if not self.path.exists():
+            return []
+        with read_archive(self.path, AUTOSAVE_VERSION, "a file of autosaved ROIs") as reader:
+            rois = [reader.roi(roi) for roi in reader.document["rois"]]
+        return rois if any(roi.mask.any() for roi in rois) else []
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)

@@ -1,12 +1,11 @@
 """Prostate MRSI: cases, preprocessing, readers, studies and agreement."""
 
-from napari_voxelwise.mrsi.case import Case
-from napari_voxelwise.mrsi.fitters import FITTERS
+from napari_voxelwise.mrsi.case import Case, Quantification, Spectra, VoxelFit
+from napari_voxelwise.mrsi.fitting.prior_knowledge import FITTERS
 from napari_voxelwise.mrsi.loading import load_case, save_case, with_anatomy
 from napari_voxelwise.mrsi.preprocessing import preprocess
 from napari_voxelwise.mrsi.quantification import fit_voxel, quantify
-from napari_voxelwise.mrsi.results import Quantification, Spectra, VoxelFit
-from napari_voxelwise.mrsi.simulation import cohort, simulate, write_cohort
+from napari_voxelwise.mrsi.simulation.spectra import cohort, simulate, write_cohort
 from napari_voxelwise.mrsi.study import Study
 
 __all__ = [

@@ -1,5 +1,7 @@
 """Cases from files, and back."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,14 +10,60 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats import nifti
-from napari_voxelwise.formats.atomic import PathLike
+from napari_voxelwise.formats.common.files import PathLike
+from napari_voxelwise.formats.nifti import is_nifti, open_nifti, stem
 from napari_voxelwise.formats.nifti_mrs import Acquisition, read_acquisition, write_acquisition
 from napari_voxelwise.geometry import Array, Image, resample
 from napari_voxelwise.mrsi.case import Case, check_size
-from napari_voxelwise.mrsi.combination import combine
 
 if TYPE_CHECKING:
-    from napari_voxelwise.formats.candidates import Candidate
+    from napari_voxelwise.formats.detect.series import Candidate
+
+# From coils and repeats to one FID a voxel.
+
+COIL = "DIM_COIL"
+REPEATS = ("DIM_DYN", "DIM_MEAS", "DIM_PHASE_CYCLE")
+
+
+def combine(data: Array, axes: tuple[str, ...]) -> Array:
+    """(x, y, z, n) from (x, y, z, n, ...), whose further `axes` have NIfTI-MRS names."""
+    for axis, length in zip(axes, data.shape[4:], strict=True):
+        if length > 1 and axis not in (COIL, *REPEATS):
+            raise InputError(
+                f"The data have {length} steps along {axis!s:.20}, which cannot be averaged. "
+                "Only coils and repeats can be combined; save the step you want on its own."
+            )
+    repeats = tuple(4 + k for k, axis in enumerate(axes) if axis != COIL)
+    if repeats:
+        data = data.mean(axis=repeats)
+    coils = data.reshape(*data.shape[:4], -1)
+    if coils.shape[4] == 1:
+        return coils[..., 0]
+    return _combine_coils(np.nan_to_num(coils, posinf=0, neginf=0))
+
+
+def _combine_coils(coils: Array) -> Array:
+    """The weighted sum with the best SNR, given the coils' noise covariance.
+
+    After whitening, the weights are the leading singular vector of each voxel's early signal. The
+    result has the noise of a typical coil in every voxel.
+    """
+    points, count = coils.shape[3:]
+    tails = coils[..., -points // 8 :, :].reshape(-1, count)
+    tails = tails[:: 1 + len(tails) // 100_000].astype(complex)
+    covariance = tails.T @ tails.conj()
+    power = np.trace(covariance).real / count
+    # Shrinkage, for few noise samples, dead coils, and tails that are zero.
+    shrunk = covariance / (power or 1) + np.eye(count) * (1e-3 + count / len(tails))
+    whitening = np.linalg.inv(np.linalg.cholesky(shrunk))
+    combined = np.empty(coils.shape[:4], np.complex64)
+    for row in np.ndindex(coils.shape[:2]):
+        early = coils[row][:, : points // 4] @ whitening.T
+        leading = np.linalg.eigh(early.mT @ early.conj())[1][..., -1]
+        leading *= np.exp(-1j * np.angle(leading[:, :1]))
+        combined[row] = (coils[row] @ (leading.conj() @ whitening)[..., None])[..., 0]
+    return combined
+
 
 MOST_SAMPLES = 2**22  # of a gland mask
 MOST_ZONES = 64
@@ -57,7 +105,7 @@ def with_anatomy(
 ) -> Case:
     """The case with a T2 image and a gland mask, which may lie on any grids that overlap it."""
     if t2 is not None:
-        from napari_voxelwise.formats.anatomy import read_anatomy
+        from napari_voxelwise.formats.detect.series import read_anatomy
 
         image = t2 if isinstance(t2, Image) else read_anatomy(t2)
         if image.data.ndim != 3 or np.iscomplexobj(image.data):
@@ -107,7 +155,7 @@ def _gland_labels(source: PathLike | Image, case: Case) -> Array:
     if isinstance(source, Image):
         fine = resample(source, shape, affine).astype(np.int32)
     else:
-        from napari_voxelwise.formats.rois import read_rois
+        from napari_voxelwise.formats.detect.rois import read_rois
 
         fine = read_rois(source, shape, affine).label_map()
     labels = np.unique(fine[fine != 0])
@@ -122,3 +170,53 @@ def _gland_labels(source: PathLike | Image, case: Case) -> Array:
         )
     counts = [(blocks == label).sum(axis=(1, 3, 5)) for label in labels]
     return np.where(inside, labels[np.argmax(counts, axis=0)], 0)
+
+
+# Telling which files are spectra, and from their names which images belong to them.
+
+ENDINGS = (("t2", "t2w"), ("gland", "mask"))
+IMAGE_SUFFIXES = (".nii.gz", ".nii", ".nrrd")
+
+
+def is_spectroscopy(path: Path) -> bool:
+    """By the suffix or, for NIfTI, the header."""
+    if not is_nifti(path):
+        return path.suffix.lower() in (".rda", ".sdat", ".spar")
+    try:
+        return open_nifti(path).header.get_intent("code")[2].startswith("mrs_v")
+    except (InputError, OSError):
+        return False
+
+
+def gather(paths: Sequence[Path]) -> list[tuple[Path, Path | None, Path | None]]:
+    """(spectra, T2, gland mask) for each spectroscopy file among `paths`.
+
+    The images of NAME.nii are NAME_t2 and NAME_gland (or NAME_mask) in its folder. Nothing looser
+    is tried, as another patient's T2 would overlap just as well.
+    """
+    folders = {path.parent: _images(path.parent) for path in paths}
+    rows = []
+    for path in dict.fromkeys(paths):
+        name, images = _plain(stem(path)), folders[path.parent]
+        t2, gland = (
+            next((images[f"{name}_{end}"] for end in ends if f"{name}_{end}" in images), None)
+            for ends in ENDINGS
+        )
+        rows.append((path, t2, gland))
+    taken = {image for row in rows for image in row[1:]}
+    data = {path.with_suffix("") for path in paths if path.suffix.lower() == ".sdat"}
+    return [
+        row
+        for row in rows
+        if row[0] not in taken
+        and not (row[0].suffix.lower() == ".spar" and row[0].with_suffix("") in data)
+    ]
+
+
+def _images(folder: Path) -> dict[str, Path]:
+    files = sorted(folder.iterdir()) if folder.is_dir() else []
+    return {_plain(stem(f)): f for f in files if f.name.lower().endswith(IMAGE_SUFFIXES)}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_ ]", "_", name.lower())

@@ -3,14 +3,13 @@
 import numpy as np
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.band import baseline_power
-from napari_voxelwise.mrsi.calibration import calibrate
-from napari_voxelwise.mrsi.case import Case
-from napari_voxelwise.mrsi.cleaning import Cleaned
-from napari_voxelwise.mrsi.fitters import FITTERS
-from napari_voxelwise.mrsi.pipeline import Fitted, Pipeline, for_batches, realign
-from napari_voxelwise.mrsi.results import Spectra
-from napari_voxelwise.mrsi.solver import PHASE, SHIFT
+from napari_voxelwise.mrsi.case import Case, Spectra
+from napari_voxelwise.mrsi.fitting.band import baseline_power
+from napari_voxelwise.mrsi.fitting.calibration import calibrate
+from napari_voxelwise.mrsi.fitting.pipeline import Fitted, Pipeline, for_batches, realign
+from napari_voxelwise.mrsi.fitting.prior_knowledge import FITTERS
+from napari_voxelwise.mrsi.fitting.solver import PHASE, SHIFT
+from napari_voxelwise.mrsi.fitting.water_lipid import Cleaned
 from napari_voxelwise.progress import Progress, silent
 
 ITERATIONS = 3

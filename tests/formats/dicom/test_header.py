@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_voxelwise import InputError
-from napari_voxelwise.formats.candidates import find_candidates
-from napari_voxelwise.formats.dicom import tags
+from napari_voxelwise.formats.detect.series import find_candidates
+from napari_voxelwise.formats.dicom import header as tags
 from napari_voxelwise.formats.dicom.header import numbers, read_header, text
 from napari_voxelwise.progress import silent
 

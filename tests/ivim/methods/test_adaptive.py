@@ -7,7 +7,7 @@ from scipy import stats
 from benchmarks import hard_cases
 from benchmarks.hard_cases import CASES, coverage, errors, split_halves
 from napari_voxelwise import ivim
-from napari_voxelwise.ivim import model
+from napari_voxelwise.ivim import models
 from napari_voxelwise.ivim.phantoms import ABDOMEN_B
 
 
@@ -74,7 +74,7 @@ def test_the_noise_level_and_its_correlation_are_measured():
 
 def test_the_rician_floor_does_not_lower_d():
     b = np.array([0, 20, 50, 100, 200, 400, 700, 1000])
-    clean = model.signal(b, np.full((64, 64, 1), 12.0), 1.8e-3, 0.15, 30e-3)
+    clean = models.signal(b, np.full((64, 64, 1), 12.0), 1.8e-3, 0.15, 30e-3)
     series = ivim.Series(stats.rice(clean).rvs(random_state=0), b, np.eye(4))
     assert ivim.fit(series)["D"].mean() == pytest.approx(1.8e-3, rel=0.02)
     assert ivim.fit_curve(series.signal.mean(axis=(0, 1, 2)), b)["D"] < 1.7e-3
@@ -92,7 +92,7 @@ def test_a_voxel_barely_depends_on_the_roi_around_it():
 def test_near_slices_help_and_distant_ones_are_ignored():
     rods = np.zeros((48, 48, 7), bool)
     rods[np.ix_(*[np.arange(48) % 8 < 2] * 2)] = True
-    clean = model.signal(ABDOMEN_B, 1 + rods, np.where(rods, 0.6e-3, 1.4e-3), 0.15, 20e-3)
+    clean = models.signal(ABDOMEN_B, 1 + rods, np.where(rods, 0.6e-3, 1.4e-3), 0.15, 20e-3)
     signal = clean + np.random.default_rng(0).normal(0, 0.03, clean.shape)
     thin, thick = (
         ivim.fit(ivim.Series(signal, ABDOMEN_B, np.diag([2, 2, gap, 1])))["D"] for gap in (2, 60)

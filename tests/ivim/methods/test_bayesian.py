@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from napari_voxelwise import ivim
-from napari_voxelwise.ivim.engine import sampler
+from napari_voxelwise.ivim.engine import mcmc
 
 
 def midpoints(high, count):
@@ -78,7 +78,7 @@ def test_chains_that_are_too_short_say_so():
 def test_chains_run_in_turn_give_the_same_maps(monkeypatch):
     series = ivim.phantoms.make("pelvis", shape=(24, 24, 2)).series
     together = ivim.fit(series, "car")
-    monkeypatch.setattr(sampler, "CROWDED", 0)
+    monkeypatch.setattr(mcmc, "CROWDED", 0)
     np.testing.assert_equal(dict(ivim.fit(series, "car")), dict(together))
 
 

@@ -14,7 +14,7 @@ import pytest
 from napari_voxelwise import InputError, ivim
 from napari_voxelwise.cli import main
 from napari_voxelwise.ivim import stan
-from napari_voxelwise.ivim.stan import planning
+from napari_voxelwise.ivim.stan import sampling
 from napari_voxelwise.ivim.stan.models import EDITED, FULL, Model
 from napari_voxelwise.progress import Cancelled
 
@@ -57,7 +57,7 @@ def test_the_engines_agree(method, limit):
 def test_the_engines_agree_on_clusters_repeats_gaps_and_other_priors_without_b_0():
     b_values = np.array([800, 10, 10, 50, 100, 200, 400, 400, 800, 10])
     d = np.repeat([0.8e-3, 1.8e-3], 10).reshape(4, 5, 1)
-    clean = ivim.model.signal(b_values, 900, d, 0.15, 0.025)
+    clean = ivim.models.signal(b_values, 900, d, 0.15, 0.025)
     signal = ivim.phantoms.add_noise(clean, 20, np.random.default_rng(0))
     signal[1, 1, 0, 3] = signal[2, 2, 0, 0] = np.nan
     series = ivim.Series(signal, b_values, np.eye(4))
@@ -96,7 +96,7 @@ def test_a_lone_voxel_with_nothing_for_step_1_falls_back_on_its_prior():
 
 
 def test_large_rois_are_thinned_and_then_refused(monkeypatch):
-    monkeypatch.setattr(planning, "MOST_DRAWS", 50)
+    monkeypatch.setattr(sampling, "MOST_DRAWS", 50)
     notes = fit_all(rings(1), settings={**BRIEF, "iterations": 999}).record["notes"]
     assert "One draw in 4 was kept, to save space." in notes
     assert any("iterations belongs to the other engine" in note for note in notes)

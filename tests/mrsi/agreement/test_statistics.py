@@ -9,7 +9,7 @@ from sklearn.metrics import cohen_kappa_score, confusion_matrix
 
 from napari_voxelwise import InputError
 from napari_voxelwise.formats.scores import Score
-from napari_voxelwise.mrsi.agreement import Ratings, compare, grouping, tables
+from napari_voxelwise.mrsi.agreement import Ratings, compare, measures, tables
 
 # Zechmann, Menze et al., Tables 3 and 4.
 EXPERTS = [
@@ -117,8 +117,8 @@ def test_single_linkage_matches_scipy_and_scaling_recovers_a_plane(seed, count):
     distances = pdist(np.random.default_rng(seed).random((count, 2)))
     _, nodes = hierarchy.to_tree(hierarchy.linkage(distances, "single"), rd=True)
     expected = {frozenset(node.pre_order()): node.dist for node in nodes[count:]}
-    assert grouping.single_linkage(squareform(distances)) == pytest.approx(expected)
-    points, share = grouping.scaling(squareform(distances))
+    assert measures.single_linkage(squareform(distances)) == pytest.approx(expected)
+    points, share = measures.scaling(squareform(distances))
     assert pdist(points) == pytest.approx(distances)
     assert share == pytest.approx(1)
 

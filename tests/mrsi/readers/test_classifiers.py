@@ -7,10 +7,9 @@ from sklearn.linear_model import LogisticRegression
 
 from napari_voxelwise import mrsi
 from napari_voxelwise.mrsi.readers.classifiers import predict, train
-from napari_voxelwise.mrsi.readers.features import Features
+from napari_voxelwise.mrsi.readers.features import Features, patterns_of
 from napari_voxelwise.mrsi.readers.logistic import fit_logistic, sigmoid
-from napari_voxelwise.mrsi.readers.patterns import patterns_of
-from napari_voxelwise.mrsi.readers.simulated import acquisition_of, simulated_examples
+from napari_voxelwise.mrsi.readers.training import acquisition_of, simulated_examples
 from napari_voxelwise.progress import silent
 
 

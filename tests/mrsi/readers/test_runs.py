@@ -7,7 +7,7 @@ import taught_study
 from napari_voxelwise import InputError, mrsi
 from napari_voxelwise.formats.scores import AUTOMATIC, Item
 from napari_voxelwise.mrsi.readers import Options, assisted_order, disagreements, run_readers
-from napari_voxelwise.mrsi.readers.teaching import Teaching
+from napari_voxelwise.mrsi.readers.training import Teaching
 from napari_voxelwise.progress import Cancelled
 
 LEARNERS = {"time": "time fit", "pattern": "pattern", "context": "context"}

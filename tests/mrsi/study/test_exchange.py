@@ -7,7 +7,7 @@ import pytest
 from small_study import SHAPE, finish
 
 from napari_voxelwise import InputError, mrsi
-from napari_voxelwise.formats.atomic import ExistsError
+from napari_voxelwise.formats.common.files import ExistsError
 from napari_voxelwise.mrsi.agreement import load_ratings
 
 

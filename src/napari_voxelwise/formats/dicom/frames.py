@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats import guards
-from napari_voxelwise.formats.dicom import tags, vendors
+from napari_voxelwise.formats.common import files
+from napari_voxelwise.formats.dicom import header as tags
+from napari_voxelwise.formats.dicom import vendors
 from napari_voxelwise.formats.dicom.header import Elements, Header, number, numbers, text
 
 Vector = tuple[float, ...]
@@ -19,7 +20,7 @@ OWN = (tags.SOP_INSTANCE, tags.INSTANCE_NUMBER, tags.POSITION, tags.SLOPE, tags.
 
 
 @dataclass(frozen=True, eq=False)
-class Acquisition:
+class FrameAcquisition:
     """What many slices share. `size` is (rows, columns) of a stored frame; times are in ms."""
 
     series: str
@@ -49,7 +50,7 @@ class Frame(NamedTuple):
     file's plain pixels (None if compressed), and `window` the (top, left, rows, columns) to cut.
     """
 
-    acquisition: Acquisition
+    acquisition: FrameAcquisition
     path: str
     order: tuple[float, int]
     position: Vector
@@ -69,7 +70,7 @@ def patient_key(identifier: str, name: str) -> tuple[str, str]:
     return identifier.strip(), name.upper().strip("^= ")
 
 
-def read_frames(path: str, header: Header, known: dict[Any, Acquisition]) -> Iterator[Frame]:
+def read_frames(path: str, header: Header, known: dict[Any, FrameAcquisition]) -> Iterator[Frame]:
     """Nothing for an image that has no place in the patient. `known` is filled as a cache."""
     top = header.elements
     per_frame = top.pop(tags.FRAME_GROUPS, None) or [{}]
@@ -107,13 +108,13 @@ def read_frames(path: str, header: Header, known: dict[Any, Acquisition]) -> Ite
             yield frame
 
 
-def _acquisition(elements: Elements, order: str) -> Acquisition:
+def _acquisition(elements: Elements, order: str) -> FrameAcquisition:
     vendor = vendors.vendor_of(elements)
     bits = int(number(elements, tags.BITS_ALLOCATED, 0))
     is_grey = number(elements, tags.SAMPLES, 1) == 1 and bits in (8, 16, 32)
     spacing = number(elements, tags.SLICE_SPACING) or number(elements, tags.THICKNESS) or 1.0
     kind = "i" if number(elements, tags.SIGNED) else "u"
-    return Acquisition(
+    return FrameAcquisition(
         series=text(elements, tags.SERIES),
         number=int(number(elements, tags.SERIES_NUMBER, 0)),
         description=words(elements, tags.DESCRIPTION),
@@ -146,13 +147,13 @@ def words(elements: Elements, tag: int) -> str:
     return decode_bytes(value.encode("latin-1"), encodings, {ord("^"), ord("=")})
 
 
-def _check_size(path: str, header: Header, acquisition: Acquisition, described: int) -> None:
+def _check_size(path: str, header: Header, acquisition: FrameAcquisition, described: int) -> None:
     count = int(number(header.elements, tags.FRAME_COUNT, 1))
     values = count * acquisition.size[0] * acquisition.size[1]
-    if not 0 < values <= guards.MAX_VALUES:
-        guards.check_size((*acquisition.size, count), Path(path).name)
+    if not 0 < values <= files.MAX_VALUES:
+        files.check_size((*acquisition.size, count), Path(path).name)
     if header.pixels and header.pixels[1] < values * acquisition.dtype.itemsize:
-        raise guards.truncated(Path(path))
+        raise files.truncated(Path(path))
     if count != described:
         raise InputError(f"{Path(path).name} holds {count} frames but places {described} of them.")
     if len(acquisition.pixel_spacing) != 2 or not min(acquisition.pixel_spacing) > 0:

@@ -11,7 +11,125 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from napari_voxelwise.formats.dicom import tags
+# The attributes that place an image and give its b-value, with their value representations.
+
+VRS: dict[int, bytes] = {}
+
+
+def _tag(number: int, vr: bytes) -> int:
+    VRS[number] = vr
+    return number
+
+
+STORAGE_CLASS = _tag(0x0002_0002, b"UI")
+TRANSFER_SYNTAX = _tag(0x0002_0010, b"UI")
+CHARACTER_SET = _tag(0x0008_0005, b"CS")
+IMAGE_TYPE = _tag(0x0008_0008, b"CS")
+SOP_CLASS = _tag(0x0008_0016, b"UI")
+SOP_INSTANCE = _tag(0x0008_0018, b"UI")
+MANUFACTURER = _tag(0x0008_0070, b"LO")
+DESCRIPTION = _tag(0x0008_103E, b"LO")
+FRAME_TYPE = _tag(0x0008_9007, b"CS")
+COMPLEX_COMPONENT = _tag(0x0008_9208, b"CS")
+CONTRAST = _tag(0x0008_9209, b"CS")
+PATIENT_NAME = _tag(0x0010_0010, b"PN")
+PATIENT_ID = _tag(0x0010_0020, b"LO")
+SEQUENCE_NAME = _tag(0x0018_0024, b"SH")
+THICKNESS = _tag(0x0018_0050, b"DS")
+REPETITION_TIME = _tag(0x0018_0080, b"DS")
+ECHO_TIME = _tag(0x0018_0081, b"DS")
+SLICE_SPACING = _tag(0x0018_0088, b"DS")
+DIRECTIONALITY = _tag(0x0018_9075, b"CS")
+EFFECTIVE_ECHO_TIME = _tag(0x0018_9082, b"FD")
+B_VALUE = _tag(0x0018_9087, b"FD")
+GRADIENT = _tag(0x0018_9089, b"FD")
+SERIES = _tag(0x0020_000E, b"UI")
+SERIES_NUMBER = _tag(0x0020_0011, b"IS")
+INSTANCE_NUMBER = _tag(0x0020_0013, b"IS")
+POSITION = _tag(0x0020_0032, b"DS")
+ORIENTATION = _tag(0x0020_0037, b"DS")
+FRAME_OF_REFERENCE = _tag(0x0020_0052, b"UI")
+COMMENTS = _tag(0x0020_4000, b"LT")
+SAMPLES = _tag(0x0028_0002, b"US")
+FRAME_COUNT = _tag(0x0028_0008, b"IS")
+ROWS = _tag(0x0028_0010, b"US")
+COLUMNS = _tag(0x0028_0011, b"US")
+PIXEL_SPACING = _tag(0x0028_0030, b"DS")
+BITS_ALLOCATED = _tag(0x0028_0100, b"US")
+BITS_STORED = _tag(0x0028_0101, b"US")
+SIGNED = _tag(0x0028_0103, b"US")
+INTERCEPT = _tag(0x0028_1052, b"DS")
+SLOPE = _tag(0x0028_1053, b"DS")
+
+# Private attributes mean what their names say only in that vendor's files.
+SIEMENS_MOSAIC_COUNT = _tag(0x0019_100A, b"US")
+SIEMENS_B = _tag(0x0019_100C, b"IS")
+SIEMENS_DIRECTIONALITY = _tag(0x0019_100D, b"CS")
+SIEMENS_GRADIENT = _tag(0x0019_100E, b"FD")
+SIEMENS_IMAGE_TYPE = _tag(0x0021_1175, b"CS")
+SIEMENS_SEQUENCE_NAME = _tag(0x0021_1177, b"LO")
+SIEMENS_CSA = _tag(0x0029_1010, b"OB")
+GE_GRADIENT = [_tag(0x0019_10BB + axis, b"DS") for axis in range(3)]
+GE_COMPONENT = _tag(0x0043_102F, b"SS")
+GE_B = _tag(0x0043_1039, b"IS")
+PHILIPS_B = _tag(0x2001_1003, b"FL")
+PHILIPS_SCALE = _tag(0x2005_100E, b"FL")
+PHILIPS_GRADIENT = [_tag(0x2005_10B0 + axis, b"FL") for axis in range(3)]
+UIH_B = _tag(0x0065_1009, b"FD")
+UIH_GRADIENT = _tag(0x0065_1037, b"FD")
+
+# Their tags are given in block 10, where scanners put them. An archive may move a creator's block.
+CREATORS = {
+    0x0019: (b"SIEMENS MR HEADER", b"GEMS_ACQU_01"),
+    0x0029: (b"SIEMENS CSA HEADER",),
+    0x0043: (b"GEMS_PARM_01",),
+    0x0065: (b"IMAGE PRIVATE HEADER",),
+    0x2001: (b"PHILIPS IMAGING DD 001",),
+    0x2005: (b"PHILIPS MR IMAGING DD 001",),
+}
+
+UIH_TILES = 0x0065_1051
+SHARED_GROUPS = 0x5200_9229
+FRAME_GROUPS = 0x5200_9230
+PIXEL_DATA = 0x7FE0_0010
+
+# What to keep of a data set: None for a value, False for a private creator, and for a sequence
+# what to keep of its items.
+Wanted = dict[int, Any]
+
+
+def _values(*numbers: int) -> Wanted:
+    return dict.fromkeys(numbers)
+
+
+_DIFFUSION = _values(B_VALUE, DIRECTIONALITY) | {0x0018_9076: _values(GRADIENT)}
+_SIEMENS = _values(SIEMENS_IMAGE_TYPE, SIEMENS_SEQUENCE_NAME)
+_GROUPS: Wanted = {
+    0x0018_9112: _values(REPETITION_TIME),
+    0x0018_9114: _values(EFFECTIVE_ECHO_TIME),
+    0x0018_9117: _DIFFUSION,
+    0x0018_9226: _values(FRAME_TYPE, COMPLEX_COMPONENT, CONTRAST) | _SIEMENS,
+    0x0020_9113: _values(POSITION),
+    0x0020_9116: _values(ORIENTATION),
+    0x0021_11FE: _SIEMENS,
+    0x0028_9110: _values(PIXEL_SPACING, THICKNESS, SLICE_SPACING),
+    0x0028_9145: _values(SLOPE, INTERCEPT),
+    0x2005_140F: _values(IMAGE_TYPE, PHILIPS_B, PHILIPS_SCALE),
+}
+_MOVED = {group << 16 | block: False for group in CREATORS for block in range(0x11, 0x20)}
+WANTED: Wanted = (
+    _values(*VRS)
+    | _MOVED
+    | {
+        0x0018_9117: _DIFFUSION,
+        UIH_TILES: _values(POSITION),
+        SHARED_GROUPS: _GROUPS,
+        FRAME_GROUPS: _GROUPS,
+    }
+)
+# The items of these stay apart; those of other sequences are merged into their parent.
+LISTS = {UIH_TILES, FRAME_GROUPS, SHARED_GROUPS}
+
 
 IMPLICIT, EXPLICIT = "1.2.840.10008.1.2", "1.2.840.10008.1.2.1"
 DEFLATED, BIG_ENDIAN = "1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.2"
@@ -20,7 +138,7 @@ ITEM, ITEM_END, SEQUENCE_END = 0xFFFE_E000, 0xFFFE_E00D, 0xFFFE_E0DD
 LONG_VRS = frozenset(b"OB OD OF OL OV OW SQ SV UC UN UR UT UV".split())
 BINARY_VRS = {b"US": "H", b"SS": "h", b"UL": "I", b"SL": "i", b"FL": "f", b"FD": "d"}
 MAX_INFLATED = 2**30
-NOTHING: tags.Wanted = {}
+NOTHING: Wanted = {}
 
 # By tag: (value representation, bytes, byte order), or a list of the same for `tags.LISTS`.
 Elements = dict[int, Any]
@@ -54,7 +172,7 @@ def read_header(path: Path | str) -> Header | None:
                 _parse(data, 132 if start[128:] == b"DICM" else 0, header)
             except (struct.error, zlib.error, ValueError, RecursionError):
                 header.damaged = True
-    return header if start[128:] == b"DICM" or tags.SOP_CLASS in header.elements else None
+    return header if start[128:] == b"DICM" or SOP_CLASS in header.elements else None
 
 
 def text(elements: Elements, tag: int) -> str:
@@ -67,7 +185,7 @@ def numbers(elements: Elements, tag: int) -> tuple[float, ...]:
     if tag not in elements:
         return ()
     vr, value, order = elements[tag]
-    code = BINARY_VRS.get(tags.VRS[tag] if vr in (b"UN", b"OB") else vr)
+    code = BINARY_VRS.get(VRS[tag] if vr in (b"UN", b"OB") else vr)
     try:
         if code:
             return struct.unpack(f"{order}{len(value) // struct.calcsize(code)}{code}", value)
@@ -84,18 +202,16 @@ def number(elements: Elements, tag: int, default: Any = None) -> Any:
 def _parse(data: Any, offset: int, header: Header) -> None:
     elements = header.elements
     if data[offset : offset + 2] == b"\2\0":
-        offset = _Walker(data, "<", True).elements(
-            offset, len(data), tags.WANTED, elements, 0x3_0000
-        )
-    syntax = text(elements, tags.TRANSFER_SYNTAX)
+        offset = _Walker(data, "<", True).elements(offset, len(data), WANTED, elements, 0x3_0000)
+    syntax = text(elements, TRANSFER_SYNTAX)
     if syntax == DEFLATED:
         data, offset = zlib.decompressobj(-15).decompress(data[offset:], MAX_INFLATED), 0
     header.order = ">" if syntax == BIG_ENDIAN else "<"
     # Some files are not in the syntax that they declare.
     vr = data[offset + 4 : offset + 6]
     walker = _Walker(data, header.order, vr.isalpha() and vr.isupper())
-    offset = walker.elements(offset, len(data), tags.WANTED, elements, tags.PIXEL_DATA)
-    if offset == len(data) or walker.tag_and_length(offset)[0] != tags.PIXEL_DATA:
+    offset = walker.elements(offset, len(data), WANTED, elements, PIXEL_DATA)
+    if offset == len(data) or walker.tag_and_length(offset)[0] != PIXEL_DATA:
         return
     offset += 12 if walker.explicit else 8
     length = walker.long(data, offset - 4)[0]
@@ -119,7 +235,7 @@ class _Walker:
         return group << 16 | element, length
 
     def elements(
-        self, offset: int, end: int, wanted: tags.Wanted, found: Elements, stop: int = ITEM_END
+        self, offset: int, end: int, wanted: Wanted, found: Elements, stop: int = ITEM_END
     ) -> int:
         """Fill `found`; return the offset of `end`, or of the first tag from `stop` on."""
         data, explicit, short, plain = self.data, self.explicit, self.short, self.plain
@@ -149,18 +265,16 @@ class _Walker:
                 value = data[offset : offset + length]
                 if wanted[tag] is None:
                     found[tag] = (vr, value, self.order)
-                elif value.rstrip(b" \0").upper() in tags.CREATORS.get(group, ()):
+                elif value.rstrip(b" \0").upper() in CREATORS.get(group, ()):
                     moved |= {group << 8 | 0x10: 0, group << 8 | element: group << 16 | 0x1000}
             offset += length
         if offset > end:
             raise ValueError("An element runs past the end.")
         return offset
 
-    def sequence(
-        self, offset: int, length: int, tag: int, wanted: tags.Wanted, found: Elements
-    ) -> int:
+    def sequence(self, offset: int, length: int, tag: int, wanted: Wanted, found: Elements) -> int:
         end = len(self.data) + 1 if length == UNDEFINED else offset + length
-        items = found.setdefault(tag, []) if wanted and tag in tags.LISTS else None
+        items = found.setdefault(tag, []) if wanted and tag in LISTS else None
         while offset < end:
             marker, size = self.tag_and_length(offset)
             offset += 8

@@ -4,7 +4,7 @@ import re
 import struct
 from typing import NamedTuple
 
-from napari_voxelwise.formats.dicom import tags
+from napari_voxelwise.formats.dicom import header
 from napari_voxelwise.formats.dicom.header import Elements, number, numbers, text
 
 VENDORS = re.compile(
@@ -12,16 +12,16 @@ VENDORS = re.compile(
 )
 ALIASES = {"GEMS": "GE", "GENERAL ELECTRIC": "GE", "UNITED IM": "UIH", "TOSHIBA": "CANON"}
 PRIVATE_B = {
-    "SIEMENS": (tags.SIEMENS_B, "Siemens (0019,100C)"),
-    "GE": (tags.GE_B, "GE (0043,1039)"),
-    "PHILIPS": (tags.PHILIPS_B, "Philips (2001,1003)"),
-    "UIH": (tags.UIH_B, "UIH (0065,1009)"),
+    "SIEMENS": (header.SIEMENS_B, "Siemens (0019,100C)"),
+    "GE": (header.GE_B, "GE (0043,1039)"),
+    "PHILIPS": (header.PHILIPS_B, "Philips (2001,1003)"),
+    "UIH": (header.UIH_B, "UIH (0065,1009)"),
 }
 GRADIENTS = {
-    "SIEMENS": [tags.SIEMENS_GRADIENT],
-    "GE": tags.GE_GRADIENT,
-    "PHILIPS": tags.PHILIPS_GRADIENT,
-    "UIH": [tags.UIH_GRADIENT],
+    "SIEMENS": [header.SIEMENS_GRADIENT],
+    "GE": header.GE_GRADIENT,
+    "PHILIPS": header.PHILIPS_GRADIENT,
+    "UIH": [header.UIH_GRADIENT],
 }
 OMIT_ZERO = ("GE", "CANON")
 CANON_COMMENT = re.compile(r"b=(\d+)(?:\((-?\d\.\d+),(-?\d\.\d+),(-?\d\.\d+)\))?")
@@ -44,24 +44,29 @@ class Diffusion(NamedTuple):
 
 
 def vendor_of(elements: Elements) -> str:
-    match = VENDORS.search(text(elements, tags.MANUFACTURER).upper())
+    match = VENDORS.search(text(elements, header.MANUFACTURER).upper())
     return ALIASES.get(match[0], match[0]) if match else ""
 
 
 def image_types(elements: Elements) -> set[str]:
     """Every word that describes the frame."""
-    kinds = (tags.FRAME_TYPE, tags.IMAGE_TYPE, tags.COMPLEX_COMPONENT, tags.SIEMENS_IMAGE_TYPE)
+    kinds = (
+        header.FRAME_TYPE,
+        header.IMAGE_TYPE,
+        header.COMPLEX_COMPONENT,
+        header.SIEMENS_IMAGE_TYPE,
+    )
     return {word.strip() for tag in kinds for word in text(elements, tag).upper().split("\\")}
 
 
 def diffusion(elements: Elements, vendor: str) -> Diffusion:
-    vector = numbers(elements, tags.GRADIENT)
+    vector = numbers(elements, header.GRADIENT)
     if not vector:
         vector = sum((numbers(elements, tag) for tag in GRADIENTS.get(vendor, ())), ())
-    comment = CANON_COMMENT.match(text(elements, tags.COMMENTS)) if vendor == "CANON" else None
+    comment = CANON_COMMENT.match(text(elements, header.COMMENTS)) if vendor == "CANON" else None
     if comment and not vector:
         vector = tuple(float(part or 0) for part in comment.groups()[1:])
-    stated = text(elements, tags.DIRECTIONALITY) or text(elements, tags.SIEMENS_DIRECTIONALITY)
+    stated = text(elements, header.DIRECTIONALITY) or text(elements, header.SIEMENS_DIRECTIONALITY)
     isotropic = stated == "ISOTROPIC" or (len(vector) == 3 and not any(vector))
     direction = () if isotropic else tuple(round(part, 2) for part in vector)
     directional = bool(direction) or stated in ("DIRECTIONAL", "BMATRIX")
@@ -76,17 +81,17 @@ def not_signal(elements: Elements, vendor: str) -> str:
     types = image_types(elements)
     # Siemens derives its trace images too, and names them freely.
     named = "DERIVED" in types and "TRACEW" not in types
-    description = text(elements, tags.DESCRIPTION) if named else ""
+    description = text(elements, header.DESCRIPTION) if named else ""
     if any(map(MAP_TYPE.fullmatch, types)) or MAP_NAME.search(description):
         return "an ADC or other map that the scanner computed"
     if (
         types & {"CALC_BVALUE", "SYNTHETIC"}
         or re.search(r"_b\d+_\d+", _sequence_name(elements))
-        or re.search("CALC_?BVAL", text(elements, tags.DESCRIPTION))
+        or re.search("CALC_?BVAL", text(elements, header.DESCRIPTION))
         or COMPUTED_NAME.search(description)
     ):
         return "a computed-b image, which the scanner extrapolated"
-    if types & NOT_MAGNITUDE or (vendor == "GE" and number(elements, tags.GE_COMPONENT)):
+    if types & NOT_MAGNITUDE or (vendor == "GE" and number(elements, header.GE_COMPONENT)):
         return "a phase, real or imaginary image"
     return ""
 
@@ -110,14 +115,14 @@ def csa_numbers(csa: bytes, name: bytes) -> tuple[float, ...]:
 
 
 def _b_value(elements: Elements, vendor: str) -> tuple[float | None, str]:
-    if (b_value := number(elements, tags.B_VALUE)) is not None:
+    if (b_value := number(elements, header.B_VALUE)) is not None:
         return b_value % 1e9 if vendor == "GE" else b_value, "DICOM (0018,9087)"
     # An anonymiser may have blanked the manufacturer and left the private attributes.
     for name, (tag, source) in PRIVATE_B.items():
         if vendor in (name, "") and (b_value := number(elements, tag)) is not None:
             return b_value % 1e9, source
-    if tags.SIEMENS_CSA in elements and (
-        stated := csa_numbers(elements[tags.SIEMENS_CSA][1], b"B_value")
+    if header.SIEMENS_CSA in elements and (
+        stated := csa_numbers(elements[header.SIEMENS_CSA][1], b"B_value")
     ):
         return stated[0], "Siemens CSA header"
     if match := re.search(r"_b(\d+)", _sequence_name(elements)):
@@ -126,4 +131,4 @@ def _b_value(elements: Elements, vendor: str) -> tuple[float | None, str]:
 
 
 def _sequence_name(elements: Elements) -> str:
-    return text(elements, tags.SIEMENS_SEQUENCE_NAME) or text(elements, tags.SEQUENCE_NAME)
+    return text(elements, header.SIEMENS_SEQUENCE_NAME) or text(elements, header.SEQUENCE_NAME)

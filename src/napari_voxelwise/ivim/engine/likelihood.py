@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine.functions import (
+from napari_voxelwise.ivim.engine.simd import Lanes, Mask, inline, load, spread, where
+from napari_voxelwise.ivim.engine.simd_math import (
     TINY,
     Triangle,
     Vector,
@@ -13,7 +14,6 @@ from napari_voxelwise.ivim.engine.functions import (
     exp,
     scaled,
 )
-from napari_voxelwise.ivim.engine.lanes import Lanes, Mask, inline, load, spread, where
 
 # A fast rate that leaves no perfusion signal at any b above zero.
 INSTANT = 1e6

@@ -8,9 +8,9 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.curves import Curves
+from napari_voxelwise.ivim.engine.curves import Curves
 from napari_voxelwise.ivim.maps import Flag
-from napari_voxelwise.ivim.model import PARAMETERS
+from napari_voxelwise.ivim.models import PARAMETERS
 from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress

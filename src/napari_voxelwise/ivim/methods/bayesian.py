@@ -7,9 +7,11 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.curves import Curves
-from napari_voxelwise.ivim.engine import metropolis, sampler
+from napari_voxelwise.ivim.engine import mcmc, mcmc_kernel
+from napari_voxelwise.ivim.engine.curves import Curves
 from napari_voxelwise.ivim.engine.least_squares import Solver
+from napari_voxelwise.ivim.engine.problem import Posterior, Prior, Problem, neighbour_table
+from napari_voxelwise.ivim.methods.b_values import from_threshold
 from napari_voxelwise.ivim.methods.base import (
     DIFFUSIVITY,
     Estimate,
@@ -22,10 +24,7 @@ from napari_voxelwise.ivim.methods.base import (
     unidentified,
 )
 from napari_voxelwise.ivim.methods.least_squares import FullSettings
-from napari_voxelwise.ivim.neighbours import neighbour_table
-from napari_voxelwise.ivim.posterior import Posterior, Prior, Problem
-from napari_voxelwise.ivim.scheme import from_threshold
-from napari_voxelwise.ivim.stan import planning, sampling
+from napari_voxelwise.ivim.stan import sampling
 from napari_voxelwise.progress import part
 
 # The paper's Gamma shapes for the spatial scales of D, f and D*. The floors are ours: without them
@@ -41,7 +40,7 @@ def _warm_up(sweeps: int) -> int:
 
 
 @dataclass(frozen=True, kw_only=True)
-class GaussSettings(planning.StanSettings, Settings):
+class GaussSettings(sampling.StanSettings, Settings):
     prior_d: float = setting(1e-3, "Prior D", "Prior mean of D.", 1e-5, 0.02, **DIFFUSIVITY)
     prior_f: float = setting(0.1, "Prior f", "Prior mean of f.", 0.001, 1)
     prior_d_star: float = setting(10e-3, "Prior D*", "Prior mean of D*.", 1e-4, 1, **DIFFUSIVITY)
@@ -160,7 +159,7 @@ def _sample(
         )
     # The first step is nearly Gaussian, and mixes at least twice as fast as the others.
     shorter = 2 if step == 1 else 1
-    return sampler.sample(
+    return mcmc.sample(
         problem,
         settings.warm_up // shorter,
         settings.iterations // shorter,
@@ -172,7 +171,7 @@ def _sample(
 
 def _prepare(curves: Curves, settings: GaussSettings, run: Run) -> None:
     if run.engine == "stan":
-        planning.prepare(settings, len(curves), run.pool.threads, part(run.progress, 0, 0))
+        sampling.prepare(settings, len(curves), run.pool.threads, part(run.progress, 0, 0))
 
 
 def _notes(steps: list[Posterior], settings: GaussSettings, run: Run) -> tuple[str, ...]:
@@ -201,7 +200,7 @@ GAUSS_FULL = Method(
     "Bayesian, all parameters at once: steadier than least squares, but D* leans to its prior.",
     GaussSettings,
     _fit_full,
-    kernels=(metropolis.__name__,),
+    kernels=(mcmc_kernel.__name__,),
     engines=("native", "stan"),
     intervals=True,
 )

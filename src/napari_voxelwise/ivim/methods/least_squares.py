@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.ivim.curves import BATCH, Curves
+from napari_voxelwise.ivim.engine.curves import BATCH, Curves
 from napari_voxelwise.ivim.engine.least_squares import Bounds, Solution, Solver
+from napari_voxelwise.ivim.methods.b_values import from_threshold
 from napari_voxelwise.ivim.methods.base import (
     DIFFUSIVITY,
     Estimate,
@@ -19,7 +20,6 @@ from napari_voxelwise.ivim.methods.base import (
     setting,
     unidentified,
 )
-from napari_voxelwise.ivim.scheme import from_threshold
 from napari_voxelwise.parallel import batches
 
 

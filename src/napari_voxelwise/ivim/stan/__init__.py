@@ -2,7 +2,7 @@
 
 from napari_voxelwise.ivim.stan.installation import StanMissing, find_cmdstan, install, is_installed
 from napari_voxelwise.ivim.stan.models import copy_models
-from napari_voxelwise.ivim.stan.planning import LONG_SECONDS, estimate_seconds, in_words
+from napari_voxelwise.ivim.stan.sampling import LONG_SECONDS, estimate_seconds, in_words
 
 __all__ = [
     "LONG_SECONDS",

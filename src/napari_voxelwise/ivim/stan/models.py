@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.atomic import PathLike, atomic_path, refuse_existing
+from napari_voxelwise.formats.common.files import PathLike, atomic_path, refuse_existing
 from napari_voxelwise.ivim.stan import processes
 from napari_voxelwise.ivim.stan.installation import EXE, cache_folder, find_cmdstan
 from napari_voxelwise.progress import Progress, silent

@@ -8,10 +8,16 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.agreement import grouping
-from napari_voxelwise.mrsi.agreement.measures import FEWEST_VOXELS, Pair, cross_table, tau_b
+from napari_voxelwise.mrsi.agreement import measures
+from napari_voxelwise.mrsi.agreement.measures import (
+    FEWEST_VOXELS,
+    Pair,
+    ScorePatterns,
+    cross_table,
+    draws,
+    tau_b,
+)
 from napari_voxelwise.mrsi.agreement.ratings import Ratings, evaluable
-from napari_voxelwise.mrsi.agreement.resampling import Patterns, draws
 from napari_voxelwise.progress import Progress, part, silent
 
 ROUGH_BELOW = 30
@@ -24,7 +30,7 @@ class Bootstrap:
     """Tau (samples, readers, readers), and the share of the samples' trees with each group."""
 
     tau: Array
-    support: dict[grouping.Group, float]
+    support: dict[measures.Group, float]
 
     @property
     def sd(self) -> Array:
@@ -51,7 +57,7 @@ class Agreement:
     pairs: list[Pair]
     intra_reader: list[Pair]
     varied: list[str]
-    tree: dict[grouping.Group, float]
+    tree: dict[measures.Group, float]
     bootstraps: dict[str, Bootstrap]
     seed: int
     notes: list[str]
@@ -62,7 +68,7 @@ class Agreement:
         return _distances(self.tau, [self.readers.index(name) for name in self.varied])
 
     @property
-    def consensus(self) -> list[grouping.Group]:
+    def consensus(self) -> list[measures.Group]:
         """The groups in most samples of patients, or of voxels if there is one patient."""
         for bootstrap in self.bootstraps.values():
             if bootstrap.support:
@@ -88,7 +94,7 @@ def compare(
     overlap = (scored.astype(float) @ scored.T).astype(int)
     shared = np.asarray(scored.all(0))
     common = scores[:, shared] if shared.sum() >= FEWEST_VOXELS else scores[:, :0]
-    patterns = Patterns(common)
+    patterns = ScorePatterns(common)
     tau = patterns.tau()
     varied = np.flatnonzero(~np.isnan(tau.diagonal())).tolist()
     notes = _explain_voxels(readers, scored, varied)
@@ -110,7 +116,7 @@ def compare(
                 taus.append(patterns.tau(times_drawn))
                 report(len(taus) / samples, f"Resampling {unit}")
             trees = [d for sample in taus if not np.isnan(d := _distances(sample, varied)).any()]
-            bootstraps[unit] = Bootstrap(np.array(taus), grouping.support(trees))
+            bootstraps[unit] = Bootstrap(np.array(taus), measures.support(trees))
             if len(trees) < samples:
                 notes.append(
                     f"In {samples - len(trees)} of {samples} samples of {unit} a reader gave one "
@@ -129,14 +135,14 @@ def compare(
         shared=shared,
         overlap=overlap,
         tau=tau,
-        pairwise_tau=np.where(overlap >= FEWEST_VOXELS, Patterns(scores).tau(), np.nan),
+        pairwise_tau=np.where(overlap >= FEWEST_VOXELS, ScorePatterns(scores).tau(), np.nan),
         pairs=[
             Pair(readers[i], readers[j], cross_table(common[i], common[j]), float(tau[i, j]))
             for i, j in combinations(range(len(readers)), 2)
         ],
         intra_reader=intra_reader,
         varied=[readers[index] for index in varied],
-        tree=grouping.single_linkage(_distances(tau, varied)) if len(varied) > 2 else {},
+        tree=measures.single_linkage(_distances(tau, varied)) if len(varied) > 2 else {},
         bootstraps=bootstraps,
         seed=seed,
         notes=notes,

@@ -4,11 +4,14 @@ Every function takes tables of counts (..., k, k), with one reader's ordered sco
 and the other's along the columns, and is NaN where its measure is undefined.
 """
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from napari_voxelwise.geometry import Array
+from napari_voxelwise.mrsi.fitting.pipeline import single_threaded_algebra
 
 CLASSES = 5
 FEWEST_VOXELS = 3
@@ -79,3 +82,92 @@ def _steps_apart(tables: Array) -> Array:
 
 def _quotient(numerator: Array, denominator: Array) -> Array:
     return numerator / np.where(denominator > 0, denominator, np.nan)
+
+
+# Tau between all readers at once, on the data and on bootstrap samples of it.
+
+
+class ScorePatterns:
+    """Scores (readers, voxels), reduced to the distinct combinations that occur.
+
+    A sample of voxels is then a count for each combination, and all of its cross-tables are one
+    matrix product. NaN scores enter no table.
+    """
+
+    def __init__(self, scores: Array) -> None:
+        levels = [np.unique(row[~np.isnan(row)]) for row in scores]
+        # NaN sorts after the last level.
+        ranks = np.stack(
+            [np.searchsorted(known, row) for known, row in zip(levels, scores, strict=True)], 1
+        ).astype(np.uint16)
+        rows = ranks.view(f"V{2 * len(scores)}").ravel()
+        _, first, self._of_voxel = np.unique(rows, return_index=True, return_inverse=True)
+        # A column for each level of each reader. Single precision counts exactly to 16 million.
+        self._indicators = np.hstack(
+            [row[first, None] == known for known, row in zip(levels, scores, strict=True)],
+            dtype=np.float32,
+        )
+        sizes = np.array([len(known) for known in levels])
+        self._used = np.arange(max(sizes.max(), 1)) < sizes[:, None]
+
+    def tau(self, times_drawn: Array | None = None) -> Array:
+        """Tau-b (readers, readers), counting each voxel `times_drawn` (voxels,) times."""
+        counts = np.bincount(self._of_voxel, times_drawn, len(self._indicators)).astype(np.float32)
+        drawn, used = self._indicators[counts > 0], np.flatnonzero(self._used)
+        tables = np.zeros((self._used.size,) * 2)
+        with single_threaded_algebra():
+            tables[np.ix_(used, used)] = drawn.T @ (drawn * counts[counts > 0, None])
+            return tau_b(tables.reshape(self._used.shape * 2).swapaxes(1, 2))
+
+
+def draws(blocks: Array, samples: int, random: np.random.Generator) -> Iterator[Array]:
+    """How often each voxel is drawn when whole `blocks` (voxels,) are drawn with replacement."""
+    names, block = np.unique(blocks, return_inverse=True)
+    for _ in range(samples):
+        drawn = random.integers(len(names), size=len(names))
+        yield np.bincount(drawn, minlength=len(names))[block]
+
+
+# Which readers resemble each other, given the distances 1 - tau between them.
+
+Group = frozenset[int]
+
+
+def single_linkage(distances: Array) -> dict[Group, float]:
+    """Each group of the single-linkage tree and the distance at which it forms, lowest first.
+
+    Readers that join at the same distance join at once. scipy's binary tree would order them by
+    their position in the list, and the bootstrap would then report support for that accident.
+    """
+    distances = np.round(distances, 12)
+    group_of = [frozenset([reader]) for reader in range(len(distances))]
+    groups: dict[Group, float] = {}
+    rows, columns = np.triu_indices(len(distances), 1)
+    for height, row, column in sorted(zip(distances[rows, columns], rows, columns, strict=True)):
+        if column in group_of[row]:
+            continue
+        for part in group_of[row], group_of[column]:
+            if groups.get(part) == height:
+                del groups[part]
+        joined = group_of[row] | group_of[column]
+        groups[joined] = float(height)
+        for reader in joined:
+            group_of[reader] = joined
+    return groups
+
+
+def support(samples: Sequence[Array]) -> dict[Group, float]:
+    """The share of distance matrices whose single-linkage tree has each group."""
+    counts = Counter(group for distances in samples for group in single_linkage(distances))
+    return {group: count / len(samples) for group, count in counts.items()}
+
+
+def scaling(distances: Array) -> tuple[Array, float]:
+    """Classical multidimensional scaling: points (readers, 2), and the share of variance shown."""
+    centring = np.eye(len(distances)) - 1 / len(distances)
+    variances, axes = np.linalg.eigh(-0.5 * centring @ distances**2 @ centring)
+    variances, axes = variances[::-1].clip(0), axes[:, ::-1]
+    points = axes[:, :2] * np.sqrt(variances[:2])
+    # An eigenvector's sign is arbitrary; fix it, so that the picture is the same everywhere.
+    points *= np.where(points[np.abs(points).argmax(0), [0, 1]] < 0, -1, 1)
+    return points, float(variances[:2].sum() / variances.sum()) if variances.any() else 1.0

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.agreement.analysis import Agreement
-from napari_voxelwise.mrsi.agreement.grouping import scaling
-from napari_voxelwise.mrsi.agreement.measures import Pair
+from napari_voxelwise.mrsi.agreement.measures import Pair, scaling
 
 MEASURES = ["voxels", "tau_b", "linear_kappa", "quadratic_kappa", "equal", "two_or_more_apart"]
 UNITS = ("patients", "voxels")

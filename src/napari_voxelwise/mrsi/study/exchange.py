@@ -9,17 +9,16 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats import scores as scale
-from napari_voxelwise.formats.atomic import ExistsError, PathLike, refuse_existing
+from napari_voxelwise.formats.common.files import ExistsError, PathLike, refuse_existing
 from napari_voxelwise.formats.nifti import write_image
-from napari_voxelwise.formats.score_table import read_scores, timestamp, write_scores
-from napari_voxelwise.formats.scores import AUTOMATIC, Score
-from napari_voxelwise.formats.table import write_csv
+from napari_voxelwise.formats.scores import AUTOMATIC, Score, read_scores, timestamp, write_scores
+from napari_voxelwise.formats.tables import write_csv
 from napari_voxelwise.geometry import Image
 from napari_voxelwise.mrsi.study import records
 from napari_voxelwise.progress import Progress
 
 if TYPE_CHECKING:
-    from napari_voxelwise.mrsi.study.store import Study
+    from napari_voxelwise.mrsi.study.study import Study
 
 EXPORTED_MAPS = ("ratio", "lower_bound", "probability", "reason")
 

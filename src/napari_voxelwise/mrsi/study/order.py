@@ -15,7 +15,7 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.study import records
 
 if TYPE_CHECKING:
-    from napari_voxelwise.mrsi.study.store import Study
+    from napari_voxelwise.mrsi.study.study import Study
 
 REPEAT_GAP = 50  # spectra, at least, before a repeat; half the reading if that is less
 
@@ -43,7 +43,7 @@ class Plan:
 
 def reading_order(pool: Array, affine: Array) -> Array:
     """The voxels (n, 3) of `pool` slice by slice, each slice as a page is read on screen."""
-    from napari_voxelwise.display import DisplayGrid  # imports nibabel
+    from napari_voxelwise.display import DisplayGrid
 
     grid = DisplayGrid(pool.shape, affine)
     on_screen = grid.to_display(np.arange(pool.size).reshape(pool.shape)).transpose(grid.order())

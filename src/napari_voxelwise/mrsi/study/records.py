@@ -23,7 +23,7 @@ class Event(NamedTuple):
     what: str
 
 
-class Run(NamedTuple):
+class ReaderRun(NamedTuple):
     """How an automatic reader's maps, or a model's numbers, were made."""
 
     id: str
@@ -113,12 +113,12 @@ def add_run(
             database.add_arrays(run, case, named)
 
 
-def runs(database: Database, kind: str) -> dict[str, Run]:
+def runs(database: Database, kind: str) -> dict[str, ReaderRun]:
     """The latest run under each name."""
     rows = database.rows(
         "SELECT id, name, label, settings, time FROM runs WHERE kind = ? ORDER BY time, id", kind
     )
     return {
-        name: Run(run, name, label, json.loads(settings), when)
+        name: ReaderRun(run, name, label, json.loads(settings), when)
         for run, name, label, settings, when in rows
     }

@@ -1,0 +1,272 @@
+"""Maps and ROIs as DICOM, in the study and frame of reference of the images they came from."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import highdicom
+import numpy as np
+import pydicom
+from pydicom.sr.coding import Code
+from pydicom.valuerep import DS
+
+from napari_voxelwise import __version__, geometry
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.common import files
+from napari_voxelwise.formats.common.records import LPS_TO_RAS, DicomSource
+from napari_voxelwise.formats.dicom.frames import patient_key
+from napari_voxelwise.geometry import Array, Roi
+
+EQUIPMENT = {
+    "manufacturer": "napari-voxelwise",
+    "manufacturer_model_name": "napari-voxelwise",
+    "software_versions": __version__,
+    "device_serial_number": "0",
+}
+# These must be present, if only empty. Anonymisers delete them, or leave what does not match.
+MAY_BE_EMPTY = {
+    "PatientSex": "[MFO]",
+    "StudyTime": r"\d{2,6}(\.\d+)?",
+    **dict.fromkeys(["PatientBirthDate", "StudyDate"], r"[12]\d{3}(0[1-9]|1[0-2])(?!00)[0-3]\d"),
+    **dict.fromkeys(
+        ["PatientID", "AccessionNumber", "StudyID", "PositionReferenceIndicator"], ".*"
+    ),
+    "ReferringPhysicianName": r".*\^.*",
+}
+TISSUE = Code("85756007", "SCT", "Tissue")
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """What a map measures. It is shown as its value times `display_scale`, in `display_unit`."""
+
+    label: str
+    code: Code
+    unit: Code
+    model: Code
+    display_scale: float
+    display_unit: str
+
+
+class SourceStudy:
+    """Makes new series beside the images of `source`, on their grid `affine`."""
+
+    def __init__(self, source: DicomSource, affine: Array) -> None:
+        self.source = source
+        self.to_lps = LPS_TO_RAS @ affine
+        self._count = 0
+        self._name = ""
+
+    @cached_property
+    def images(self) -> list[Any]:
+        """The headers of the files that hold the first volume, mended as highdicom needs."""
+        images = []
+        frame_of_reference = self.source.frame_of_reference or highdicom.UID()
+        study = highdicom.UID()
+        for path in dict.fromkeys(path for path, _ in self.source.slices):
+            with files.reading(path, "DICOM"):
+                image = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+            self._name = str(image.get("PatientName", ""))
+            patient = patient_key(image.get("PatientID", ""), self._name)
+            self.source.refuse_other(path.name, patient, image.get("FrameOfReferenceUID", ""))
+            image.PatientName = "^"
+            for keyword, valid in MAY_BE_EMPTY.items():
+                if not re.fullmatch(valid, str(image.setdefault(keyword, "").value or "")):
+                    image[keyword].value = ""
+            if not re.fullmatch(r"\d{3}[DWMY]", str(image.get("PatientAge"))):
+                image.pop("PatientAge", None)
+            image.FrameOfReferenceUID = frame_of_reference
+            image.StudyInstanceUID = image.get("StudyInstanceUID") or study
+            self._unify_geometry(image)
+            images.append(image)
+        return images
+
+    def named(self, result: Any) -> Any:
+        """The name goes in last, because highdicom prints any that it finds oddly formed."""
+        result.add_new("PatientName", "PN", self._name)  # the element there is the source's
+        return result
+
+    def _unify_geometry(self, image: Any) -> None:
+        """highdicom wants one exact orientation, and finds it only in the shared group."""
+        measures, orientation = (
+            self.placement["pixel_measures"],
+            self.placement["plane_orientation"],
+        )
+        if "PerFrameFunctionalGroupsSequence" in image:
+            shared = image.setdefault("SharedFunctionalGroupsSequence", [pydicom.Dataset()])[0]
+            shared.PixelMeasuresSequence = measures
+            shared.PlaneOrientationSequence = orientation
+        else:
+            image.update(measures[0])
+            image.update(orientation[0])
+            image.setdefault("ImagePositionPatient", decimals(self.to_lps[:3, 3]))
+
+    @cached_property
+    def placement(self) -> dict[str, Any]:
+        across, down, between = geometry.voxel_size(self.to_lps)
+        orientation = [*self.to_lps[:3, 0] / across, *self.to_lps[:3, 1] / down]
+        slices = np.arange(len(self.source.slices))
+        positions = self.to_lps[:3, 3] + slices[:, None] * self.to_lps[:3, 2]
+        return {
+            "pixel_measures": highdicom.PixelMeasuresSequence(
+                decimals([down, across]), *decimals([between, between])
+            ),
+            "plane_orientation": highdicom.PlaneOrientationSequence(
+                "PATIENT", decimals(orientation)
+            ),
+            "plane_positions": [
+                highdicom.PlanePositionSequence("PATIENT", decimals(each)) for each in positions
+            ],
+        }
+
+    def new_series(self, description: str) -> dict[str, Any]:
+        """Numbered after the source: 6 gives 6001, 6002 and so on."""
+        self._count += 1
+        number = abs(int(self.images[0].get("SeriesNumber") or 1)) % 10**6
+        return EQUIPMENT | {
+            "series_instance_uid": highdicom.UID(),
+            "series_number": 1000 * number + self._count,
+            "series_description": short_text(description),
+            "specific_character_set": "ISO_IR 192",
+        }
+
+    def parametric_map(self, values: Array, quantity: Quantity, description: str) -> Any:
+        """Float32 in the stored unit; NaN stays NaN."""
+        mapping = highdicom.pm.RealWorldValueMapping(
+            lut_label=quantity.label,
+            lut_explanation=quantity.code.meaning,
+            unit=quantity.unit,
+            value_range=(0.0, float(np.nanmax(values, initial=1))),
+            slope=1,
+            intercept=0,
+            quantity_definition=quantity.code,
+        )
+        method = Code("370129005", "SCT", "Measurement Method")
+        mapping.QuantityDefinitionSequence.append(
+            highdicom.sr.CodeContentItem(method, quantity.model)
+        )
+        for item in mapping.QuantityDefinitionSequence:
+            item.pop("RelationshipType", None)
+        top = window_top(values)
+        result = highdicom.pm.ParametricMap(
+            self.images,
+            np.ascontiguousarray(values.T, np.float32),
+            sop_instance_uid=highdicom.UID(),
+            instance_number=1,
+            contains_recognizable_visual_features=False,
+            real_world_value_mappings=[mapping],
+            voi_lut_transformations=[
+                highdicom.VOILUTTransformation(top / 2, top, voi_lut_function="LINEAR_EXACT")
+            ],
+            **self.placement,
+            **self.new_series(description),
+        )
+        result.Laterality = ""
+        return self.named(result)
+
+    def segmentation(self, rois: Sequence[Roi]) -> Any:
+        """Binary segments, which may overlap."""
+        if not any(roi.mask.any() for roi in rois):
+            raise InputError("There is no ROI to write as a DICOM SEG.")
+        descriptions = [
+            highdicom.seg.SegmentDescription(
+                number,
+                short_text(roi.name) or f"ROI {number}",
+                TISSUE,
+                TISSUE,
+                "MANUAL",
+                display_color=highdicom.color.CIELabColor.from_string(roi.colour)
+                if roi.colour
+                else None,
+            )
+            for number, roi in enumerate(rois, 1)
+        ]
+        result = highdicom.seg.Segmentation(
+            self.images,
+            np.stack([roi.mask.T for roi in rois], axis=-1),
+            "BINARY",
+            descriptions,
+            sop_instance_uid=highdicom.UID(),
+            instance_number=1,
+            content_label="ROIS",
+            **self.placement,
+            **self.new_series("IVIM ROIs"),
+        )
+        return self.named(result)
+
+
+def decimals(values: Any) -> list[Any]:
+    """DICOM allows a decimal 16 characters."""
+    return [DS(f"{value:.9g}") for value in values]
+
+
+def short_text(text: str) -> str:
+    """DICOM allows a label 64 bytes, with no backslash or control character."""
+    plain = "".join(filter(str.isprintable, text.replace("\\", "/")))
+    return plain.encode()[:64].decode(errors="ignore").strip()
+
+
+def window_top(values: Array) -> float:
+    finite = values[np.isfinite(values)]
+    return float(np.percentile(finite, 98) if finite.size else 0) or 1.0
+
+
+# A map as ordinary MR images, for the viewers that cannot open a Parametric Map.
+
+LARGEST = 2**16 - 1
+
+
+def classic_series(
+    study: SourceStudy, values: Array, quantity: Quantity, description: str
+) -> Iterator[Any]:
+    """An image a slice: 16 bits, rescaled to the display unit, and zero outside the fit."""
+    shown = np.nan_to_num(values.astype(float), posinf=0, neginf=0).clip(0) * quantity.display_scale
+    slope = 10.0 ** math.ceil(math.log10((shown.max() or 1) / LARGEST))
+    top = window_top(values * quantity.display_scale)
+    series = study.new_series(f"{description} [{quantity.display_unit}]")
+    source, placement = study.images[0], study.placement
+    measures = placement["pixel_measures"][0]
+    for index, position in enumerate(placement["plane_positions"]):
+        image: Any = highdicom.base.SOPClass(
+            study_instance_uid=source.StudyInstanceUID,
+            sop_instance_uid=highdicom.UID(),
+            sop_class_uid=pydicom.uid.MRImageStorage,
+            instance_number=index + 1,
+            modality="MR",
+            transfer_syntax_uid=pydicom.uid.ExplicitVRLittleEndian,
+            **series,
+        )
+        image.copy_patient_and_study_information(source)
+        image.update(
+            {
+                "ImageType": ["DERIVED", "SECONDARY", "DIFFUSION_MAP"],
+                "DerivationDescription": f"{quantity.code.meaning}; {quantity.model.meaning}",
+                "FrameOfReferenceUID": source.FrameOfReferenceUID,
+                "PositionReferenceIndicator": "",
+                "PatientPosition": source.get("PatientPosition", ""),
+                "Laterality": "",
+                "ScanningSequence": "EP",
+                "SequenceVariant": "NONE",
+                **dict.fromkeys(
+                    ["ScanOptions", "MRAcquisitionType", "EchoTime", "EchoTrainLength"]
+                ),
+                "ImagePositionPatient": position[0].ImagePositionPatient,
+                "ImageOrientationPatient": placement["plane_orientation"][
+                    0
+                ].ImageOrientationPatient,
+                "PixelSpacing": measures.PixelSpacing,
+                "SliceThickness": measures.SliceThickness,
+                "RescaleIntercept": 0,
+                "RescaleSlope": decimals([slope]),
+                "RescaleType": "US",
+                "WindowCenter": decimals([top / 2]),
+                "WindowWidth": decimals([top]),
+                "VOILUTFunction": "LINEAR_EXACT",
+            }
+        )
+        stored = np.rint(shown[:, :, index].T / slope).astype(np.uint16)
+        image.set_pixel_data(stored, "MONOCHROME2", 16, generate_instance_uid=False)
+        yield study.named(image)

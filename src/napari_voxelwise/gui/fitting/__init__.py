@@ -1,1 +1,0 @@
-"""The "IVIM fitting" dock widget."""

@@ -1,0 +1,1 @@
+"""The IVIM fitting widget."""

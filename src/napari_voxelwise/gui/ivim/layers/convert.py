@@ -1,0 +1,177 @@
+"""Series and ROIs from layers that the user, or another plugin, made."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Labels, Shapes
+
+from napari_voxelwise import geometry, ivim
+from napari_voxelwise.display import DisplayGrid
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats import nifti
+from napari_voxelwise.formats.common.files import refuse_existing, write_text
+from napari_voxelwise.formats.common.records import MAX_SEGMENTS
+from napari_voxelwise.formats.nifti import write_rois
+from napari_voxelwise.geometry import Array, Roi
+from napari_voxelwise.gui.viewer.layers import KEY, placement_of
+from napari_voxelwise.ivim.scan import given_b_values
+
+UNKNOWN_ORIENTATION = "The series came from a napari layer, so its place in the patient is unknown."
+
+
+def series_layers(viewer: Any) -> list[Any]:
+    return [
+        layer
+        for layer in viewer.layers
+        if isinstance(layer, Image) and layer.ndim == 4 and not (layer.rgb or layer.multiscale)
+    ]
+
+
+def is_drawing(layer: Any) -> bool:
+    return isinstance(layer, Labels | Shapes) and not placement_of(layer)
+
+
+def series_from_layer(layer: Any, bvals: Any) -> ivim.Series:
+    """A layer is (b, z, y, x) as napari orders it, or (x, y, z, b) as nibabel does."""
+    shape = layer.data.shape
+    if bvals is None:
+        count = shape[0] if shape[3] > 32 or shape[3] == shape[2] else shape[3]
+        raise ivim.MissingBValues(f"the layer “{layer.name}”", count)
+    try:
+        b_values, first = given_b_values(bvals, shape[0]), True
+    except InputError as error:
+        try:
+            b_values, first = given_b_values(bvals, shape[3]), False
+        except InputError:
+            raise error from None
+    signal, size = np.asarray(layer.data), np.abs(layer.scale)
+    if first:  # negative steps keep the picture as it was
+        signal, size = signal.T, -size[::-1]
+    return ivim.Series(signal, np.array(b_values), np.diag([*size[:3], 1]), (UNKNOWN_ORIENTATION,))
+
+
+def rois_over(source: Any, series: ivim.Series, viewer: Any) -> list[Roi]:
+    """ROIs from the Labels layers that were painted voxel for voxel on a series' own layer."""
+    rois = []
+    for layer in viewer.layers:
+        if isinstance(layer, Labels) and is_drawing(layer) and layer.visible:
+            data = np.asarray(layer.data)
+            data = data.T if series.affine[0, 0] < 0 else data
+            if data.shape[:3] == series.shape and np.allclose(
+                layer.scale, source.scale[-layer.ndim :]
+            ):
+                rois += _split(data.max(axis=3) if data.ndim == 4 else data, layer.name)
+                layer.visible = False
+    return rois
+
+
+def rois_from_layer(layer: Any, grid: DisplayGrid, here: tuple[float, ...]) -> list[Roi]:
+    """What a Labels or Shapes layer covers on screen, whatever its own scale and shift.
+
+    A 2D layer counts for the slice at `here`, the viewer's position.
+    """
+    to_grid = _layer_to_grid(layer, grid, here)
+    if isinstance(layer, Shapes):
+        labels = np.zeros(grid.shape, np.uint8)
+        for vertices, kind in zip(layer.data, layer.shape_type, strict=True):
+            corners = np.pad(vertices[:, -3:], ((0, 0), (max(0, 3 - layer.ndim), 0)))
+            _fill(labels, corners @ to_grid[:3, :3].T + to_grid[:3, 3], kind)
+    else:
+        data = np.asarray(layer.data[0] if layer.multiscale else layer.data)
+        data = data.reshape(-1, *(1, *data.shape)[-3:]).max(axis=0)
+        labels = geometry.resample(geometry.Image(data, to_grid), grid.shape, np.eye(4))
+    if rois := _split(grid.from_display(labels), layer.name):
+        return rois
+    raise InputError(f"The layer “{layer.name}” covers no voxel of the series. Draw in it first.")
+
+
+def _layer_to_grid(layer: Any, grid: DisplayGrid, here: tuple[float, ...]) -> Array:
+    """The affine from the layer's last three axes to display voxels."""
+    count = min(layer.ndim, 3)
+    points = np.vstack([np.zeros(layer.ndim), np.eye(layer.ndim)[-count:]])
+    world = np.array([layer.data_to_world(point)[-count:] for point in points])
+    affine = np.diag([*grid.scale, 1.0])
+    affine[0, 3] = here[-3]
+    affine[3 - count : 3, 3 - count : 3] = (world[1:] - world[0]).T
+    affine[3 - count : 3, 3] = world[0]
+    return np.diag([*np.reciprocal(grid.scale), 1]) @ affine
+
+
+def _fill(labels: Array, corners: Array, kind: str) -> None:
+    from skimage.draw import polygon2mask
+
+    across = int(np.ptp(corners, axis=0).argmin())
+    index = round(corners[0, across])
+    if len(corners) < 3 or not 0 <= index < labels.shape[across]:
+        return
+    corners = np.delete(corners, across, axis=1)
+    if kind == "ellipse":  # given as the corners of its box
+        angle = np.linspace(0, 2 * np.pi, 180)[:, None]
+        first, second = (corners[1] - corners[0]) / 2, (corners[3] - corners[0]) / 2
+        corners = corners.mean(axis=0) + np.cos(angle) * first + np.sin(angle) * second
+    plane = np.moveaxis(labels, across, 0)[index]
+    plane |= polygon2mask(plane.shape, corners)
+
+
+def _split(labels: Array, name: str) -> list[Roi]:
+    values = np.unique(labels[labels != 0])
+    if len(values) > MAX_SEGMENTS:
+        raise InputError(
+            f"The layer “{name}” has {len(values)} labels; the limit is {MAX_SEGMENTS}."
+        )
+    return [
+        Roi(name if len(values) == 1 else f"{name} {value}", labels == value) for value in values
+    ]
+
+
+# napari's own Save, for our layers: NIfTI on the source's grid and in stored units.
+
+
+def write_layers(path: str, layers: list[tuple[Any, dict[str, Any], str]]) -> list[str]:
+    """ROIs share one file. If that or one image is not all, each is named PATH_LAYER.nii.gz."""
+    target = Path(path if path.lower().endswith((".nii", ".nii.gz")) else f"{path}.nii.gz")
+    images, rois, lists = {}, [], {}
+    for data, options, kind in layers:
+        name, placed = options["name"], options["metadata"].get(KEY)
+        if placed is None:
+            raise InputError(
+                f"The layer “{name}” has no known place in the patient. Use it as a series or as "
+                "ROIs in the IVIM fitting widget first."
+            )
+        if kind == "labels":
+            affine, colours = placed.grid.affine, options["colormap"].colors
+            colour = "#{:02x}{:02x}{:02x}".format(*np.rint(255 * colours[-1, :3]).astype(int))
+            rois.append(Roi(name, placed.grid.from_display(np.asarray(data)) != 0, colour))
+        elif kind == "image":
+            values = placed.grid.from_display(np.asarray(data)) / np.float32(placed.display_scale)
+            images[name] = geometry.Image(values, placed.grid.affine)
+            if placed.scan is not None:
+                lists[name] = " ".join(f"{b:g}" for b in placed.scan.series.b_values) + "\n"
+    names = [*images, *["rois"] * bool(rois)]
+    if not names:
+        raise InputError("The outlines are only a picture. Select the ROIs' own layers to save.")
+    files = [target] if len(names) == 1 else _beside(target, names)
+    b_files = {
+        file.with_name(f"{nifti.stem(file)}.bval"): lists[name]
+        for name, file in zip(names, files, strict=True)
+        if name in lists
+    }
+    # napari's dialog has asked about `path` alone; its b-values go with it.
+    if not (files == [Path(path)] and target.exists()):
+        refuse_existing([*files, *b_files])
+    for image, file in zip(images.values(), files, strict=False):
+        nifti.write_image(file, image, overwrite=True)
+    if rois:
+        write_rois(files[-1], rois, affine, overwrite=True)
+    for file, text in b_files.items():
+        write_text(file, text, overwrite=True)
+    return [str(file) for file in (*files, *b_files)]
+
+
+def _beside(target: Path, names: list[str]) -> list[Path]:
+    """Display units are dropped from a name, since the file is in stored units."""
+    words = [re.sub(r"\W+", "_", name.split(" (")[0].replace("*", "star")) for name in names]
+    words = [f"{word}_{n}" if word in words[:n] else word for n, word in enumerate(words)]
+    return [target.with_name(f"{nifti.stem(target)}_{word}.nii.gz") for word in words]

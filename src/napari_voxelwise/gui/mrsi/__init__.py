@@ -1,0 +1,1 @@
+"""The MRSI scoring widget."""

@@ -1,0 +1,195 @@
+"""The Agreement tab: tau between the ticked readers, and the way to the whole report."""
+
+import re
+
+from qtpy.QtCore import QSignalBlocker, Qt, Signal
+from qtpy.QtGui import QColor, QTextOption
+from qtpy.QtWidgets import (
+    QAbstractItemView,
+    QDialog,
+    QHBoxLayout,
+    QHeaderView,
+    QListWidget,
+    QListWidgetItem,
+    QPushButton,
+    QTableWidget,
+    QTableWidgetItem,
+    QTextBrowser,
+    QWidget,
+)
+
+from napari_voxelwise.gui.mrsi.state import ScoringState
+from napari_voxelwise.gui.widgets import dialogs
+from napari_voxelwise.gui.widgets.controls import plain_label
+from napari_voxelwise.gui.widgets.tab import ReaderChoice, ReaderTab
+from napari_voxelwise.gui.widgets.tasks import JobBar
+from napari_voxelwise.mrsi.agreement import Agreement, Ratings, compare, study_ratings
+from napari_voxelwise.mrsi.agreement.measures import FEWEST_VOXELS
+from napari_voxelwise.mrsi.study import Study
+from napari_voxelwise.reports.html import number, shade
+
+IN_PAIRS = "The table gives tau-b on the voxels that each pair shares instead."
+
+
+class AgreementPage(ReaderTab):
+    """`agreement` is None while there is none of the present scores and choices."""
+
+    report_requested = Signal()
+    export_requested = Signal()
+
+    def __init__(self, state: ScoringState) -> None:
+        super().__init__(state)
+        self.readers, self.table, self.against = QListWidget(), QTableWidget(), ReaderChoice()
+        self.notes, self.jobs = plain_label(), JobBar()
+        self.mean_button = QPushButton("Add mean…")
+        self.report_button, self.export_button = QPushButton("Full report"), QPushButton("Export…")
+        self.mean_button.setToolTip("Add the mean of some readers as a reader")
+        self.report_button.setToolTip("Kappa, bootstraps, trees, box plots, cross-tables and maps")
+        self.export_button.setToolTip("Write the report as HTML, and its tables as CSV")
+        self.readers.setWordWrap(True)
+        self.readers.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.readers.setToolTip("Click a tick to leave that reader out, or to take them in again")
+        # napari's theme draws nothing where there is no tick.
+        self.readers.setStyleSheet("QListView::indicator:unchecked { border: 1px solid grey; }")
+        self.table.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
+        for header in (self.table.horizontalHeader(), self.table.verticalHeader()):
+            header.setMinimumSectionSize(self.fontMetrics().height() + 2)
+        self.table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        self.table.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 6)
+        row = QHBoxLayout()
+        row.addWidget(self.readers, 2)
+        row.addWidget(self.table, 3)
+        self.column.addWidget(self.notes)
+        self.column.addLayout(row, 1)
+        self.add_row(
+            self.mean_button, "Box plots by", self.against, self.report_button, self.export_button
+        )
+        self.column.addWidget(self.jobs)
+        self._ratings: Ratings | None = None
+        self._means: list[list[str]] = []
+        self._unticked: set[str] = set()
+        self._show(None)
+        self.readers.itemChanged.connect(self._tick)
+        self.against.currentIndexChanged.connect(self._compare)
+        self.mean_button.clicked.connect(self._add_mean)
+        self.report_button.clicked.connect(self.report_requested)
+        self.export_button.clicked.connect(self.export_requested)
+        self.jobs.failed.connect(self.notes.setText)
+        self.jobs.cancelled.connect(self.notes.clear)
+
+    def fill(self, study: Study) -> None:
+        self._show(None)
+        self.jobs.start(lambda _: study_ratings(study), self._list, "Collecting scores")
+
+    def clear(self) -> None:
+        self.jobs.cancel()
+        self._ratings, self._means, self._unticked = None, [], set()
+        self.readers.clear()
+        self.against.offer([])
+        self._show(None)
+
+    def _list(self, ratings: Ratings) -> None:
+        for members in self._means:
+            if set(members) <= set(ratings.readers):
+                ratings = ratings.with_mean(members)
+        self._ratings = ratings
+        with QSignalBlocker(self.readers):
+            self.readers.clear()
+            for place, name in enumerate(ratings.readers, 1):
+                item = QListWidgetItem(f"{place}  {name}", self.readers)
+                ticked = name not in self._unticked
+                item.setCheckState(Qt.CheckState.Checked if ticked else Qt.CheckState.Unchecked)
+        self.against.offer((name, name) for name in ratings.readers)
+        self._compare()
+
+    def _tick(self, item: QListWidgetItem) -> None:
+        if self._ratings:
+            self._unticked ^= {self._ratings.readers[self.readers.row(item)]}
+            self._compare()
+
+    def _add_mean(self) -> None:
+        if self._ratings is None:
+            return
+        names = [name for name in self._ratings.readers if name not in self._ratings.members]
+        question = "Choose two or more readers, holding Ctrl. Their mean becomes one more reader."
+        members = [names[index] for index in dialogs.choose(self, question, names, several=True)]
+        if len(members) == 1:
+            self.notes.setText("A mean needs at least two readers.")
+        elif members and members not in self._means and self.state.study:
+            self._means.append(members)
+            self.fill(self.state.study)
+
+    def _compare(self) -> None:
+        if (ratings := self._ratings) is None:
+            return
+        readers = [name for name in ratings.readers if name not in self._unticked]
+        against = self.against.value
+        self._show(None)
+        self.jobs.start(
+            lambda progress: compare(ratings, readers, against, progress=progress), self._show
+        )
+
+    def _show(self, agreement: Agreement | None) -> None:
+        self.agreement = agreement
+        for button in (self.report_button, self.export_button):
+            button.setEnabled(agreement is not None)
+        self.table.clear()
+        self.table.setRowCount(len(agreement.readers) if agreement else 0)
+        self.table.setColumnCount(self.table.rowCount())
+        if agreement is None:
+            self.notes.clear()
+            return
+        places = [str(agreement.ratings.readers.index(name) + 1) for name in agreement.readers]
+        self.table.setHorizontalHeaderLabels(places)
+        self.table.setVerticalHeaderLabels(places)
+        shared = agreement.shared.sum()
+        in_pairs = shared < FEWEST_VOXELS
+        for row, taus in enumerate(
+            (agreement.pairwise_tau if in_pairs else agreement.tau).tolist()
+        ):
+            for column, tau in enumerate(taus):
+                cell = QTableWidgetItem(number(tau, 2))
+                cell.setTextAlignment(Qt.AlignmentFlag.AlignCenter)
+                cell.setBackground(QColor(shade(tau)))
+                cell.setForeground(QColor("black"))
+                cell.setToolTip(
+                    f"{agreement.overlap[row, column] if in_pairs else shared:,} voxels"
+                )
+                self.table.setItem(row, column, cell)
+        about = f"Kendall's tau-b on the {shared:,} voxels that these readers share."
+        notes = [*agreement.notes, IN_PAIRS] if in_pairs else [about, *agreement.notes]
+        self.notes.setText(" ".join(notes))
+
+
+# The agreement report in a window.
+
+
+class ReportWindow(QDialog):
+    """Shows `page`, with a list of its `sections` (title by anchor) to jump to."""
+
+    def __init__(self, parent: QWidget, page: str, sections: dict[str, str]) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Agreement between MRSI readers")
+        self._anchors = list(sections)
+        self.contents, self.browser = QListWidget(), QTextBrowser()
+        self.contents.addItems(["Summary", *sections.values()])
+        self.contents.setFixedWidth(self.contents.sizeHintForColumn(0) + 24)
+        self.contents.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.browser.setStyleSheet("QTextBrowser { background: white; color: #1a1a1a; }")
+        self.browser.setWordWrapMode(QTextOption.WrapMode.WordWrap)
+        # Qt reads the unit rem as zero.
+        style, end, body = page.partition("</style>")
+        style = re.sub(r"([\d.]+)rem", lambda size: f"{16 * float(size[1]):.0f}px", style)
+        self.browser.setHtml(style + end + body)
+        layout = QHBoxLayout(self)
+        layout.addWidget(self.contents)
+        layout.addWidget(self.browser, 1)
+        screen = parent.screen().availableGeometry()
+        self.resize(min(1250, screen.width() - 60), screen.height() - 90)
+        self.contents.currentRowChanged.connect(self._jump)
+
+    def _jump(self, row: int) -> None:
+        if row > 0:
+            self.browser.scrollToAnchor(self._anchors[row - 1])
+        else:
+            self.browser.verticalScrollBar().setValue(0)

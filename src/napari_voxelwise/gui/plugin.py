@@ -1,0 +1,160 @@
+"""Ways into the widget: napari's reader and samples, and `voxelwise view`."""
+
+import gc
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from napari_voxelwise import ivim
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.detect.kinds import kind_of
+from napari_voxelwise.gui.startup import require_screen
+from napari_voxelwise.gui.viewer.docks import show_docked
+from napari_voxelwise.gui.viewer.layers import preload, series_layer_data
+from napari_voxelwise.ivim.loading import read_scan
+from napari_voxelwise.ivim.scan import Scan
+from napari_voxelwise.mrsi.loading import is_spectroscopy
+from napari_voxelwise.mrsi.study import SUFFIX, Study
+
+WIDGET = "IVIM fitting"
+SAMPLES = {
+    "abdomen": "Simulated abdomen",
+    "head-neck": "Head-and-neck phantom",
+    "pelvis": "Pelvis phantom",
+}
+NO_LAYERS = [(None,)]
+
+
+def kind_of_drop(path: Path) -> str | None:
+    """As `kinds.kind_of`, or "b-values"."""
+    listing = path.suffix.lower() in (".txt", ".csv", "") and "bval" in path.name.lower()
+    if path.is_file() and (listing or path.suffix.lower() in (".bval", ".bvals")):
+        return "b-values"
+    return kind_of(path)
+
+
+def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]] | None:
+    return read if any(map(kind_of_drop, _paths(path))) else None
+
+
+def read(path: str | list[str]) -> list[Any]:
+    """The widget loads in a worker and adds the layers. With no window, return the series."""
+    if (viewer := _window()) is None:
+        return [(*series_layer_data(read_scan(_paths(path))), "image")]
+    show_widget(viewer).drops.add(_paths(path), patience=0.25)
+    return NO_LAYERS
+
+
+def sample(kind: str) -> list[Any]:
+    """napari wants a layer at once; the widget then takes it over, with the ROIs and the truth."""
+    phantom = ivim.phantoms.make(kind)
+    if (viewer := _window()) is not None:
+        show_widget(viewer).opening.open_sample(kind, phantom)
+    return [(*series_layer_data(Scan.from_series(phantom.series)), "image")]
+
+
+abdomen, head_neck, pelvis = (partial(sample, kind) for kind in SAMPLES)
+
+
+def show_widget(viewer: Any) -> Any:
+    return show_docked(viewer, WIDGET)
+
+
+def run(paths: Sequence[Path]) -> None:
+    """Show the paths, or the sample, in a new window until that is closed."""
+    import napari
+
+    viewer = napari.Viewer(title="Voxelwise", show=False, show_welcome_screen=False)
+    widget = show_widget(viewer)
+    if paths:
+        widget.open_paths(paths)
+    else:
+        widget.opening.open_sample("abdomen")
+    viewer.show()
+    widget.window().showMaximized()  # napari's first window is too small for an image and a dock
+    # napari collects garbage whenever a layer is removed. This process is ours, so spare it
+    # from going through everything that was imported: 0.2 s each time.
+    preload()
+    gc.freeze()
+    napari.run()
+
+
+def _window() -> Any:
+    import napari
+
+    return napari.current_viewer()
+
+
+def _paths(path: str | list[str]) -> list[Path]:
+    return [Path(each) for each in (path if isinstance(path, list) else [path])]
+
+
+# Ways into the widget: a dropped study file, napari's sample menu, and the command line.
+
+SCORING_WIDGET = "MRSI scoring"
+
+
+def get_study_reader(path: str | list[str]) -> Callable[[Any], list[Any]] | None:
+    """A study goes by its name alone: opening it here would drop this process' lock on it."""
+    if isinstance(path, str) and path.lower().endswith(SUFFIX):
+        return read_study
+    paths = [path] if isinstance(path, str) else path
+    return read_spectra if all(is_spectroscopy(Path(each)) for each in paths) else None
+
+
+def read_study(path: str) -> list[Any]:
+    """The widget adds the layers, and only once the reader has chosen not to be blinded."""
+    show_scoring_widget().files.open(Path(path))
+    return [(None,)]
+
+
+def read_spectra(path: str | list[str]) -> list[Any]:
+    show_scoring_widget().files.gather(
+        [Path(each) for each in ([path] if isinstance(path, str) else path)]
+    )
+    return [(None,)]
+
+
+def open_sample() -> list[Any]:
+    """napari wants a layer. It gets a patient who is not in the study, and so unblinds nobody."""
+    import napari
+
+    from napari_voxelwise.display import DisplayGrid
+    from napari_voxelwise.gui.mrsi.layers.case import EXAMPLE
+    from napari_voxelwise.mrsi.simulation.spectra import simulate
+
+    if napari.current_viewer() is not None:
+        widget = show_scoring_widget()
+        widget.sharing.take_canvas()
+        widget.files.open_sample()
+    t2 = simulate(shape=(4, 4, 4)).case.t2
+    assert t2 is not None
+    grid = DisplayGrid(t2.data.shape, t2.affine)
+    options = {"name": "A simulated prostate", "metadata": {EXAMPLE: True}, **grid.placement()}
+    return [(grid.to_display(t2.data), options, "image")]
+
+
+def show_scoring_widget() -> Any:
+    import napari
+
+    viewer = napari.current_viewer()
+    if viewer is None:
+        raise InputError("A study opens in a napari window. In a script, use mrsi.Study.open.")
+    return show_docked(viewer, SCORING_WIDGET)
+
+
+def run_scoring(study: Study, reader: str | None, blinded: bool) -> None:
+    """Show an open study in a new window, until that is closed."""
+    require_screen()
+    import napari
+
+    viewer = napari.Viewer(title="Voxelwise", show_welcome_screen=False)
+    widget = show_scoring_widget()
+    widget.window().showMaximized()
+    widget.state.open(study)
+    if reader is not None:
+        widget.begin(reader, blinded)
+    gc.freeze()  # napari collects garbage whenever layers go; spare it all that was imported
+    napari.run()
+    del viewer

@@ -1,1 +1,0 @@
-"""The "MRSI scoring" widget."""

@@ -1,0 +1,1 @@
+"""What both widgets do to napari's viewer."""

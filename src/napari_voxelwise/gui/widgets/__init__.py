@@ -1,0 +1,1 @@
+"""Qt parts that both widgets use."""

@@ -1,0 +1,223 @@
+"""Small parts that the panels are built from."""
+
+import html
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from qtpy.QtCore import QEvent, QObject, QSize, Qt, Signal
+from qtpy.QtWidgets import (
+    QComboBox,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
+
+from napari_voxelwise.errors import InputError, explain
+
+# Text on screen that is never read as markup.
+
+
+def plain_label(text: str = "") -> QLabel:
+    """A label that wraps, and that a long word cannot widen."""
+    label = QLabel()
+    _make_plain(label)
+    label.setText(text)
+    return label
+
+
+def plain_tooltip(text: str) -> str:
+    """`text` for `setToolTip`, which has no plain mode."""
+    return f"<p style='white-space: pre-wrap'>{html.escape(text)}</p>"
+
+
+def _make_plain(label: QLabel) -> None:
+    label.setTextFormat(Qt.TextFormat.PlainText)
+    label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+    label.setWordWrap(True)
+
+
+class MessageLine(QLabel):
+    """What just happened, or why it did not. Hidden while empty."""
+
+    def __init__(self, parent: QWidget | None = None) -> None:
+        super().__init__(parent)
+        _make_plain(self)
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.inform("")
+
+    def inform(self, text: str) -> None:
+        self._show(text, is_error=False)
+
+    def complain(self, text: str) -> None:
+        self._show(text, is_error=True)
+
+    def _show(self, text: str, is_error: bool) -> None:
+        self.is_error = is_error
+        # A translucent tint keeps the theme's own text colour readable, dark or light.
+        tint = "220, 60, 50" if is_error else "60, 140, 220"
+        self.setStyleSheet(
+            f"QLabel {{ background: rgba({tint}, 45); border-left: 3px solid rgb({tint}); "
+            "padding: 4px; }"
+        )
+        self.setText(text)
+        self.setVisible(bool(text))
+
+
+NARROWEST = 344  # pixels, of a tab
+
+
+def button(text: str, tip: str = "", clicked: Callable[[], object] | None = None) -> QPushButton:
+    made = QPushButton(text)
+    if tip:
+        made.setToolTip(plain_tooltip(tip))
+    if clicked is not None:
+        made.clicked.connect(lambda: clicked())
+    return made
+
+
+def heading(text: str) -> QLabel:
+    label = QLabel(text)
+    label.setStyleSheet("font-weight: bold; margin-top: 3px")
+    return label
+
+
+def combo(characters: int = 8) -> QComboBox:
+    """A list whose longest entry does not widen the dock."""
+    box = QComboBox()
+    box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    box.setIconSize(QSize(0, 0))
+    box.setMinimumContentsLength(characters)
+    return without_wheel(box)
+
+
+class _WheelGuard(QObject):
+    def eventFilter(self, watched: Any, event: Any) -> bool:
+        if event.type() == QEvent.Type.Wheel:
+            event.ignore()
+            return True
+        return False
+
+
+def without_wheel(widget: Any) -> Any:
+    """Scrolling the panel must not change a setting that passes under the mouse."""
+    widget.installEventFilter(_WheelGuard(widget))
+    return widget
+
+
+def row(*widgets: QWidget, stretch: QWidget | None = None) -> QWidget:
+    made = QWidget()
+    layout = QHBoxLayout(made)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(3)
+    for widget in widgets:
+        layout.addWidget(widget, int(widget is stretch))
+    return made
+
+
+def column(parent: QWidget, *widgets: QWidget, margin: int = 0) -> QVBoxLayout:
+    layout = QVBoxLayout(parent)
+    layout.setContentsMargins(margin, margin, margin, margin)
+    layout.setSpacing(4)
+    for widget in widgets:
+        layout.addWidget(widget)
+    return layout
+
+
+class _VerticalScroll(QScrollArea):
+    def minimumSizeHint(self) -> QSize:
+        """Wide enough for the page beside its scroll bar, so that it never scrolls sideways."""
+        width = self.widget().minimumSizeHint().width()
+        width += self.verticalScrollBar().sizeHint().width()
+        return QSize(max(width, NARROWEST), super().minimumSizeHint().height())
+
+
+def scrolling(page: QWidget) -> QScrollArea:
+    area = _VerticalScroll()
+    area.setWidgetResizable(True)
+    area.setFrameShape(QFrame.Shape.NoFrame)
+    area.setWidget(page)
+    return area
+
+
+class Choice(QWidget):
+    """A row of buttons of which at most one is down. `chosen` fires for clicks alone."""
+
+    chosen = Signal(str)  # the key, or "" when an optional choice was let go
+
+    def __init__(self, optional: bool = False) -> None:
+        super().__init__()
+        self.buttons: dict[str, QPushButton] = {}
+        self._optional = optional
+        self._layout = QHBoxLayout(self)
+        self._layout.setContentsMargins(0, 0, 0, 0)
+        self._layout.setSpacing(2)
+
+    def add(self, key: str, text: str, tip: str) -> None:
+        made = self.buttons[key] = button(text, tip)
+        made.setCheckable(True)
+        made.clicked.connect(self._clicked)
+        self._layout.addWidget(made)
+
+    def select(self, key: str | None) -> None:
+        for name, each in self.buttons.items():
+            each.setChecked(name == key)
+
+    def _clicked(self, down: bool) -> None:
+        key = next(name for name, each in self.buttons.items() if each is self.sender())
+        key = "" if self._optional and not down else key
+        self.select(key)
+        self.chosen.emit(key)
+
+
+class Offer(QWidget):
+    """A suggestion with buttons. Unlike a dialog, it can be ignored."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.line, self._row = MessageLine(), row()
+        self.buttons: dict[str, QPushButton] = {}
+        self._actions: Mapping[str, Callable[[], object] | None] = {}
+        column(self, self.line, self._row)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Maximum)
+        self.hide()
+
+    def make(self, text: str, actions: Mapping[str, Callable[[], object] | None]) -> None:
+        self.withdraw()
+        self.line.inform(text)
+        self._actions = actions
+        for label in actions:
+            made = self.buttons[label] = button(label)
+            made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+            made.clicked.connect(self._accept)
+            self._row.layout().addWidget(made)
+        self.show()
+
+    def withdraw(self) -> None:
+        for each in self.buttons.values():
+            each.hide()
+            each.deleteLater()
+        self.buttons, self._actions = {}, {}
+        self.hide()
+
+    def _accept(self) -> None:
+        action = self._actions[self.sender().text()]
+        self.withdraw()
+        if action is not None:
+            action()
+
+
+# Errors that a user should read, from slots that Qt calls.
+
+
+@contextmanager
+def reported(message: MessageLine) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        message.complain(explain(error))

@@ -1,1 +1,0 @@
-"""The steps of the `adaptive` method; docs/adaptive.md explains them."""

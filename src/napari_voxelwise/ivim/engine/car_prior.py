@@ -1,0 +1,174 @@
+"""A voxel's prior given all other voxels, as a Gaussian.
+
+The spatial prior is a mixture, so each voxel i draws a component: z = 1 for the spatial one. With
+n neighbours, its gap t = n x - (the sum of the neighbours' x) and its coupling c = z / n, the
+spatial terms are exp(-sum(c t**2) / (2 s**2)): Gaussian in any one x.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.ivim.engine import simd
+from napari_voxelwise.ivim.engine.problem import AROUND, Problem
+from napari_voxelwise.ivim.engine.simd import (
+    WIDTH,
+    Lanes,
+    inline,
+    load,
+    maximum,
+    minimum,
+    spread,
+    sqrt,
+    store,
+    uniform,
+    where,
+)
+from napari_voxelwise.ivim.engine.simd_math import exp
+from napari_voxelwise.parallel import batches
+
+# Columns of `priors`, which has a row for each parameter. ODDS is the log of the spatial
+# component's prior odds and of the ratio of the two densities' constants.
+FREE, MEAN, PRECISION, HIGH, SCALE_PRECISION, ODDS, COLUMNS = range(7)
+# The row of `links` that follows one for each neighbour.
+DEGREE = 8
+# Rows of `field`: each is followed by the other two parameters'.
+GAP, COUPLING, FIELD_ROWS = 0, 3, 6
+
+
+@inline
+def _neighbour(block: int, reach: int, length: int) -> tuple[int, int]:
+    """The block and lane shift of a neighbour."""
+    other = block + reach
+    if other < 0:
+        return other + length, -1
+    return (other - length, 1) if other >= length else (other, 0)
+
+
+@inline
+def measure_gap(state: Array, links: Array, reach: Array, field: Array, block: int, j: int) -> None:
+    x, gap = load(state, block, j, 0), spread(0.0)
+    for k in range(len(reach)):
+        other, shift = _neighbour(block, reach[k], len(state))
+        gap += load(links, block, k, 0) * (x - load(state, other, j, shift))
+    store(field, block, GAP + j, 0, gap)
+
+
+@inline
+def draw_component(
+    x: Lanes, links: Array, field: Array, priors: Array, generator: Array, block: int, j: int
+) -> None:
+    degree, gap = load(links, block, DEGREE, 0), load(field, block, GAP + j, 0)
+    share, offset = 1.0 / maximum(degree, 1.0), x - priors[j, MEAN]
+    contrast = (
+        offset * offset * priors[j, PRECISION] - gap * gap * share * priors[j, SCALE_PRECISION]
+    )
+    odds = sqrt(degree) * exp(minimum(priors[j, ODDS] + 0.5 * contrast, 40.0))
+    store(
+        field, block, COUPLING + j, 0, where(uniform(generator) * (1.0 + odds) < odds, share, 0.0)
+    )
+
+
+@inline
+def conditional(
+    x: Lanes,
+    links: Array,
+    reach: Array,
+    field: Array,
+    priors: Array,
+    generator: Array,
+    block: int,
+    j: int,
+) -> tuple[Lanes, Lanes]:
+    """The precision of parameter j's prior, and the slope of its logarithm at x."""
+    if not priors[j, FREE]:
+        return spread(1.0), spread(0.0)
+    if not len(reach):
+        return spread(priors[j, PRECISION]), (priors[j, MEAN] - x) * priors[j, PRECISION]
+    draw_component(x, links, field, priors, generator, block, j)
+    degree = load(links, block, DEGREE, 0)
+    z = load(field, block, COUPLING + j, 0) * degree
+    stiffness, pull = z * degree, -z * load(field, block, GAP + j, 0)
+    for k in range(DEGREE):
+        other, shift = _neighbour(block, reach[k], len(field))
+        coupling = load(links, block, k, 0) * load(field, other, COUPLING + j, shift)
+        stiffness += coupling
+        pull += coupling * load(field, other, GAP + j, shift)
+    alone = where(z > 0.0, 0.0, priors[j, PRECISION])
+    return (
+        alone + stiffness * priors[j, SCALE_PRECISION],
+        alone * (priors[j, MEAN] - x) + pull * priors[j, SCALE_PRECISION],
+    )
+
+
+@inline
+def shift_gaps(change: Lanes, links: Array, reach: Array, field: Array, block: int, j: int) -> None:
+    """Follow a change of parameter j in this block."""
+    own = load(field, block, GAP + j, 0) + load(links, block, DEGREE, 0) * change
+    store(field, block, GAP + j, 0, own)
+    for k in range(DEGREE):
+        other, shift = _neighbour(block, reach[k], len(field))
+        gap = load(field, other, GAP + j, shift) - load(links, block, k, 0) * change
+        store(field, other, GAP + j, shift, gap)
+
+
+# Laying voxels out in blocks, so that the 16 voxels of a block can be updated together.
+#
+# A sheet is a few slices, cropped and strung out row after row. The string is cut into 16 equal
+# lengths that lie side by side, one a lane. A voxel's neighbours then lie a fixed number of blocks
+# away in its own lane, or one lane over where a length ends. Lanes are more than two rows apart,
+# beyond the reach of the spatial prior.
+
+VOXELS = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class GraphLayout:
+    """The voxels `span` of a problem, each at one of the `slots` of `length` blocks."""
+
+    span: slice
+    slots: Array
+    length: int
+    reach: Array  # blocks to the neighbour at each step of AROUND; empty without a graph
+
+    def pack(self, values: Array, dtype: type = np.float32) -> Array:
+        """The sheet's (voxels, rows) as blocks; empty slots are zero."""
+        spaced = np.zeros((self.length * WIDTH, values.shape[1]), values.dtype)
+        spaced[self.slots] = values
+        return simd.pack(spaced, dtype)
+
+    def unpack(self, packed: Array) -> Array:
+        return simd.unpack(packed)[self.slots]
+
+
+def lay_out(problem: Problem) -> list[GraphLayout]:
+    if problem.neighbours is None:
+        return [_dense(span) for span in batches(len(problem.curves), VOXELS)]
+    slices, rows, columns = problem.curves.positions
+    cuts = [0]
+    for start in np.flatnonzero(np.diff(slices)) + 1:
+        if start - cuts[-1] >= VOXELS:
+            cuts.append(int(start))
+    spans = [slice(*ends) for ends in pairwise([*cuts, len(slices)])]
+    lines = slices * problem.curves.shape[1] + rows
+    return [_strung(span, lines[span], columns[span]) for span in spans]
+
+
+def _dense(span: slice) -> GraphLayout:
+    size = span.stop - span.start
+    return GraphLayout(
+        span, np.arange(size, dtype=np.int32), -(-size // WIDTH), np.empty(0, np.int64)
+    )
+
+
+def _strung(span: slice, lines: Array, columns: Array) -> GraphLayout:
+    # Dropping empty rows and columns keeps neighbours adjacent; the graph says which really are.
+    row, column = (np.unique(axis, return_inverse=True)[1] for axis in (lines, columns))
+    width = int(column.max()) + 1
+    place = row * width + column
+    length = max(int(place.max()) // WIDTH + 1, 2 * width + 3)
+    lane, block = np.divmod(place, length)
+    reach = np.array([down * width + across for down, across in AROUND], np.int64)
+    return GraphLayout(span, (block * WIDTH + lane).astype(np.int32), length, reach)

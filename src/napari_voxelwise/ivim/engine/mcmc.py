@@ -1,0 +1,294 @@
+"""Sampling a `Problem` with two Markov chains.
+
+Chains advance in rounds. In a round, every sheet of every chain takes a few sweeps, on any thread
+and with random numbers of its own; between rounds, each chain redraws the SDs that sheets share.
+"""
+
+import math
+from dataclasses import dataclass
+from random import Random
+from statistics import NormalDist
+
+import numpy as np
+
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.ivim.engine import car_prior, mcmc_kernel, simd
+from napari_voxelwise.ivim.engine.car_prior import GraphLayout, lay_out
+from napari_voxelwise.ivim.engine.likelihood import INSTANT
+from napari_voxelwise.ivim.engine.mcmc_kernel import DRAWS, SUMMARY_ROWS, TAIL
+from napari_voxelwise.ivim.engine.problem import (
+    NOISE_FLOOR,
+    NOISE_SHAPE,
+    RHAT_LIMIT,
+    Posterior,
+    Prior,
+    Problem,
+)
+from napari_voxelwise.ivim.engine.simd import TO_ENGINE, UNIT
+from napari_voxelwise.parallel import Pool
+from napari_voxelwise.progress import Progress, part
+
+# Gibbs draws of the SDs that all voxels share: the noise's, and each map's spatial scale.
+
+STEPS = 6
+
+
+def draw_scale(terms: float, squares: float, shape: float, floor: float, rng: Random) -> float:
+    """Draw s >= floor, given normal `terms` with this sum of `squares` and a Gamma(shape, 1) prior.
+
+    The log density of u = log s is concave, so a few steps of slice sampling from near its peak
+    forget where they began.
+    """
+
+    def log_density(u: float) -> float:
+        return (shape - terms) * u - squares / 2 * math.exp(-2 * u) - math.exp(u)
+
+    lowest, width = math.log(floor), 3 / math.sqrt(max(terms, 1))
+    u = math.log(max(math.sqrt(squares / max(terms, 1)), floor))
+    for _ in range(STEPS):
+        level = log_density(u) - rng.expovariate(1)
+        left = right = u
+        while left > lowest and log_density(left) >= level:
+            left = max(left - width, lowest)
+        while log_density(right) >= level:
+            right += width
+        while log_density(point := left + (right - left) * rng.random()) < level:
+            left, right = (point, right) if point < u else (left, point)
+        u = point
+    return math.exp(u)
+
+
+CHAINS = 2
+# Sweeps in a round.
+WARM_UP_SWEEPS = 6
+KEPT_SWEEPS = 16
+CROWDED = 500_000  # voxels
+RESULT_ROWS = [
+    mcmc_kernel.MEAN,
+    mcmc_kernel.SQUARES,
+    mcmc_kernel.LOWEST + TAIL - 1,
+    mcmc_kernel.HIGHEST + TAIL - 1,
+]
+START_NOISE = 0.03
+# Spatial scales start at this many times their floors, where maps move faster.
+START_SCALE = 3
+HIGHEST_GAIN = 6
+
+
+def sample(
+    problem: Problem,
+    warm_up: int,
+    iterations: int,
+    seed: np.random.SeedSequence,
+    pool: Pool,
+    progress: Progress,
+) -> Posterior:
+    """Run each chain for `warm_up` sweeps, and then for `iterations` or a few more."""
+    data = pool.map(lambda sheet: _pack(problem, sheet), lay_out(problem), part(progress, 0, 0))
+    chains = [_Chain(problem, child) for child in seed.spawn(CHAINS)]
+    thin = math.ceil(iterations / DRAWS)
+    per_round = max(1, KEPT_SWEEPS // thin)
+    rounds = [
+        _Round(WARM_UP_SWEEPS, greedy=done < warm_up / 5)
+        for done in range(0, warm_up, WARM_UP_SWEEPS)
+    ] + [
+        _Round(thin * min(per_round, DRAWS - draw), thin, draw)
+        for draw in range(0, DRAWS, per_round)
+    ]
+    # Chains are independent, so taking them in turn saves memory and changes no result.
+    turns = [[chain] for chain in chains] if len(problem.curves) > CROWDED else [chains]
+    for k, turn in enumerate(turns):
+        _run(turn, data, rounds, pool, part(progress, k / len(turns), (k + 1) / len(turns)))
+    sheets = [packed.sheet for packed in data]
+    del data
+    return _summarise(problem, chains, sheets, pool, part(progress, 1, 1))
+
+
+def _run(
+    chains: list["_Chain"],
+    data: list["_PackedSheet"],
+    rounds: list["_Round"],
+    pool: Pool,
+    progress: Progress,
+) -> None:
+    """Take these chains through the rounds together, and leave each its `results`."""
+    starts = [(chain, packed, chain.seed.spawn(1)[0]) for packed in data for chain in chains]
+    walkers = pool.map(lambda start: _Chains(*start), starts, part(progress, 0, 0))
+    marks = np.cumsum([0, *(each.sweeps for each in rounds)]) / sum(each.sweeps for each in rounds)
+    for each, start, stop in zip(rounds, marks, marks[1:], strict=False):
+        totals = pool.map(each.advance, walkers, part(progress, start, stop))
+        for index, chain in enumerate(chains):
+            chain.redraw(np.concatenate(totals[index :: len(chains)]), keep=each.thin > 0)
+    results = pool.map(_Chains.finish, walkers, part(progress, 1, 1))
+    for index, chain in enumerate(chains):
+        chain.results = results[index :: len(chains)]
+
+
+@dataclass(frozen=True, eq=False)
+class _PackedSheet:
+    sheet: GraphLayout
+    mean: Array
+    count: Array
+    links: Array
+
+
+def _pack(problem: Problem, sheet: GraphLayout) -> _PackedSheet:
+    curves, links = problem.curves, simd.empty(0, 0, np.uint8)
+    if problem.neighbours is not None:
+        links = sheet.pack(problem.neighbours[sheet.span] >= 0, np.uint8)
+        links = np.concatenate([links, links.sum(axis=1, keepdims=True, dtype=np.uint8)], axis=1)
+    mean, count = curves.mean[sheet.span], curves.count[sheet.span]
+    return _PackedSheet(sheet, sheet.pack(mean), sheet.pack(count, np.uint16), links)
+
+
+def _free(problem: Problem) -> dict[int, Prior]:
+    return {j: prior for j, prior in enumerate(problem.parameters) if isinstance(prior, Prior)}
+
+
+class _Chain:
+    """What the sheets of one chain share: the noise SD and the priors, in the engine's units."""
+
+    def __init__(self, problem: Problem, seed: np.random.SeedSequence) -> None:
+        self.problem, self.seed, self.free = problem, seed, _free(problem)
+        self.b_values = (problem.curves.b_values / UNIT).astype(np.float32)
+        self.noise = START_NOISE
+        self.history: list[list[float]] = []
+        self.results: list[Array] = []
+        self.priors = np.zeros((3, car_prior.COLUMNS), np.float32)
+        self.priors[:, car_prior.HIGH] = np.inf
+        self._scales, self._steps, self._gains = [0.0] * 3, [0.0] * 3, [1.0] * 3
+        self._rng = Random(int(seed.generate_state(1, np.uint64)[0]))
+        # Each voxel spends one measurement on S0.
+        self._terms = int(problem.curves.count.sum()) - len(problem.curves)
+        self._scatter = float(problem.curves.scatter.sum(dtype=float))
+        for j, prior in self.free.items():
+            unit, row = TO_ENGINE[j], self.priors[j]
+            row[car_prior.FREE], row[car_prior.PRECISION] = 1, (prior.sd * unit) ** -2
+            row[car_prior.MEAN], row[car_prior.HIGH] = prior.mean * unit, prior.high * unit
+            if problem.neighbours is not None:
+                self._set_scale(j, START_SCALE * prior.scale_floor)
+
+    def redraw(self, totals: Array, keep: bool) -> None:
+        sums = totals.sum(axis=(0, 2), dtype=float).tolist()
+        self.noise = draw_scale(
+            self._terms, sums[0] + self._scatter, NOISE_SHAPE, NOISE_FLOOR, self._rng
+        )
+        drawn = [self.noise * self.problem.curves.scale]
+        for j, prior in self.free.items() if self.problem.neighbours is not None else ():
+            members, roughness = sums[mcmc_kernel.MEMBERS + j], sums[mcmc_kernel.ROUGHNESS + j]
+            roughness /= float(TO_ENGINE[j]) ** 2
+            drawn.append(
+                draw_scale(members, roughness, prior.scale_shape, prior.scale_floor, self._rng)
+            )
+            self._set_scale(j, drawn[-1] if keep else self._hasten(j, drawn[-1]))
+        if keep:
+            self.history.append(drawn)
+
+    def _hasten(self, j: int, drawn: float) -> float:
+        """In warm-up, lengthen a scale's steps for as long as they keep one direction.
+
+        A scale and its map hold each other in place, so plain draws creep by 1 % a round.
+        """
+        step, before = math.log(drawn / self._scales[j]), self._steps[j]
+        gain = self._gains[j] * (1.4 if step * before > 0 else 0.5)
+        self._steps[j], self._gains[j] = step, min(max(gain, 1), HIGHEST_GAIN)
+        extra = min(max((self._gains[j] - 1) * step, -0.2), 0.2)
+        return max(drawn * math.exp(extra), self.free[j].scale_floor)
+
+    def _set_scale(self, j: int, scale: float) -> None:
+        self._scales[j] = scale
+        prior, weight = self.free[j], self.problem.spatial_weight
+        normal = NormalDist(prior.mean, prior.sd)
+        mass = normal.cdf(prior.high) - normal.cdf(0)
+        odds = weight / (1 - weight) * mass * prior.sd / scale
+        self.priors[j, car_prior.ODDS] = math.log(odds)
+        self.priors[j, car_prior.SCALE_PRECISION] = (scale * float(TO_ENGINE[j])) ** -2
+
+
+class _Chains:
+    """One chain's state on one sheet. Like the paper's chains, it starts at the prior means."""
+
+    def __init__(self, chain: _Chain, data: _PackedSheet, seed: np.random.SeedSequence) -> None:
+        self.chain, self.data, sheet = chain, data, data.sheet
+        self.generator = seed.generate_state(4 * simd.WIDTH).reshape(1, 4, simd.WIDTH)
+        self.state = simd.empty(sheet.length, mcmc_kernel.STATE_ROWS)
+        self.state[:, mcmc_kernel.AMPLITUDE] = data.mean[:, 0]
+        for j, given in enumerate(chain.problem.parameters):
+            start = given.mean if isinstance(given, Prior) else given
+            if isinstance(start, np.ndarray):
+                start = sheet.pack(start[sheet.span, None])[:, 0]
+            self.state[:, j] = np.minimum(start * TO_ENGINE[j], INSTANT)
+        self.summary = simd.full(sheet.length, len(chain.free) * SUMMARY_ROWS, np.inf)
+        self.summary[:, mcmc_kernel.MEAN :: SUMMARY_ROWS] = 0
+        self.summary[:, mcmc_kernel.SQUARES :: SUMMARY_ROWS] = 0
+
+    def finish(self) -> Array:
+        """(4, voxels, free parameters): the `RESULT_ROWS` of the summary, which is then freed."""
+        rows = self.data.sheet.unpack(self.summary).reshape(-1, len(self.chain.free), SUMMARY_ROWS)
+        del self.summary, self.state
+        return np.moveaxis(rows[..., RESULT_ROWS], -1, 0)
+
+
+@dataclass(frozen=True)
+class _Round:
+    sweeps: int
+    thin: int = 0
+    draw: int = 0
+    greedy: bool = False
+
+    def advance(self, walker: _Chains) -> Array:
+        chain, data, sheet = walker.chain, walker.data, walker.data.sheet
+        totals = np.zeros((1, mcmc_kernel.TOTAL_ROWS, simd.WIDTH), np.float32)
+        mcmc_kernel.advance(
+            chain.b_values,
+            data.mean,
+            data.count,
+            data.links,
+            sheet.reach,
+            chain.priors,
+            0.0 if chain.problem.rate_is_sum else 1.0,
+            1 / chain.noise,
+            self.greedy,
+            self.sweeps,
+            self.thin,
+            self.draw,
+            walker.state,
+            walker.generator,
+            walker.summary,
+            simd.empty(sheet.length, mcmc_kernel.MISFIT_ROWS),
+            simd.full(sheet.length if len(sheet.reach) else 0, car_prior.FIELD_ROWS, 0),
+            totals,
+        )
+        return totals
+
+
+def _summarise(
+    problem: Problem,
+    chains: list[_Chain],
+    sheets: list[GraphLayout],
+    pool: Pool,
+    progress: Progress,
+) -> Posterior:
+    free = list(_free(problem))
+    mean, sd, low, high = np.zeros((4, len(problem.curves), 3), np.float32)
+    rhat = np.empty(len(problem.curves), np.float32)
+
+    def summarise_sheet(k: int) -> None:
+        means, squares, lows, minus_highs = np.stack([chain.results[k] for chain in chains], 1)
+        within, between = squares.mean(axis=0) / DRAWS, means.var(axis=0)
+        where, unit = (sheets[k].span, free), TO_ENGINE[free]
+        mean[where], sd[where] = means.mean(axis=0) / unit, np.sqrt(within + between) / unit
+        low[where], high[where] = lows.mean(axis=0) / unit, -minus_highs.mean(axis=0) / unit
+        # A chain that never moved has no variance, and has not converged.
+        ratio = (between * CHAINS / (CHAINS - 1) + 1e-14) / (within + 1e-16)
+        rhat[sheets[k].span] = np.sqrt(1 + ratio.max(axis=1))
+
+    pool.map(summarise_sheet, range(len(sheets)), progress)
+    noise, *scales = np.mean([chain.history for chain in chains], axis=(0, 1)).tolist()
+    diagnostics = {
+        "noise_sd": noise,
+        "spatial_scales": scales,
+        "median_rhat": float(np.median(rhat)),
+        "not_converged": int((rhat > RHAT_LIMIT).sum()),
+    }
+    return Posterior(mean, sd, low, high, rhat <= RHAT_LIMIT, diagnostics)

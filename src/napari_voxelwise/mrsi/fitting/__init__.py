@@ -1,0 +1,1 @@
+"""From FIDs to metabolite amplitudes."""

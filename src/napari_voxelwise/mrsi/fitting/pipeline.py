@@ -1,0 +1,109 @@
+"""The steps from raw FIDs to fitted ones, a batch of voxels at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from operator import call
+from typing import Any, TypeVar
+
+import numpy as np
+
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.mrsi.case import Case
+from napari_voxelwise.mrsi.fitting.band import band_of, turn
+from napari_voxelwise.mrsi.fitting.prior_knowledge import CalibratedBasis, Fitter
+from napari_voxelwise.mrsi.fitting.solver import SpectralModel, SpectralSolution, Templates, solve
+from napari_voxelwise.mrsi.fitting.water_lipid import Cleaned, clean
+from napari_voxelwise.parallel import Pool, batches
+from napari_voxelwise.progress import Progress
+
+BATCH_SAMPLES = 2**18  # smaller batches hold the GIL for a larger share of the time
+CLEANED_AHEAD = 3  # batches a thread
+
+Shared = TypeVar("Shared")
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A batch of voxels after `Pipeline.fit`."""
+
+    fids: Array
+    """(v, n) clean and of unit noise, with `shift` removed."""
+    shift: Array
+    """(v,) ppm. The solution's own shifts are what remains."""
+    solution: SpectralSolution
+
+
+def realign(fids: Array, case: Case, shift: Array, phase: Array | float = 0) -> Array:
+    """Move the peaks of `fids` (v, n) down by `shift` ppm, and take away `phase`."""
+    clock = (2 * np.pi * case.frequency * case.times).astype(np.float32)
+    angle = shift.astype(np.float32)[:, None] * clock - np.asarray(phase, np.float32)[..., None]
+    return fids * turn(angle)
+
+
+class Pipeline:
+    """One fitter, set up for one case. It may be used from several threads."""
+
+    def __init__(self, case: Case, protocol: CalibratedBasis, fitter: Fitter) -> None:
+        self.case, self.protocol = case, protocol
+        self.model = SpectralModel(fitter)
+        self.band = band_of(case, fitter.baseline)
+        self._templates = Templates(protocol, band_of(case))
+        self._basis = protocol.basis(self.band.clock)
+
+    def fit(self, fids: Array, iterations: int) -> Fitted:
+        """Align and fit FIDs (v, n) from `clean`."""
+        match = self._templates.match(band_of(self.case).observe(fids))
+        fids = realign(fids, self.case, match.shift)
+        data, start = self.band.observe(fids), match.start(self.model)
+        solution = solve(self.model, self._basis, self.band, data, start, iterations)
+        return Fitted(fids, match.shift, solution)
+
+    def components(self, parameters: Array, points: Array) -> Array:
+        """(v, metabolite, t) fitted signals at the given `points` of `Fitted.fids`."""
+        clock = self.case.times[points] * self.case.frequency
+        basis = self.protocol.basis(clock, self.case.centre)
+        amplitudes = parameters[:, : len(basis), None].astype(np.float32)
+        return amplitudes * basis * self.model.envelopes(parameters, clock)
+
+
+def for_batches(
+    set_up: Callable[[], Shared],
+    work: Callable[[Shared, Array, Cleaned], None],
+    case: Case,
+    voxels: Array,
+    threads: int | None,
+    progress: Progress,
+    message: str,
+) -> Shared:
+    """Clean runs of the flat indices `voxels`, and give each to `work` with what `set_up` made.
+
+    Setting up takes one thread, so the others clean the first runs meanwhile.
+    """
+    size = max(BATCH_SAMPLES // min(case.fids.shape[3], 2**13), 1)
+    runs = [voxels[run] for run in batches(len(voxels), size)]
+
+    def finish(number: int) -> None:
+        cleaned = early[number] if number < len(early) else clean(case, runs[number])
+        work(shared, runs[number], cleaned)
+
+    with single_threaded_algebra(), Pool(threads) as pool:
+        ahead = runs[: CLEANED_AHEAD * (pool.threads - 1)]
+        first: list[Callable[[], Any]] = [set_up, *(partial(clean, case, run) for run in ahead)]
+        shared: Shared
+        shared, *early = pool.map(call, first, lambda *_: progress(0, message))
+        # Those already cleaned come last, where short tasks let the threads end together.
+        pool.map(finish, range(len(runs))[::-1], progress, message)
+    return shared
+
+
+def single_threaded_algebra() -> Any:
+    """A context in which BLAS starts no threads, which only slow down matrices this small."""
+    return _controller().limit(limits=1, user_api="blas")
+
+
+@cache
+def _controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

@@ -1,0 +1,191 @@
+"""Least squares for a batch of voxels at once, shared by the fitters and the preprocessing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.mrsi.fitting.band import MIDDLE, Band, lines, turn, weigh
+from napari_voxelwise.mrsi.fitting.prior_knowledge import CalibratedBasis, Fitter
+from napari_voxelwise.mrsi.metabolites import METABOLITES
+
+COUNT = len(METABOLITES)
+PHASE, SHIFT, LORENTZ, GAUSS = range(COUNT, COUNT + 4)  # the shared parameters' columns
+EFFECTS = ("phase", "shift", "lorentz", "gauss")
+LONGEST_STEP = {"phase": 0.6, "shift": 0.02, "lorentz": 0.04, "gauss": 0.004}
+
+
+class SpectralModel:
+    """Metabolite signals as functions of parameters (v, p): the amplitudes, then the freedoms.
+
+    signal = sum over metabolites of amplitude * basis(t)
+             * exp(i phase - 2 pi i shift t - pi lorentz t - gauss (pi t)^2 / (4 ln 2))
+    """
+
+    def __init__(self, fitter: Fitter) -> None:
+        freedoms = fitter.freedoms
+        self.members = np.array(
+            [[name in one.metabolites for name in METABOLITES] for one in freedoms], np.float32
+        )
+        self.effects = np.array([EFFECTS.index(one.effect) for one in freedoms])
+        self.mean = np.array([0] * COUNT + [one.mean for one in freedoms])
+        self.precision = np.array([0] * COUNT + [one.spread**-2 for one in freedoms])
+        self.low = np.array([0] * COUNT + [one.low for one in freedoms])
+        self.high = np.array([np.inf] * COUNT + [one.high for one in freedoms])
+        self.step = np.array([np.inf] * COUNT + [LONGEST_STEP[one.effect] for one in freedoms])
+
+    def totals(self, parameters: Array) -> Array:
+        """(v, metabolite, effect): each metabolite's phase, shift and two widths."""
+        ties = self.members[:, :, None] * np.eye(4)[self.effects][:, None]
+        totals = (parameters[:, COUNT:] @ ties.reshape(len(ties), -1)).reshape(-1, COUNT, 4)
+        totals[..., 2:] = np.maximum(totals[..., 2:], [-0.03, 0])
+        return totals.astype(np.float32)
+
+    def envelopes(self, parameters: Array, clock: Array) -> Array:
+        """(v, metabolite, t): the exponential above."""
+        totals, rates = self.totals(parameters).reshape(-1, 4), _rates(clock)
+        # Below exp(-30), products become subnormal numbers, which are slow.
+        decay = np.exp(np.maximum(totals[:, 2:] @ rates[2:].real, -30))
+        return (turn(totals[:, :2] @ rates[:2].imag) * decay).reshape(-1, COUNT, len(clock))
+
+    def jacobian(self, parameters: Array, basis: Array, band: Band) -> Array:
+        """(v, p, k) in the band's coordinates. The first rows are the unit signals."""
+        rows = np.empty((*parameters.shape, len(band.clock)), np.complex64)
+        units = np.multiply(self.envelopes(parameters, band.clock), basis, out=rows[:, :COUNT])
+        shares = self.members * parameters[:, None, :COUNT].astype(np.float32)
+        moved = (shares @ units.view(np.float32)).view(np.complex64)
+        np.multiply(moved, _rates(band.clock)[self.effects], out=rows[:, COUNT:])
+        return (rows.reshape(-1, len(band.clock)) @ band.from_model).reshape(*parameters.shape, -1)
+
+
+def _rates(clock: Array) -> Array:
+    """(effect, t): the exponent's derivatives."""
+    gauss = -((np.pi * clock) ** 2) / (4 * np.log(2))
+    return np.array([1j + 0 * clock, -2j * np.pi * clock, -np.pi * clock, gauss], np.complex64)
+
+
+@dataclass(frozen=True, eq=False)
+class SpectralSolution:
+    """A batch's fits, in units of each voxel's noise."""
+
+    parameters: Array  # (v, p)
+    jacobian: Array  # (v, p, k)
+    residual: Array  # (v, k), baseline included
+    weights: Array  # this and the next two: see `weigh`
+    strength: Array
+    misfit: Array
+
+
+def solve(
+    model: SpectralModel, basis: Array, band: Band, data: Array, start: Array, iterations: int
+) -> SpectralSolution:
+    """Gauss-Newton within bounds on `data` (v, k), with the baseline re-estimated at each step.
+
+    The number of steps is fixed, so that a voxel's result does not depend on its batch.
+    """
+    parameters = start
+    for iteration in range(iterations + 1):
+        jacobian = model.jacobian(parameters, basis, band)
+        amplitudes = parameters[:, None, :COUNT].astype(np.complex64)
+        residual = data - (amplitudes @ jacobian[:, :COUNT])[:, 0]
+        weights, strength, misfit = weigh(residual, band.baseline)
+        if iteration == iterations:
+            break
+        weighted = jacobian * weights[:, None]
+        curvature = inner(weighted, jacobian) + np.diag(model.precision)
+        gradient = inner(weighted, residual[:, None])[..., 0]
+        gradient -= model.precision * (parameters - model.mean)
+        parameters = _step(model, parameters, curvature, gradient)
+    return SpectralSolution(parameters, jacobian, residual, weights, strength, misfit)
+
+
+def inner(left: Array, right: Array) -> Array:
+    """(v, a, b) real inner products of complex64 rows (v, a, k) and (v, b, k)."""
+    return (left.view(np.float32) @ right.view(np.float32).mT).astype(float)
+
+
+def _step(model: SpectralModel, parameters: Array, curvature: Array, gradient: Array) -> Array:
+    held = (parameters <= model.low) & (gradient < 0) | (parameters >= model.high) & (gradient > 0)
+    diagonal = np.einsum("vpp->vp", curvature)
+    diagonal *= np.where(held, 1e8, 1 + 1e-4)
+    step: Array = np.linalg.solve(curvature, gradient[..., None])[..., 0]
+    # A parameter that would cross its bound stops there, and the others make up for it.
+    allowed = np.clip(step, model.low - parameters, model.high - parameters)
+    stiffness = np.where(allowed != step, 1e6 * diagonal, 0)
+    diagonal += stiffness
+    step = np.linalg.solve(curvature, (gradient + stiffness * allowed)[..., None])[..., 0]
+    step /= np.maximum((abs(step) / model.step).max(axis=1, keepdims=True), 1)
+    return np.clip(parameters + step, model.low, model.high)
+
+
+# A first shift, phase and mixture for each voxel, from the template that explains it best.
+#
+# The templates hold citrate as the sequence shapes it, so a spectrum whose citrate is inverted or
+# dispersive still comes out with its choline upright.
+
+SHIFTS = np.linspace(-0.3, 0.3, 49)  # ppm
+WIDTHS = np.array([0.035, 0.07, 0.13])  # ppm
+# Choline, polyamines, creatine, and citrate or N-acetylaspartate.
+PROSTATE = np.array(
+    [
+        [0.06, 0.04, 0.04, 1],
+        [0.15, 0.15, 0.1, 1],
+        [0.35, 0.08, 0.12, 1],
+        [0.45, 0.4, 0.35, 1],
+        [1, 0.1, 0.25, 1],
+        [1, 0.05, 0.1, 0.1],
+        [1, 0.35, 0.55, 0.3],
+    ]
+)
+BRAIN = np.array([[0.5, 0, 0.6, 1], [1, 0, 0.7, 0.6], [0.2, 0, 0.3, 1]])
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """All (v, ...)."""
+
+    shift: Array  # ppm
+    phase: Array
+    width: Array  # ppm
+    amplitudes: Array
+    explained: Array  # the fall in chi squared
+
+    def start(self, model: SpectralModel) -> Array:
+        """(v, p) parameters for FIDs from which `shift` has been removed."""
+        parameters = np.tile(model.mean, (len(self.shift), 1))
+        parameters[:, :COUNT] = self.amplitudes
+        parameters[:, PHASE] = self.phase
+        parameters[:, LORENTZ] = 0.6 * self.width
+        parameters[:, GAUSS] = (0.6 * self.width) ** 2
+        return parameters
+
+
+class Templates:
+    """Every mixture at every width and shift."""
+
+    def __init__(self, protocol: CalibratedBasis, band: Band) -> None:
+        self._band = band
+        self._mixtures = BRAIN if protocol.brain else PROSTATE
+        basis = protocol.basis(band.clock)
+        decay = np.pi * 0.6 * WIDTHS[:, None] * band.clock
+        voigt = np.exp(-np.minimum(decay + decay**2 / (4 * np.log(2)), 30))
+        shapes = ((self._mixtures @ basis)[:, None] * voigt).astype(np.complex64)
+        shifted = shapes[:, :, None] * lines(MIDDLE + SHIFTS, 0, band.clock).astype(np.complex64)
+        self._shape = shifted.shape[:3]
+        self._conjugates = (shifted.reshape(-1, len(band.clock)) @ band.from_model).conj().T
+        self._powers = abs(self._conjugates) ** 2
+        # Student's t, so that a clear spectrum can lie far from the others.
+        unusual = 5 * np.log1p(((SHIFTS - protocol.typical_shift) / protocol.spread) ** 2 / 4)
+        self._penalty = np.broadcast_to(unusual, self._shape).astype(np.float32).ravel()
+
+    def match(self, data: Array) -> Match:
+        """The best template for each of `data` (v, k), in the band's coordinates."""
+        weights = weigh(data, self._band.baseline)[0]
+        products, norms = (data * weights) @ self._conjugates, weights @ self._powers
+        explained = abs(products) ** 2 / norms
+        best = (explained - self._penalty).argmax(axis=1)
+        chosen = np.arange(len(data)), best
+        mixture, width, shift = np.unravel_index(best, self._shape)
+        scale = products[chosen] / norms[chosen]
+        amplitudes = abs(scale)[:, None] * self._mixtures[mixture]
+        return Match(SHIFTS[shift], np.angle(scale), WIDTHS[width], amplitudes, explained[chosen])

@@ -1,0 +1,111 @@
+"""Grids of maps with one colour scale a column. The viewer and the figures draw the same ones."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_voxelwise.display import DisplayGrid, edges
+from napari_voxelwise.geometry import Array, Roi
+from napari_voxelwise.ivim.maps import Maps
+from napari_voxelwise.ivim.models import PARAMETERS
+from napari_voxelwise.ivim.series import Series
+from napari_voxelwise.ivim.statistics import estimated
+from napari_voxelwise.reports import colours
+
+DIVERGING = "coolwarm"
+TRUTH = "truth"
+
+
+@dataclass(frozen=True)
+class Column:
+    """`low` and `high` are in stored units; times `factor` they are in `unit`."""
+
+    title: str
+    unit: str
+    colour_map: str
+    low: float
+    high: float
+    factor: float = 1
+
+
+@dataclass(frozen=True, eq=False)
+class MapGrid:
+    """`rows` holds, by label, an (x, y, z) map for each column, or None."""
+
+    columns: list[Column]
+    rows: dict[str, list[Array | None]]
+
+    def box(self, grid: DisplayGrid, axis: int) -> Array:
+        """Two corners (column, row) around the fitted voxels of all slices across a display axis.
+
+        Small ROIs keep some anatomy around them.
+        """
+        firsts = [grid.to_display(row[0]) for row in self.rows.values() if row[0] is not None]
+        seen = np.any([np.isfinite(volume).any(axis=axis) for volume in firsts], axis=0)
+        fitted = np.argwhere(seen if seen.any() else ~seen)[:, ::-1]
+        margin = np.maximum(3, 16 - np.ptp(fitted, axis=0) // 2)
+        corners = fitted.min(axis=0) - margin, fitted.max(axis=0) + 1 + margin
+        return np.clip(corners, 0, seen.shape[::-1]) - 0.5
+
+
+def methods_sheet(fits: Sequence[Maps], truth: Mapping[str, Array] | None = None) -> MapGrid:
+    """Methods by parameters. The truth, if given, is the last row, where the first fit has data."""
+    parameters = estimated(fits)
+    rows = {
+        maps.method: [maps[name] if name in maps.parameters else None for name in parameters]
+        for maps in fits
+    }
+    if truth:
+        true = {"fDstar": truth["f"] * truth["Dstar"], **truth}
+        fitted = fits[0].mask
+        rows[TRUTH] = [np.where(fitted, true[name], np.nan) for name in parameters]
+    return MapGrid([_column(fits, name, PARAMETERS[name].label) for name in parameters], rows)
+
+
+def difference_sheet(first: Maps, second: Maps, parameter: str) -> MapGrid:
+    """The second minus the first, on a scale centred on zero."""
+    shown = PARAMETERS[parameter]
+    difference = second[parameter] - first[parameter]
+    top = colours.upper_limit([difference])
+    title = f"{shown.label}: {second.method} − {first.method}"
+    column = Column(title, shown.display_unit, DIVERGING, -top, top, shown.display_scale)
+    return MapGrid([column], {"difference": [difference]})
+
+
+def flicker_sheets(fits: Sequence[Maps], parameter: str) -> list[MapGrid]:
+    """One map each, on one scale, to be shown in turn."""
+    column = _column(fits, parameter, PARAMETERS[parameter].label)
+    return [MapGrid([column], {maps.method: [maps[parameter]]}) for maps in fits]
+
+
+def motion_sheets(before: Series, after: Series, volume: int) -> list[MapGrid]:
+    """The lowest b beside one volume, before and after registration, to be shown in turn."""
+    volumes = int(before.b_values.argmin()), volume
+    columns = []
+    for index in volumes:
+        white = colours.white_level(before.signal[..., index])
+        title = f"Volume {index + 1}, b = {before.b_values[index]:g}"
+        columns.append(Column(title, "signal", "gray", 0, float(f"{white:.2g}")))
+    return [
+        MapGrid(columns, {label: [series.signal[..., index] for index in volumes]})
+        for label, series in (("before", before), ("after", after))
+    ]
+
+
+def outline(mask: Array) -> Array:
+    """Segments (n, 2, 2) around a 2D mask, each end as (column, row)."""
+    return edges(mask[None], 0).cumsum(axis=1)[..., :0:-1]
+
+
+def roi_colours(rois: Sequence[Roi]) -> list[str]:
+    """Each ROI's own colour, or one by its place in the list."""
+    palette = colours.DISTINCT
+    return [roi.colour or palette[index % len(palette)] for index, roi in enumerate(rois)]
+
+
+def _column(fits: Sequence[Maps], parameter: str, title: str) -> Column:
+    shown = PARAMETERS[parameter]
+    top = colours.upper_limit(maps[parameter] for maps in fits if parameter in maps.parameters)
+    colour_map = colours.COLOUR_MAPS[parameter]
+    return Column(title, shown.display_unit, colour_map, 0, top, shown.display_scale)

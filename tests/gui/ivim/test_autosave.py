@@ -1,0 +1,107 @@
+import shutil
+
+import clinician
+import numpy as np
+
+from napari_voxelwise import ivim
+from napari_voxelwise.gui.ivim.widget import FittingWidget
+from napari_voxelwise.ivim.workspace import Autosave
+
+
+def test_another_patient_never_costs_rois_or_inherits_maps(
+    fitting, settle, load, paint, fit, series_path, answers, tmp_path
+):
+    state = fitting.state
+    load(series_path)
+    drawn = paint()
+    first = fit()
+    other = clinician.write_series(tmp_path / "other.nii", s0=500)
+    answers.give("ask", None)
+    load(other)
+    answers.give("ask", "Save…")
+    answers.give("save_file", None)
+    load(other)
+    assert state.maps is first
+
+    answers.give("ask", "Save…")
+    answers.give("save_file", tmp_path / "work")
+    load(other)
+    assert [layer.name for layer in fitting.viewer.layers] == ["Diffusion series"]
+    assert state.series.signal.max() == 500
+    assert not state.fits
+    assert not state.rois
+
+    load(tmp_path / "work.voxelwise")
+    assert np.array_equal(state.rois[0].mask, drawn)
+    np.testing.assert_array_equal(state.maps["f"], first["f"])
+    assert not state.stale
+    assert fitting.keeping.offer.isHidden()
+
+
+def test_saved_work_survives_a_move_and_notices_a_change(
+    fitting, settle, load, paint, fit, answers, tmp_path
+):
+    state, work = fitting.state, tmp_path / "mine/work.voxelwise"
+    (tmp_path / "scans").mkdir()
+    load(clinician.write_series(tmp_path / "scans/dwi.nii"))
+    drawn = paint()
+    fit("lsq-full")
+    fitting.data_panel.table.item(1, 1).setText("25")
+    fitting.fit_panel.method.setCurrentText("lsq-seg")
+    fitting.fit_panel.form.inputs["b_threshold"].native.setValue(100)
+    fit("lsq-seg")
+    answers.give("save_file", work)
+    fitting.save_button.click()
+    settle()
+    fitting.fit_panel.form.reset_button.click()
+    fitting.fit_panel.method.setCurrentText("adc")
+
+    (tmp_path / "archive/2020").mkdir(parents=True)
+    moved = shutil.move(tmp_path / "scans", tmp_path / "archive/2020/moved")
+    answers.give("ask", "Show its folder…")
+    answers.give("open_folder", moved)
+    load(work)
+    assert (state.method, state.shown_method) == ("lsq-seg", "lsq-seg")
+    assert state.settings["lsq-seg"].b_threshold == 100
+    assert state.series.b_values[1] == 25
+    assert list(state.stale) == ["lsq-full"]
+
+    (tmp_path / "scans").mkdir()
+    clinician.write_series(tmp_path / "scans/dwi.nii", s0=900)
+    answers.give("ask", "Open with the ROIs alone")
+    load(work)
+    assert "changed" in answers.asked[-1]
+    assert not state.fits
+    assert np.array_equal(state.rois[0].mask, drawn)
+
+
+def test_unsaved_rois_are_offered_back(
+    fitting, settle, load, paint, series_path, qtbot, answers, tmp_path
+):
+    viewer = fitting.viewer
+    load(series_path)
+    first = paint()
+    viewer.layers.clear()
+    settle()
+    assert fitting.state.series is None
+    qtbot.waitUntil(lambda: not fitting.keeping.busy)
+
+    load(series_path)
+    assert "ROI 1" in fitting.keeping.offer.line.text()
+    second = paint((2, 14, 14))  # without answering
+    qtbot.waitUntil(lambda: not fitting.keeping.busy)
+    viewer.window.remove_dock_widget(fitting)
+    qtbot.addWidget(fitting)
+
+    widget = FittingWidget(viewer)
+    viewer.window.add_dock_widget(widget)
+    clinician.pick(widget.load_panel.other_menu, "Diffusion series")
+    qtbot.waitUntil(lambda: not widget.busy)
+    widget.keeping.offer.buttons["Restore"].click()
+    answers.give("save_file", tmp_path / "mine")
+    widget.export_button.click()
+    qtbot.waitUntil(lambda: not widget.busy and not widget.keeping.busy)
+    rois = ivim.load_rois(tmp_path / "mine.nii.gz", widget.state.series)
+    assert np.array_equal([roi.mask for roi in rois], [first, second])
+    assert len(viewer.layers) == 4
+    assert not Autosave(widget.state.scan).recover()

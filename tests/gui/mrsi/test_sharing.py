@@ -1,0 +1,49 @@
+from qtpy.QtTest import QTest
+
+from napari_voxelwise.gui.ivim.widget import FittingWidget
+from napari_voxelwise.gui.plugin import read_study
+
+
+def test_scoring_and_fitting_take_turns_on_the_canvas(reader, qtbot, answers):
+    viewer, state = reader.viewer, reader.state
+    reader.begin("e1")
+    reader.press("4")
+    case_layers = [layer.name for layer in viewer.layers]
+    fitting = FittingWidget(viewer)
+    dock = viewer.window.add_dock_widget(fitting, name="IVIM fitting (napari-voxelwise)")
+    fitting.opening.open_sample("pelvis")
+    qtbot.waitUntil(lambda: state.reading is None and not fitting.busy, timeout=60_000)
+    assert {layer.name for layer in viewer.layers}.isdisjoint(case_layers)
+    assert reader.window.tabifiedDockWidgets(dock) == [reader.widget.parent()]
+
+    fitting.rois.edited.emit()
+    reader.widget.parent().raise_()
+    answers.give("ask", None)
+    reader.begin("e1")
+    assert state.reading is None
+    assert fitting.state.rois
+    answers.give("ask", "Discard")
+    reader.begin("e1")
+    assert [layer.name for layer in viewer.layers] == case_layers
+    assert (viewer.dims.ndim, state.reading.done) == (3, 1)
+
+
+def test_keys_score_while_the_image_is_still_being_built(reader, qtbot):
+    widget = reader.widget
+    widget.begin("e1", blinded=False)
+    items = reader.state.reading.items
+    qtbot.waitUntil(lambda: len(reader.viewer.layers) > 0)
+    for key in "251":
+        QTest.keyClick(widget, key)
+    reader.settle()
+    assert [score.item for score in reader.state.study.scores()] == items[:3]
+    assert reader.state.item == items[3]
+    assert (widget.layers.layers["scores"].data[..., 3] > 0).sum() == 3
+    assert len(reader.viewer.layers) == 6
+
+
+def test_a_dropped_study_goes_to_the_widget_that_is_already_open(newcomer, study_path):
+    read_study(str(study_path))
+    newcomer.settle()
+    assert list(newcomer.viewer.window.dock_widgets.values()) == [newcomer.widget]
+    assert newcomer.state.study.path == study_path

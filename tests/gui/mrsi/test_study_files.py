@@ -1,0 +1,104 @@
+import shutil
+
+import pytest
+
+from napari_voxelwise import mrsi
+from napari_voxelwise.gui import plugin
+from napari_voxelwise.gui.mrsi.actions import study as files
+
+
+def test_from_files_to_a_merged_export(newcomer, answers, study_sources, tmp_path):
+    widget, page = newcomer.widget, newcomer.widget.new_study
+    newcomer.click(widget.welcome_buttons["new"])
+    not_spectra = shutil.copy(study_sources[0][1], tmp_path / "anatomy.nii")
+    answers.give("open_files", [study_sources[0][0], study_sources[1][0], not_spectra])
+    newcomer.click(page.add_button)
+    answers.give("save_file", tmp_path / "new")
+    newcomer.click(page.create_button)
+    assert "anatomy.nii is an image, not spectroscopy" in widget.message.text()
+
+    page.table.selectRow(2)
+    newcomer.click(page.remove_button)
+    answers.give("ask", "Use none")
+    page.table.cellClicked.emit(1, 1)
+    answers.give("save_file", tmp_path / "new")
+    newcomer.click(page.create_button)
+    study = newcomer.state.study
+    assert [study.t2(name) is None for name in study.cases] == [False, True]
+    assert "new.mrsistudy.key.csv" in widget.message.text()
+
+    with mrsi.Study.open(shutil.copy(study.path, tmp_path / "second")) as copy:
+        copy.reading("e2").score(5)
+    answers.give("ask_text", "<b>an")
+    newcomer.begin("")
+    newcomer.press("1")
+    newcomer.menu("merge", open_files=[tmp_path / "second"])
+    assert (widget.message.text(), newcomer.state.reading.reader) == ("New scores: 1.", "<b>an")
+    (tmp_path / "old.csv").write_text("case,x,y,z,reader,score\ncase-02,1,1,1,e3,2\n")
+    newcomer.menu("import", open_file=tmp_path / "old.csv", ask=files.USUAL)
+    for dialog, answer in [("open_file", tmp_path / "old.csv"), ("ask", files.REVERSED)]:
+        answers.give(dialog, answer)
+    newcomer.menu("import", ask="Replace")
+    assert newcomer.scores() == [5, 1, 4]
+    newcomer.menu("export", open_folder=tmp_path / "out")
+    newcomer.press("2")
+    newcomer.menu("export", open_folder=tmp_path / "out", ask="Replace")
+    assert len((tmp_path / "out" / "scores.csv").read_text().splitlines()) == 5
+
+
+def test_a_study_that_cannot_be_opened_leaves_the_reading_as_it_is(reader, study_path, tmp_path):
+    reader.begin("an")
+    (tmp_path / "damaged").write_bytes(study_path.read_bytes()[:100_000])
+    with mrsi.Study.open(shutil.copy(study_path, tmp_path / "busy")):
+        for path, words in [
+            ("damaged", "damaged"),
+            ("busy", "another window"),
+            (study_path, "here"),
+        ]:
+            reader.menu("open", open_file=tmp_path / path)
+            assert words in reader.widget.message.text()
+    reader.menu("new")
+    reader.press("1")
+    reader.click(reader.widget.new_study.cancel_button)
+    assert reader.viewer.layers[0].name == "case-01 T2"
+    reader.widget.setFocus()
+    reader.press("2")
+    assert reader.scores() == [2]
+
+
+def test_dropped_spectra_begin_a_study(viewer, study_sources):
+    viewer.open([str(files[0]) for files in study_sources], plugin="napari-voxelwise")
+    widget = plugin.show_scoring_widget()
+    assert widget.pages.currentWidget() is widget.new_study
+    assert list(map(tuple, widget.new_study.rows)) == study_sources
+    assert plugin.get_study_reader(str(study_sources[0][1])) is None
+
+
+def test_closing_the_dock_frees_the_study(reader, study_path):
+    reader.begin("an")
+    reader.press("2")
+    reader.viewer.window.remove_dock_widget(reader.widget)
+    assert not reader.viewer.layers
+    with mrsi.Study.open(study_path) as study:
+        assert len(study.scores()) == 1
+
+
+@pytest.mark.parametrize("way", ["dropped", "sample"])
+def test_napari_opens_a_study_in_the_widget(viewer, qtbot, monkeypatch, study_path, way):
+    if way == "dropped":
+        viewer.open(study_path, plugin="napari-voxelwise")
+    else:
+        monkeypatch.setattr(files, "SAMPLE_CASES", 1)
+        viewer.open_sample("napari-voxelwise", "prostate-mrsi")
+    widget = plugin.show_scoring_widget()
+    qtbot.waitUntil(lambda: widget.state.study is not None, timeout=120_000)
+    assert widget.state.study.path == (study_path if way == "dropped" else files.sample_path())
+    assert "simulated" in widget.title.text()
+    widget.begin("e1", blinded=True)
+    assert widget.state.item is not None
+    assert not viewer.layers
+    path = widget.state.study.path
+    viewer.close()
+    qtbot.wait(20)
+    with mrsi.Study.open(path) as study:
+        assert study.events() == []
