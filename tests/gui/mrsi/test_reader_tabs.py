@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import taught_study
-from napari_voxelwise.gui.readers import ReaderTabs
 from qtpy.QtCore import QEvent, QPointF, Qt
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication, QComboBox, QLabel
@@ -9,6 +8,7 @@ from scipy.stats import kendalltau
 
 from napari_voxelwise import mrsi
 from napari_voxelwise.formats.scores import ANATOMY, AUTOMATIC
+from napari_voxelwise.gui.mrsi.actions.readers import ReaderTabs
 from napari_voxelwise.gui.mrsi.widget import ScoringWidget
 from napari_voxelwise.gui.widgets.tasks import JobBar
 from napari_voxelwise.mrsi.readers import run_readers
