@@ -1,6 +1,7 @@
 """Prostate MRSI: cases, preprocessing, readers, studies and agreement."""
 
-from napari_voxelwise.mrsi.case import Case, Quantification, Spectra, VoxelFit
+from napari_voxelwise.mrsi.case import Case, Quantification, Spectra, Verdict, VoxelFit
+from napari_voxelwise.mrsi.fitting.calibration import assess
 from napari_voxelwise.mrsi.fitting.prior_knowledge import FITTERS
 from napari_voxelwise.mrsi.loading import load_case, save_case, with_anatomy
 from napari_voxelwise.mrsi.preprocessing import preprocess
@@ -14,7 +15,9 @@ __all__ = [
     "Quantification",
     "Spectra",
     "Study",
+    "Verdict",
     "VoxelFit",
+    "assess",
     "cohort",
     "fit_voxel",
     "load_case",

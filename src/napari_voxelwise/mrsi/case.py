@@ -1,4 +1,4 @@
-"""One examination: a grid of free induction decays, its protocol and its anatomy."""
+"""One examination, and what preprocessing and the fitters make of it."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -61,8 +61,8 @@ class Case:
             raise InputError(f"A spectrometer frequency of {self.frequency:g} MHz is not credible.")
         if not 0 < self.dwell < math.inf:
             raise InputError("The dwell time is missing, so the spectra have no ppm axis.")
-        half_sweep = 0.5 / (self.dwell * self.frequency)
-        if not (self.centre - half_sweep < 2.3 and 3.4 < self.centre + half_sweep < 1000):
+        if not spans_metabolites(self.centre, self.dwell, self.frequency):
+            half_sweep = 0.5 / (self.dwell * self.frequency)
             raise InputError(
                 f"With a dwell time of {self.dwell:g} s the spectra span "
                 f"{self.centre - half_sweep:.4g} to {self.centre + half_sweep:.4g} ppm, which is "
@@ -95,12 +95,22 @@ class Case:
         return np.asarray((largest > 0) & np.isfinite(largest))
 
     def excited_mask(self) -> Array:
-        """(x, y, z), true where a voxel's centre is excited; everywhere if that is not known."""
+        """(x, y, z), true where a voxel's centre is excited.
+
+        It is true everywhere if the excited volume is not known, or holds no voxel's centre.
+        """
         if self.excited is None:
             return np.ones(self.shape, bool)
         to_cube = np.linalg.inv(self.excited) @ self.affine
         voxels = np.moveaxis(np.indices(self.shape), 0, -1)
-        return abs(voxels @ to_cube[:3, :3].T + to_cube[:3, 3]).max(axis=-1) <= 0.5 + 1e-6
+        inside = abs(voxels @ to_cube[:3, :3].T + to_cube[:3, 3]).max(axis=-1) <= 0.5 + 1e-6
+        return np.asarray(inside | ~inside.any())
+
+
+def spans_metabolites(centre: float, dwell: float, frequency: float) -> bool:
+    """Whether a sweep is credible and holds choline and citrate; units as in `Case`."""
+    half_sweep = 0.5 / (dwell * frequency)
+    return centre - half_sweep < 2.3 and 3.4 < centre + half_sweep < 1000
 
 
 def check_size(shape: Shape) -> None:
@@ -115,7 +125,56 @@ def check_size(shape: Shape) -> None:
         )
 
 
-# What preprocessing and the fitters return.
+# For each cause: a voxel's reason for rejection, and the end of a sentence about the case.
+CAUSES = {
+    "water": ("water reference", "looks like a water reference, with no prostate metabolites"),
+    "brain": (
+        "brain spectra",
+        "looks like brain, or a brain phantom: it shows N-acetylaspartate at 2.0 ppm",
+    ),
+    "mirrored": (
+        "mirrored spectra",
+        "has mirrored spectra: its FIDs were probably conjugated when the file was converted",
+    ),
+    "hump": (
+        "a hump in place of citrate",
+        "has a broad hump at 2.6 ppm that does not have the shape of citrate",
+    ),
+    "other": (
+        "not prostate spectra",
+        "has peaks that choline, creatine and citrate do not explain, as a phantom would",
+    ),
+    "empty": ("no metabolites in the case", "shows neither choline nor citrate above the noise"),
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether a case holds prostate spectra. `cause` is empty if so, else a key of `CAUSES`."""
+
+    cause: str = ""
+
+    @property
+    def prostate(self) -> bool:
+        return not self.cause
+
+    @property
+    def reason(self) -> str:
+        """The cause in a few words."""
+        return self._wording[0] if self.cause else ""
+
+    def describe(self, name: str = "This case") -> str:
+        """Sentences for the user about the case called `name`; empty for a prostate case."""
+        if self.prostate:
+            return ""
+        return (
+            f"{name} {self._wording[1]}. It can be viewed, but gets no ratio and no automatic "
+            "score, and is left out of training and agreement."
+        )
+
+    @property
+    def _wording(self) -> tuple[str, str]:
+        return CAUSES.get(self.cause, CAUSES["other"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +194,15 @@ class Spectra:
     shift: Array
     """(x, y, z) ppm by which the raw peaks lay too high."""
     phase: Array
-    """(x, y, z) radians of phase that were removed."""
+    """(x, y, z) radians of phase that were removed, at choline's position."""
+    delay: float = 0
+    """The first-order phase that was removed, as seconds by which sampling began late."""
+    borrowed: Array | None = None
+    """(x, y, z) true where a voxel was too weak to be aligned by its own signal.
+
+    None for spectra from a study of format version 1, where every voxel was aligned by itself.
+    """
+    verdict: Verdict = Verdict()
 
 
 @dataclass(frozen=True, eq=False)

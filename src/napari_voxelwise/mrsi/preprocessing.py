@@ -3,7 +3,7 @@
 import numpy as np
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.case import Case, Spectra
+from napari_voxelwise.mrsi.case import Case, Spectra, Verdict
 from napari_voxelwise.mrsi.fitting.band import baseline_power
 from napari_voxelwise.mrsi.fitting.calibration import calibrate
 from napari_voxelwise.mrsi.fitting.pipeline import Fitted, Pipeline, for_batches, realign
@@ -43,10 +43,12 @@ def preprocess(case: Case, threads: int | None = None, progress: Progress = sile
         noise[voxels] = level * np.sqrt(fids.shape[1])
         values[voxels] = spectra * level[:, None]
 
-    for_batches(set_up, work, case, np.flatnonzero(case.data_mask()), threads, progress, message)
+    voxels = np.flatnonzero(case.data_mask())
+    pipeline = for_batches(set_up, work, case, voxels, threads, progress, message)
+    verdict = Verdict("brain" * pipeline.protocol.brain)
     wrapped = (phase + np.pi) % (2 * np.pi) - np.pi
     maps = (one.reshape(case.shape) for one in (noise, snr, shift, wrapped))
-    return Spectra(ppm, values.reshape(*case.shape, -1), case.frequency, *maps)
+    return Spectra(ppm, values.reshape(*case.shape, -1), case.frequency, *maps, verdict=verdict)
 
 
 def ppm_axis(case: Case) -> Array:

@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.case import Case
+from napari_voxelwise.mrsi.case import Case, Verdict
 from napari_voxelwise.mrsi.fitting.band import Band, band_of, lines
 from napari_voxelwise.mrsi.fitting.pipeline import Pipeline
 from napari_voxelwise.mrsi.fitting.prior_knowledge import FITTERS, SHARED, CalibratedBasis, each
@@ -138,6 +138,11 @@ DIFFERENCES = (
     *each("phase", 0.15, "citrate"),
 )
 LOOSE = replace(FITTERS["time"], freedoms=SHARED + DIFFERENCES)
+
+
+def assess(case: Case) -> Verdict:
+    """Whether the case holds prostate spectra, and if not, why not."""
+    return Verdict("brain" * calibrate(case).brain)
 
 
 def calibrate(case: Case) -> CalibratedBasis:
