@@ -13,7 +13,7 @@ from benchmarks.harness import print_table
 from napari_voxelwise import ivim
 from napari_voxelwise.formats.nifti import write_image
 from napari_voxelwise.geometry import Image
-from napari_voxelwise.gui.widgets.tasks import Task
+from napari_voxelwise.gui.widgets.old_tasks import Task
 
 SHAPES = {"small": (128, 128, 12), "large": (256, 256, 40)}
 

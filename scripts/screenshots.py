@@ -16,7 +16,7 @@ import napari
 from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QApplication
 
-from napari_voxelwise.gui.widgets.tasks import JobBar
+from napari_voxelwise.gui.widgets.old_tasks import JobBar
 
 SCENES = {}
 

@@ -58,11 +58,18 @@ class DisplayGrid:
         index = self._flip(np.array(voxel, float))[list(self._voxel_axes)]
         return tuple(float(value) for value in index * self.scale)
 
-    def placement(self, ndim: int = 3) -> dict[str, Any]:
-        """`scale`, `units` and `axis_labels` for a layer on this grid."""
-        extra = ndim - 3
+    def placement(self, ndim: int = 3, reference: "DisplayGrid | None" = None) -> dict[str, Any]:
+        """Arguments that put a layer on this grid where it lies on the viewer's `reference`."""
+        extra, origin = ndim - 3, (0.0,) * 3
+        if reference is not None and reference is not self:
+            corners = [self._flip(index[list(self._display_axes)]) for index in np.eye(4, 3, -1)]
+            to_reference = np.linalg.inv(reference.affine) @ self.affine
+            origin, *ends = (reference.position((to_reference @ [*at, 1])[:3]) for at in corners)
+            if not np.allclose(np.subtract(ends, origin), np.diag(self.scale), atol=0.01):
+                raise ValueError("An image at an angle to the reference must be resampled first.")
         return {
             "scale": (1.0,) * extra + self.scale,
+            "translate": (0.0,) * extra + origin,
             "units": ("pixel",) * extra + ("mm",) * 3,
             "axis_labels": ("volume",) * extra + AXIS_LABELS,
         }

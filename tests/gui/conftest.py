@@ -4,7 +4,7 @@ from collections import deque
 import pytest
 
 from napari_voxelwise.gui.ivim.widget import FittingWidget
-from napari_voxelwise.gui.viewer.layers import load_units, preload
+from napari_voxelwise.gui.viewer.compat import load_units, preload
 from napari_voxelwise.gui.widgets import dialogs
 
 DIALOGS = (

@@ -10,8 +10,9 @@ from napari_voxelwise import ivim
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.detect.kinds import kind_of
 from napari_voxelwise.gui.startup import require_screen
+from napari_voxelwise.gui.viewer.compat import preload
 from napari_voxelwise.gui.viewer.docks import show_docked
-from napari_voxelwise.gui.viewer.layers import preload, series_layer_data
+from napari_voxelwise.gui.viewer.old_layers import series_layer_data
 from napari_voxelwise.ivim.loading import read_scan
 from napari_voxelwise.ivim.scan import Scan
 from napari_voxelwise.mrsi.loading import is_spectroscopy

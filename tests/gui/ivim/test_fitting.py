@@ -12,7 +12,7 @@ import pytest
 from qtpy.QtCore import Qt
 
 from napari_voxelwise import ivim
-from napari_voxelwise.gui.widgets.tasks import Task
+from napari_voxelwise.gui.widgets.old_tasks import Task
 
 MAP_NAMES = ["D (10⁻³ mm²/s)", "f (fraction)", "D* (10⁻³ mm²/s)", "fD* (10⁻³ mm²/s)"]
 

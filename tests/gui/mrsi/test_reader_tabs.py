@@ -10,7 +10,7 @@ from napari_voxelwise import mrsi
 from napari_voxelwise.formats.scores import ANATOMY, AUTOMATIC
 from napari_voxelwise.gui.mrsi.actions.readers import ReaderTabs
 from napari_voxelwise.gui.mrsi.widget import ScoringWidget
-from napari_voxelwise.gui.widgets.tasks import JobBar
+from napari_voxelwise.gui.widgets.old_tasks import JobBar
 from napari_voxelwise.mrsi.readers import run_readers
 
 LEFT = Qt.MouseButton.LeftButton

@@ -10,9 +10,9 @@ from napari_voxelwise.gui.ivim.layers.maps import Caption, SeriesLayers
 from napari_voxelwise.gui.ivim.layers.mouse import Drawing
 from napari_voxelwise.gui.ivim.layers.rois import RoiLayers
 from napari_voxelwise.gui.ivim.state import FittingState
-from napari_voxelwise.gui.viewer.compat import DeferredUpdates
+from napari_voxelwise.gui.viewer.old_layers import DeferredUpdates
 from napari_voxelwise.gui.widgets.controls import MessageLine, Offer
-from napari_voxelwise.gui.widgets.tasks import JobBar, Work
+from napari_voxelwise.gui.widgets.old_tasks import JobBar, Work
 
 
 class Desk:

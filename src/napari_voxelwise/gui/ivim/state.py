@@ -11,7 +11,7 @@ from qtpy.QtCore import QObject, Signal
 from napari_voxelwise import ivim
 from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.geometry import Array, Image, Roi
-from napari_voxelwise.gui.widgets.tasks import Refresher, Work
+from napari_voxelwise.gui.widgets.old_tasks import Refresher, Work
 from napari_voxelwise.ivim import decay as inspection
 from napari_voxelwise.ivim import statistics
 from napari_voxelwise.ivim.models import PARAMETERS

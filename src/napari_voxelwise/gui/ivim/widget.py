@@ -26,10 +26,9 @@ from napari_voxelwise.gui.ivim.state import LiveResults
 from napari_voxelwise.gui.ivim.tabs.data import DataPanel
 from napari_voxelwise.gui.ivim.tabs.fit import FitPanel, LoadPanel, MapBar, RoiPanel
 from napari_voxelwise.gui.ivim.tabs.roi_table import RoiTable
-from napari_voxelwise.gui.viewer.compat import guard_layer_removal
-from napari_voxelwise.gui.viewer.layers import load_units, preload
+from napari_voxelwise.gui.viewer.compat import guard_layer_removal, load_units, preload
 from napari_voxelwise.gui.widgets.controls import button, column, plain_label, row, scrolling
-from napari_voxelwise.gui.widgets.tasks import Task
+from napari_voxelwise.gui.widgets.old_tasks import Task
 from napari_voxelwise.ivim.decay import MEAN_SIGNAL
 from napari_voxelwise.ivim.models import PARAMETERS
 from napari_voxelwise.progress import Progress
@@ -167,10 +166,10 @@ class FittingWidget(QWidget):
 
     def _wire_fitting(self) -> None:
         self.fit_panel.fit_requested.connect(self._fit)
-        self.fit_panel.refused.connect(self.message.complain)
+        self.fit_panel.refused.connect(self.message.show_error)
         self.state.fit_requested.connect(self.fits.fit)
         self.layers.map_shown.connect(self._select_map)
-        self.jobs.failed.connect(self.message.complain)
+        self.jobs.failed.connect(self.message.show_error)
         self.jobs.cancelled.connect(self._cancelled)
         self.jobs.busy_changed.connect(self._enable)
         self.export_button.clicked.connect(self._export)
@@ -223,7 +222,7 @@ class FittingWidget(QWidget):
         try:
             self.saving.export(self.data_panel.outputs)
         except InputError as error:
-            self.message.complain(str(error))
+            self.message.show_error(str(error))
 
     def _save(self) -> None:
         self.saving.save()

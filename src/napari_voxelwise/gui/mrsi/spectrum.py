@@ -18,7 +18,7 @@ from qtpy.QtWidgets import (
 )
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.gui.widgets.chart import Colours, style_plot
+from napari_voxelwise.gui.widgets.theme import Colours, style_plot
 from napari_voxelwise.mrsi.display import adjust
 from napari_voxelwise.mrsi.metabolites import PPM
 

@@ -22,7 +22,7 @@ from napari_voxelwise.gui.mrsi.state import ScoringState
 from napari_voxelwise.gui.mrsi.tabs.new_study import NewStudyPage
 from napari_voxelwise.gui.mrsi.tabs.score import MODE_WORDS, AnatomyPanel, ScorePad, StartPanel
 from napari_voxelwise.gui.widgets.controls import MessageLine, plain_label
-from napari_voxelwise.gui.widgets.tasks import JobBar
+from napari_voxelwise.gui.widgets.old_tasks import JobBar
 
 WIDTH = 590
 MENU = {

@@ -18,11 +18,11 @@ from napari_voxelwise.gui.mrsi.layers.mouse import VoxelPointer
 from napari_voxelwise.gui.mrsi.spectrum import OFFSETS
 from napari_voxelwise.gui.mrsi.state import ScoringState
 from napari_voxelwise.gui.mrsi.view import ScoringView
+from napari_voxelwise.gui.viewer.compat import preload
 from napari_voxelwise.gui.viewer.docks import Docking, Sharing
-from napari_voxelwise.gui.viewer.layers import preload
 from napari_voxelwise.gui.widgets import chart, dialogs
 from napari_voxelwise.gui.widgets.controls import reported
-from napari_voxelwise.gui.widgets.tasks import Task
+from napari_voxelwise.gui.widgets.old_tasks import Task
 from napari_voxelwise.mrsi.study.order import Plan
 
 
@@ -82,7 +82,7 @@ class ScoringWidget(ScoringView):
             else:
                 getattr(self.state, str(request))()
         except (InputError, OSError) as error:
-            self.message.complain(explain(error))
+            self.message.show_error(explain(error))
             QApplication.beep()
             return
         self.pad.flash(request)
@@ -118,7 +118,7 @@ class ScoringWidget(ScoringView):
             self.menu_actions[name].triggered.connect(command)
         for name, button in self.welcome_buttons.items():
             button.clicked.connect(commands[name])
-        self.jobs.failed.connect(self.message.complain)
+        self.jobs.failed.connect(self.message.show_error)
         self.jobs.busy_changed.connect(self._busy_changed)
         self.new_study.create_requested.connect(self.files.create)
         self.new_study.cancelled.connect(self._leave_new_study)

@@ -1,14 +1,62 @@
-"""When napari's canvas is painted, and in which OpenGL context."""
+"""Every private napari call, and what works around the behaviour of napari 0.10."""
 
-import time
 import weakref
-from collections import deque
-from collections.abc import Callable
 from typing import Any
 
 from qtpy.QtCore import QEvent, QObject, QTimer
 
 _guarded: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def unwrap(viewer: Any) -> Any:
+    """The viewer behind napari's proxy, which would wrap our objects too, and slow every call."""
+    return getattr(viewer, "__wrapped__", viewer)
+
+
+def is_open(viewer: Any) -> bool:
+    return hasattr(viewer.window, "_qt_window")
+
+
+def drop_target(viewer: Any) -> Any:
+    """The widget around the canvas, which gets the files that are dropped on it."""
+    return viewer.window._qt_viewer
+
+
+def canvas_widget(viewer: Any) -> Any:
+    return viewer.window._qt_viewer.canvas.native
+
+
+def in_stroke(labels: Any) -> bool:
+    """Whether napari is gathering a Labels layer's edits into one, as while the brush is down."""
+    return labels._block_history
+
+
+def insert_unselected(viewer: Any, layer: Any, index: int) -> None:
+    layers = viewer.layers
+    paint_later(viewer)
+    activate, layers._activate_on_insert = layers._activate_on_insert, False
+    try:
+        layers.insert(index, layer)
+    finally:
+        layers._activate_on_insert = activate
+
+
+def preload() -> None:
+    """Do what the first drop and napari's first layers would, for a second, on their thread."""
+    import nibabel  # noqa: F401
+    import pandas  # noqa: F401
+    import scipy.ndimage  # noqa: F401
+    from skimage.color import lab2rgb  # noqa: F401
+    from vispy.visuals.line.dash_atlas import DashAtlas
+
+    DashAtlas()  # its patterns are cached, and every Labels layer needs them
+
+
+def load_units() -> None:
+    """Only on the interface thread: while pint loads, other threads see it half made."""
+    import pint
+
+    pint.get_application_registry().Unit("mm")
 
 
 def guard_layer_removal(viewer: Any) -> None:
@@ -17,7 +65,7 @@ def guard_layer_removal(viewer: Any) -> None:
     napari 0.10 frees the layer's graphics memory in whichever context is current. After the window
     has been repainted that is Qt's own, and drawing the remaining layers can then end the process.
     """
-    canvas = viewer.window._qt_viewer.canvas.native
+    canvas = canvas_widget(viewer)
     if canvas in _guarded:
         return
     _guarded.add(canvas)
@@ -35,13 +83,13 @@ def paint_later(viewer: Any) -> None:
 
     Changing the layers takes napari some 50 ms, and rebuilding their shaders as long again.
     """
-    canvas = viewer.window._qt_viewer.canvas.native
+    canvas = canvas_widget(viewer)
     (canvas.findChild(_Hold) or _Hold(canvas)).begin()
 
 
 def is_paint_due(viewer: Any) -> bool:
     """Whether `paint_later` is holding the canvas."""
-    hold = viewer.window._qt_viewer.canvas.native.findChild(_Hold)
+    hold = canvas_widget(viewer).findChild(_Hold)
     return hold is not None and hold.isActive()
 
 
@@ -71,66 +119,3 @@ class _Hold(QTimer):
         self.stop()
         self.parent().removeEventFilter(self)
         self.parent().update()
-
-
-# Slow changes to the viewer, spread over turns of the event loop.
-
-Step = Callable[[], object]
-SLOW = 0.015  # seconds: after a longer step, the canvas is painted in a turn of its own
-
-
-class DeferredUpdates(QObject):
-    """Runs callables in order, one a turn. napari takes some 50 ms to add a layer."""
-
-    def __init__(self, parent: QObject, viewer: Any) -> None:
-        super().__init__(parent)
-        self._viewer = viewer
-        self._waiting: deque[Step] = deque()
-        self._preparations: deque[Step] = deque()
-        self._set_at, self._gave_way = 0.0, False
-        self._timer = QTimer(self)
-        self._timer.setSingleShot(True)
-        self._timer.setInterval(2)
-        self._timer.timeout.connect(self._next)
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._waiting)
-
-    def add(self, *steps: Step) -> None:
-        """A step that is already waiting is not added twice."""
-        self._waiting.extend(step for step in steps if step not in self._waiting)
-        if not self._timer.isActive():
-            self._set_timer()
-
-    def add_first(self, step: Step) -> None:
-        self._waiting.appendleft(step)
-        self.add()
-
-    def prepare(self, *steps: Step) -> None:
-        """Steps that make later ones quicker. They run when no other is waiting."""
-        self._preparations.extend(steps)
-        self.add()
-
-    def clear(self) -> None:
-        """Drop all but the preparations."""
-        self._waiting.clear()
-
-    def _set_timer(self) -> None:
-        self._set_at = time.perf_counter()
-        self._timer.start()
-
-    def _next(self) -> None:
-        if not hasattr(self._viewer.window, "_qt_window"):  # the viewer was closed
-            return
-        queue, started = self._waiting or self._preparations, time.perf_counter()
-        # A late timer follows something slow, such as a painting. Whatever else waited goes first.
-        self._gave_way = started - self._set_at > SLOW and not self._gave_way
-        try:
-            if queue and not self._gave_way and not is_paint_due(self._viewer):
-                queue.popleft()()
-                if time.perf_counter() - started > SLOW:
-                    paint_later(self._viewer)
-        finally:
-            if self._waiting or self._preparations:
-                self._set_timer()

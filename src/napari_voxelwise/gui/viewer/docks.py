@@ -7,9 +7,10 @@ from typing import Any
 from qtpy.QtCore import QEvent, QObject, QSize, Qt, QTimer, Signal
 from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QWidget
 
-from napari_voxelwise.gui.viewer.layers import placement_of
+from napari_voxelwise.gui.viewer.old_layers import placement_of
 
 PLUGIN = "napari-voxelwise"
+FITTING = "IVIM fitting"
 
 
 FITTING = "IVIM fitting"
@@ -26,6 +27,20 @@ def show_docked(viewer: Any, title: str) -> Any:
     dock.show()
     dock.raise_()
     return widget
+
+
+def bring_forward(widget: QWidget) -> None:
+    """Tab a widget with our other dock: napari stacks them, and neither is of use at half size."""
+    ours = widget.parent()
+    if not isinstance(ours, QDockWidget) or not isinstance(window := ours.parent(), QMainWindow):
+        return
+    for other in window.findChildren(QDockWidget):
+        beside = window.dockWidgetArea(other) == window.dockWidgetArea(ours)
+        apart = other is not ours and other not in window.tabifiedDockWidgets(ours)
+        floating = ours.isFloating() or other.isFloating()
+        if other.objectName().endswith(f"({PLUGIN})") and beside and apart and not floating:
+            window.tabifyDockWidget(other, ours)
+    ours.raise_()
 
 
 # Taking turns with the fitting widget: the canvas shows one patient at a time.

@@ -1,117 +1,259 @@
-"""Placing layers in the viewer, each marked with the grid that it came from."""
+"""The one way in which arrays become napari layers."""
 
-from collections.abc import Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
-from napari.layers import Vectors
-from napari.utils.colormaps.standardize_color import transform_color
+from qtpy.QtCore import QObject, QTimer, Signal
 
-from napari_voxelwise.display import DisplayGrid, edges
+from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.gui.viewer.compat import paint_later
-from napari_voxelwise.ivim.scan import Scan
-from napari_voxelwise.ivim.series import Series
-from napari_voxelwise.reports.colours import white_level
+from napari_voxelwise.gui.viewer import compat
 
-KEY = "voxelwise"
+METADATA_KEY = "voxelwise"
+SLOW = 0.015  # seconds: after a longer update, the canvas is painted in a turn of its own
+# A role of the group's stack, or (role, anything) where a role has several layers.
+Key = str | tuple[Any, ...]
+Update = Callable[[], object]
+
+_owners: "WeakKeyDictionary[Any, ref[LayerGroup]]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class SourceGrid:
-    """How to put a layer's data back on its source's grid and in stored units."""
+    """A layer's metadata: how to put its data back on its file's grid, in stored units."""
 
     grid: DisplayGrid
     display_scale: float = 1.0
-    scan: Scan | None = None  # of a series layer
+    b_values: Array | None = None  # of a series
 
     def __deepcopy__(self, memo: object) -> "SourceGrid":
         return self  # napari copies metadata when it duplicates a layer
 
-    def options(self, ndim: int = 3) -> dict[str, Any]:
-        """Arguments for `viewer.add_*`."""
-        return {**self.grid.placement(ndim), "metadata": {KEY: self}}
 
-
-def placement_of(layer: Any) -> SourceGrid | None:
+def source_of(layer: Any) -> SourceGrid | None:
     """None for a layer that came from the user or from another plugin."""
-    return layer.metadata.get(KEY)
+    return layer.metadata.get(METADATA_KEY)
 
 
-def series_layer_data(scan: Scan, series: Series | None = None) -> tuple[Array, dict[str, Any]]:
-    """The data and arguments of `viewer.add_image`, for the scan's series or a copy of it."""
-    series = series or scan.series
-    grid = DisplayGrid(series.shape, series.affine)
-    white = white_level(series.signal[..., np.argmin(series.b_values)])
-    options = {"name": "Diffusion series", "contrast_limits": (0, white), "rgb": False}
-    return grid.to_display(series.signal), options | SourceGrid(grid, scan=scan).options(4)
+class DeferredUpdates(QObject):
+    """Runs callables in order, one in a turn of the event loop. napari takes 50 ms for a layer."""
 
-
-def insert_quietly(viewer: Any, layer: Any, index: int) -> None:
-    """Add a layer without selecting it, which would take the brush out of the user's hand."""
-    layers = viewer.layers
-    paint_later(viewer)
-    activate, layers._activate_on_insert = layers._activate_on_insert, False
-    try:
-        layers.insert(index, layer)
-    finally:
-        layers._activate_on_insert = activate
-
-
-def preload() -> None:
-    """Do what the first drop and napari's first layers would, for a second, on their thread."""
-    import nibabel  # noqa: F401
-    import pandas  # noqa: F401
-    import scipy.ndimage  # noqa: F401
-    from skimage.color import lab2rgb  # noqa: F401
-    from vispy.visuals.line.dash_atlas import DashAtlas
-
-    DashAtlas()  # its patterns are cached, and every Labels layer needs them
-
-
-def load_units() -> None:
-    """Only on the interface thread: while pint loads, other threads see it half made."""
-    import pint
-
-    pint.get_application_registry().Unit("mm")
-
-
-# ROI outlines along voxel borders. napari's own contours would cover the border voxels.
-
-
-class Outlines:
-    """One Vectors layer for all ROIs, on top of the others."""
-
-    def __init__(self, viewer: Any) -> None:
+    def __init__(self, parent: QObject, viewer: Any) -> None:
+        super().__init__(parent)
+        self.paused = False
         self._viewer = viewer
-        self.layer: Any = None
-        self._traced: dict[tuple[int, int], Array] = {}
+        self._waiting: deque[Update] = deque()
+        self._preparations: deque[Update] = deque()
+        self._set_at, self._gave_way = 0.0, False
+        self._timer = QTimer(self, singleShot=True, interval=2, timeout=self._next)
 
-    def draw(self, masks: Sequence[tuple[Array, int, str | None]], grid: DisplayGrid) -> None:
-        """Each mask is in display order, with its checksum and colour. Only new ones are traced."""
-        dims = self._viewer.dims
-        across = dims.order[-3] - (dims.ndim - 3)
-        masks = masks if across >= 0 else ()
-        known, self._traced = self._traced, {}
-        runs, colours = [np.empty((0, 2, 3))], [np.empty((0, 4))]
-        for mask, checksum, colour in masks:
-            key = checksum, across
-            self._traced[key] = known[key] if key in known else edges(mask, across)
-            runs.append(self._traced[key])
-            colours.append(np.repeat(transform_color(colour), len(runs[-1]), axis=0))
-        if self.layer is None or self.layer not in self._viewer.layers:
-            self.layer = Vectors(
-                runs[0],
-                name="ROI outlines",
-                edge_width=max(grid.shape) / 400,
-                opacity=1,
-                blending="translucent_no_depth",
-                vector_style="line",
-                projection_mode="none",
-                **SourceGrid(grid).options(),
-            )
-            insert_quietly(self._viewer, self.layer, len(self._viewer.layers))
-        self.layer.data = np.concatenate(runs)
-        if len(self.layer.data):
-            self.layer.edge_color = np.concatenate(colours)
+    @property
+    def busy(self) -> bool:
+        return bool(self._waiting)
+
+    def add(self, *updates: Update) -> None:
+        """An update that is already waiting is not added twice."""
+        self._waiting.extend(update for update in updates if update not in self._waiting)
+        if not self._timer.isActive():
+            self._set_at = time.perf_counter()
+            self._timer.start()
+
+    def prepare(self, *updates: Update) -> None:
+        """Updates that make later ones quicker. They run when no other is waiting."""
+        self._preparations.extend(updates)
+        self.add()
+
+    def clear(self) -> None:
+        """Drop all but the preparations."""
+        self._waiting.clear()
+
+    def _next(self) -> None:
+        if not compat.is_open(self._viewer):
+            return
+        queue, started = self._waiting or self._preparations, time.perf_counter()
+        # A late timer follows something slow, such as a painting. Whatever else waited goes first.
+        self._gave_way = started - self._set_at > SLOW and not self._gave_way
+        try:
+            if queue and not (self.paused or self._gave_way or compat.is_paint_due(self._viewer)):
+                queue.popleft()()
+                if time.perf_counter() - started > SLOW:
+                    compat.paint_later(self._viewer)
+        finally:
+            if self._waiting or self._preparations:
+                self._timer.stop()
+                self.add()
+
+
+class LayerGroup(QObject):
+    """One owner's layers, stacked by role, and held in place on the viewer's reference grid.
+
+    A viewer shows one patient, so one group at a time has it. `release` is called when another
+    wants it: it may ask the user, and returns whether the owner has let go.
+    """
+
+    added = Signal(object, object)  # a key and its new layer
+    deleted = Signal(list)  # the keys of the layers that the user has just removed
+
+    def __init__(
+        self,
+        viewer: Any,
+        stack: Sequence[str],
+        parent: QObject | None = None,
+        release: Callable[[], bool] = lambda: True,
+    ) -> None:
+        super().__init__(parent)
+        self.viewer, self.release, self._stack = viewer, release, list(stack)
+        self.reference: DisplayGrid | None = None
+        self.layers: dict[Key, Any] = {}
+        self.updates = DeferredUpdates(self, viewer)
+        self._deleted: list[Key] = []
+        self._offered: dict[SourceGrid, Key] = {}
+        compat.guard_layer_removal(viewer)
+        viewer.layers.events.removed.connect(self._removed)
+        viewer.layers.events.inserted.connect(self._inserted)
+
+    @property
+    def has_viewer(self) -> bool:
+        return self.viewer in _owners and _owners[self.viewer]() is self
+
+    def take_viewer(self) -> bool:
+        """Ask the group that has the viewer to let go. False if it keeps it."""
+        owner = _owners[self.viewer]() if self.viewer in _owners else None
+        if owner is not None and owner is not self:
+            if not owner.release():
+                return False
+            owner.clear()
+        _owners[self.viewer] = ref(self)
+        return True
+
+    def key_of(self, layer: Any) -> Key | None:
+        return next((key for key, each in self.layers.items() if each is layer), None)
+
+    def of_role(self, role: str) -> dict[Any, Any]:
+        """The layers whose keys are (role, name), by name."""
+        return {key[1]: each for key, each in self.layers.items() if key[:1] == (role,)}
+
+    def put(
+        self, key: Key, kind: Any, data: Array, source: SourceGrid | None = None, **options: Any
+    ) -> Any:
+        """Show `data`, in the display order of `source.grid` (by default the reference).
+
+        Adding a layer is slow, so one that is there only gets the data, and ignores `options`.
+        A new one is not selected, which would take the brush out of the user's hand.
+        """
+        assert self.reference is not None
+        source = source or SourceGrid(self.reference)
+        if (layer := self.layers.get(key)) is None:
+            ndim = data.ndim if kind.__name__ in ("Image", "Labels") else 3
+            layer = kind(data, **options, **self._options(source, ndim - options.get("rgb", 0)))
+            compat.insert_unselected(self.viewer, layer, self._index(key))
+            self._hold(key, layer)
+            return layer
+        layer.metadata[METADATA_KEY] = source
+        self._place(layer)
+        layer.data = data
+        return layer
+
+    def overwrite(self, key: Key, data: Array) -> None:
+        """Quicker than `put`, after which napari works out every slider's range again."""
+        layer = self.layers[key]
+        if layer.data.shape == data.shape:
+            layer.data[...] = data
+            layer.refresh(extent=False, thumbnail=False)
+        else:
+            layer.data = data
+
+    def offer(
+        self, key: Key, kind: Any, data: Array, source: SourceGrid, **options: Any
+    ) -> tuple[Array, dict[str, Any], str]:
+        """What a reader returns for napari to add. That layer then joins the group as `key`."""
+        self._offered[source] = key
+        return data, options | self._options(source, data.ndim), kind.__name__.lower()
+
+    def remove(self, *keys: Key) -> None:
+        layers = self.viewer.layers
+        if gone := [self.layers.pop(key) for key in keys if key in self.layers]:
+            compat.paint_later(self.viewer)
+            with layers.batched_update():  # or napari collects garbage after each
+                layers.selection -= set(gone)  # or it activates each layer in turn
+                for layer in reversed(gone):
+                    layers.remove(layer)
+
+    def clear(self) -> None:
+        """Remove every layer, and the user's copies of them: the next may be another patient's."""
+        self.updates.clear()
+        self._deleted.clear()
+        if self.has_viewer:
+            for layer in self.viewer.layers:
+                if source_of(layer) and self.key_of(layer) is None:
+                    self.layers["copy", layer] = layer
+        self.remove(*self.layers)
+
+    def _options(self, source: SourceGrid, ndim: int) -> dict[str, Any]:
+        return source.grid.placement(ndim, self.reference) | {"metadata": {METADATA_KEY: source}}
+
+    def _index(self, key: Key) -> int:
+        """Under the lowest of our layers that belongs above."""
+
+        def height(key: Key) -> int:
+            return self._stack.index(key if isinstance(key, str) else key[0])
+
+        layers = self.viewer.layers
+        above = [each for other, each in self.layers.items() if height(other) > height(key)]
+        return min(map(layers.index, above), default=len(layers))
+
+    def _hold(self, key: Key, layer: Any) -> None:
+        self.layers[key] = layer
+        for name in ("mode", "affine", "scale", "translate", "rotate", "shear"):
+            layer.events[name].connect(self._moved)
+        self.added.emit(key, layer)
+
+    def _moved(self, event: Any) -> None:
+        if event.type != "mode" or event.source.mode == "transform":
+            self.updates.add(self._place_all)
+
+    def _place_all(self) -> None:
+        """A layer that the user could move would show one thing while another is measured."""
+        for layer in self.layers.values():
+            if layer.mode == "transform":
+                layer.mode = "pan_zoom"
+                self.viewer.status = "This layer is fixed to its place in the patient."
+            self._place(layer)
+
+    def _place(self, layer: Any) -> None:
+        placed = layer.metadata[METADATA_KEY].grid.placement(layer.ndim, self.reference)
+        if not np.allclose(layer.affine.affine_matrix, np.eye(layer.ndim + 1)):
+            layer.affine = np.eye(layer.ndim + 1)
+        wanted = {"rotate": np.eye(layer.ndim), "shear": np.zeros_like(layer.shear)}
+        for name, value in (wanted | {key: placed[key] for key in ("scale", "translate")}).items():
+            if not np.allclose(getattr(layer, name), value):
+                setattr(layer, name, value)
+
+    def _inserted(self, event: Any) -> None:
+        if (source := source_of(event.value)) in self._offered:
+            self._hold(self._offered.pop(source), event.value)
+            self.updates.add(self._restack)
+
+    def _restack(self) -> None:
+        layers = self.viewer.layers
+        for key, layer in self.layers.items():
+            if self._index(key) < layers.index(layer):
+                layers.move(layers.index(layer), self._index(key))
+
+    def _removed(self, event: Any) -> None:
+        """Wait for the rest: it matters whether layers went alone or together."""
+        if (key := self.key_of(event.value)) is not None:
+            del self.layers[key]
+            self._deleted.append(key)
+            self.updates.add(self.report_deleted)
+
+    def report_deleted(self) -> None:
+        """Call it before putting back what is missing, or a deletion would be undone unseen."""
+        keys, self._deleted = self._deleted, []
+        if keys:
+            self.deleted.emit(keys)

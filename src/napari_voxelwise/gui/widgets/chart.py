@@ -1,47 +1,14 @@
 """A chart on screen, redrawn quickly enough to follow the mouse."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from napari.utils.theme import get_theme
 from qtpy.QtCore import QSize, Qt
 from qtpy.QtGui import QColor, QFont
 
+from napari_voxelwise.gui.widgets.theme import colours, style_plot
 from napari_voxelwise.reports.comparison.charts import Chart, Mark, log_ticks
-
-# pyqtgraph plots in the colours of napari's theme.
-
-
-@dataclass(frozen=True)
-class Colours:
-    """#rrggbb each. `faint` suits guides and grids; `accent` stands out on `background`."""
-
-    background: str
-    text: str
-    faint: str
-    accent: str
-
-
-def colours(viewer: Any) -> Colours:
-    """The viewer's present colours. They change when `viewer.events.theme` fires."""
-    theme = get_theme(viewer.theme)
-    background, text, faint = (
-        "#{:02x}{:02x}{:02x}".format(*colour.as_rgb_tuple(alpha=False))
-        for colour in (theme.background, theme.text, theme.secondary)
-    )
-    return Colours(background, text, faint, "#56b4e9" if theme.type == "dark" else "#0072b2")
-
-
-def style_plot(plot: Any, palette: Colours) -> None:
-    """Colour a `pyqtgraph.PlotWidget`'s background and axes, without pyqtgraph's global options."""
-    plot.setBackground(palette.background)
-    for side in ("left", "bottom", "right", "top"):
-        axis = plot.getPlotItem().getAxis(side)
-        axis.setPen(palette.faint)
-        axis.setTextPen(palette.text)
-
 
 FONT_PIXELS = 11
 TALL_WINDOW = 950

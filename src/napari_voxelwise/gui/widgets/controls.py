@@ -1,11 +1,11 @@
 """Small parts that the panels are built from."""
 
 import html
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from qtpy.QtCore import QEvent, QObject, QSize, Qt, Signal
+from qtpy.QtCore import QEvent, QObject, QSignalBlocker, QSize, Qt, Signal
 from qtpy.QtWidgets import (
     QComboBox,
     QFrame,
@@ -19,8 +19,6 @@ from qtpy.QtWidgets import (
 )
 
 from napari_voxelwise.errors import InputError, explain
-
-# Text on screen that is never read as markup.
 
 
 def plain_label(text: str = "") -> QLabel:
@@ -54,7 +52,7 @@ class MessageLine(QLabel):
     def inform(self, text: str) -> None:
         self._show(text, is_error=False)
 
-    def complain(self, text: str) -> None:
+    def show_error(self, text: str) -> None:
         self._show(text, is_error=True)
 
     def _show(self, text: str, is_error: bool) -> None:
@@ -87,13 +85,32 @@ def heading(text: str) -> QLabel:
     return label
 
 
-def combo(characters: int = 8) -> QComboBox:
-    """A list whose longest entry does not widen the dock."""
-    box = QComboBox()
-    box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-    box.setIconSize(QSize(0, 0))
-    box.setMinimumContentsLength(characters)
-    return without_wheel(box)
+class ComboBox(QComboBox):
+    """(text, value) choices. A long text cannot widen it, and it leaves the keys their focus."""
+
+    def __init__(self, items: Iterable[tuple[str, Any]] = (), characters: int = 8) -> None:
+        super().__init__()
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setIconSize(QSize(0, 0))
+        self.setMinimumContentsLength(characters)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        without_wheel(self)
+        self.offer(items)
+
+    @property
+    def value(self) -> Any:
+        return self._values[self.currentIndex()] if self._values else None
+
+    def offer(self, items: Iterable[tuple[str, Any]], value: Any = None) -> None:
+        """Replace the choices without a signal. Choose `value`, or else keep the chosen text."""
+        items, chosen = list(items), self.currentText()
+        self._values = [each for _, each in items]
+        with QSignalBlocker(self):
+            self.clear()
+            self.addItems([text for text, _ in items])
+            given = value is not None and value in self._values
+            index = self._values.index(value) if given else self.findText(chosen)
+            self.setCurrentIndex(max(index, 0))
 
 
 class _WheelGuard(QObject):
@@ -212,12 +229,9 @@ class Offer(QWidget):
             action()
 
 
-# Errors that a user should read, from slots that Qt calls.
-
-
 @contextmanager
 def reported(message: MessageLine) -> Iterator[None]:
     try:
         yield
     except (InputError, OSError) as error:
-        message.complain(explain(error))
+        message.show_error(explain(error))

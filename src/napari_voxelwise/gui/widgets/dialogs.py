@@ -45,12 +45,21 @@ def open_folder(parent: QWidget, title: str, start: Path | None = None) -> Path 
 def save_file(
     parent: QWidget, title: str, filters: str = "", start: Path | None = None
 ) -> Path | None:
-    """A path to write. The dialog has already asked before naming one that exists.
-
-    It does not add a missing suffix: a caller that does must ask again about the new name.
-    """
+    """A path to write. The dialog has already asked before naming one that exists."""
     name, _ = QFileDialog.getSaveFileName(parent, title, str(start or ""), filters)
     return Path(name) if name else None
+
+
+def save_path(
+    parent: QWidget, title: str, kind: str, start: Path, suffixes: Sequence[str]
+) -> tuple[Path, bool] | None:
+    """A path with one of `suffixes`, and whether the user has agreed to overwrite that name."""
+    picked = save_file(parent, title, f"{kind} (*{' *'.join(suffixes)})", start)
+    if picked is None:
+        return None
+    if picked.name.lower().endswith(tuple(suffixes)):
+        return picked, True
+    return picked.with_name(picked.name + suffixes[0]), False
 
 
 def ask(parent: QWidget, question: str, answers: Sequence[str]) -> str | None:

@@ -1,171 +1,221 @@
-"""Long work off the interface thread, with a progress bar and Cancel."""
+"""Work off the interface thread, and the progress bar that shows it."""
 
 import threading
 import traceback
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from qtpy.QtCore import QObject, QTimer, Signal
-from qtpy.QtWidgets import QHBoxLayout, QProgressBar, QPushButton, QWidget
+from qtpy.QtWidgets import QProgressBar, QWidget
 
 from napari_voxelwise.errors import InputError, explain
+from napari_voxelwise.formats.common.files import ExistsError
+from napari_voxelwise.gui.widgets import dialogs
+from napari_voxelwise.gui.widgets.controls import button, column, row
 from napari_voxelwise.progress import Cancelled, Progress
 
 Work = Callable[[Progress], Any]
+Done = Callable[[Any], object]
+Prepare = Callable[[], Work | None]
+Handlers = Mapping[type[Exception], Done]
+POLL_MS = 10
 
 
 class Task(threading.Thread):
     """Runs `work(progress)`. It touches no Qt object, so the window may close under it."""
 
-    def __init__(self, work: Work, message: str = "") -> None:
+    def __init__(self, work: Work, done: Done, message: str = "", writes: bool = False) -> None:
         super().__init__()
+        self.work, self.done, self.writes = work, done, writes
+        self.handlers: Handlers = {}
         self.fraction, self.message = 0.0, message
         self.result: Any = None
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
         self.cancelled = False
-        self._work = work
-
-    def cancel(self, *_: object) -> None:
-        self.cancelled = True
 
     def run(self) -> None:
         try:
-            self.result = self._work(self._report)
-        except Cancelled:
-            self.cancel()
-        except Exception as error:
+            self.result = self.work(self._report)
+        except (Cancelled, Exception) as error:
             self.error = error
 
     def _report(self, fraction: float, message: str) -> None:
-        if self.cancelled or not threading.main_thread().is_alive():
+        if self.cancelled or not (self.writes or threading.main_thread().is_alive()):
             raise Cancelled
         self.fraction, self.message = fraction, message
 
 
-class JobBar(QWidget):
-    """Runs one job at a time and is visible while it does. A new job replaces a running one."""
+class TaskRunner(QObject):
+    """One exclusive task at a time (`run`, `write`), beside any number of live ones (`refresh`).
+
+    Results are delivered on the interface thread. Every unhandled error goes to `failed`.
+    """
 
     busy_changed = Signal(bool)
-    cancelled = Signal()
+    progressed = Signal(float, str)
+    cancelled = Signal()  # nothing was changed
     failed = Signal(str)
 
-    def __init__(self, parent: QWidget | None = None) -> None:
+    def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
-        self.bar = QProgressBar()
-        self.cancel_button = QPushButton("Cancel")
-        self.cancel_button.clicked.connect(self.cancel)
-        layout = QHBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.bar, 1)
-        layout.addWidget(self.cancel_button)
-        self._running: tuple[Task, Callable[[Any], None]] | None = None
-        self._timer = QTimer(self)
-        self._timer.setInterval(20)
-        self._timer.timeout.connect(self._poll)
-        self.hide()
+        self._tasks: dict[Prepare | None, Task] = {}  # None is the exclusive one
+        self._requested: dict[Prepare, Done] = {}
+        self._waiting: deque[Callable[[], object]] = deque()
+        self._acting = False  # a result or a waiting action is being handled, perhaps in a dialog
+        self._timer = QTimer(self, interval=POLL_MS, timeout=self._poll)
+        self.destroyed.connect(partial(_abandon, self._tasks))
 
     @property
     def busy(self) -> bool:
-        return self._running is not None
+        """Whether an exclusive task is running."""
+        return None in self._tasks
 
-    def start(self, work: Work, done: Callable[[Any], None], message: str = "") -> None:
-        """Run `work(progress)` in a thread, then `done(result)` on the interface thread."""
-        if self._running:
-            self._running[0].cancel()
-            self.destroyed.disconnect(self._running[0].cancel)
-        job = Task(work, message)
-        self._running = job, done
-        self.destroyed.connect(job.cancel)
-        self._show(job)
-        self.show()
-        self.busy_changed.emit(True)
-        job.start()
-        self._timer.start()
+    @property
+    def idle(self) -> bool:
+        """Whether everything that was asked for has been delivered."""
+        return not (self._tasks or self._requested or self._waiting or self._acting)
+
+    def run(self, work: Work, done: Done, message: str = "", on: Handlers | None = None) -> None:
+        """Run `work(progress)`, then `done(result)`, or `on[type(error)](error)`.
+
+        It replaces a running task, but waits for one that writes.
+        """
+        self._start(Task(work, done, message), on or {})
+
+    def write(
+        self,
+        write: Callable[[bool, Progress], Any],
+        done: Done,
+        overwrite: bool = False,
+        message: str = "Saving",
+    ) -> None:
+        """Run `write(overwrite, progress)`, and ask before replacing what is in its way.
+
+        If Cancel comes too late to stop it, it ends with `done` as usual.
+        """
+
+        def ask(error: ExistsError) -> None:
+            if dialogs.ask(self.parent(), str(error), ["Replace"]):
+                self.write(write, done, True, message)
+
+        self._start(Task(partial(write, overwrite), done, message, True), {ExistsError: ask})
+
+    def when_free(self, action: Callable[[], object]) -> None:
+        """Call `action` now, or once no exclusive task runs. It waits only once."""
+        if not (self.busy or self._acting or self._waiting):
+            action()
+        elif action not in self._waiting:
+            self._waiting.append(action)
+            self._timer.start()
+
+    def refresh(self, prepare: Prepare, done: Done = lambda _: None, restart: bool = False) -> None:
+        """Soon run the work that `prepare()` returns. Requests made meanwhile merge into one more.
+
+        `done` gets None if there was no work, or if it failed. With `restart`, what is running for
+        the same `prepare` is never delivered.
+        """
+        if restart and prepare in self._tasks:
+            self._tasks[prepare].cancelled = True
+        self._requested[prepare] = done
+        if not self._timer.isActive():
+            self._timer.start()
 
     def cancel(self) -> None:
-        """Drop the job's result at once; its thread ends at its next progress report."""
-        if self._running:
-            self._running[0].cancel()
-            self._finish(self._running[0])
-            self.cancelled.emit()
+        """Stop the exclusive task. Its thread ends at its next progress report."""
+        if (task := self._tasks.get(None)) is not None:
+            task.cancelled = True
+            if not task.writes:
+                self._release()
+                self.cancelled.emit()
 
-    def _show(self, job: Task) -> None:
-        self.bar.setValue(round(100 * job.fraction))
-        self.bar.setFormat(f"{job.message}  %p %")
+    def _start(self, task: Task, handlers: Handlers) -> None:
+        if (running := self._tasks.get(None)) is not None:
+            if running.writes:
+                self.when_free(partial(self._start, task, handlers))
+                return
+            running.cancelled = True
+        task.handlers, self._tasks[None] = handlers, task
+        self.progressed.emit(0, task.message)
+        self.busy_changed.emit(True)
+        task.start()
+        self._timer.start()
 
-    def _finish(self, job: Task) -> None:
-        self.destroyed.disconnect(job.cancel)
-        self._running = None
-        self._timer.stop()
-        self.hide()
+    def _release(self) -> None:
+        del self._tasks[None]
         self.busy_changed.emit(False)
 
     def _poll(self) -> None:
-        if not self._running:
-            return
-        job, done = self._running
-        if job.is_alive():
-            self._show(job)
-            return
-        self._finish(job)
-        if isinstance(job.error, InputError | OSError):
-            self.failed.emit(explain(job.error))
-        elif job.error:
-            traceback.print_exception(job.error)
-            self.failed.emit(f"Something went wrong, and nothing was changed: {job.error!r}")
-        elif not job.cancelled:
-            done(job.result)
-
-
-# Keeping a view up to date without ever making the window wait.
-
-POLL_MS = 10
-
-
-class Refresher(QObject):
-    """Runs `prepare()`'s work in a thread and gives the result to `show`, one run at a time.
-
-    Requests made meanwhile, such as during a brush stroke, merge into one more run. `prepare`
-    runs on the interface thread and copies what may change; it returns None if there is no work.
-    """
-
-    def __init__(
-        self, parent: QObject, prepare: Callable[[], Work | None], show: Callable[[Any], None]
-    ) -> None:
-        super().__init__(parent)
-        self._prepare, self._show = prepare, show
-        self._job: Task | None = None
-        self._requested = False
-        self._timer = QTimer(self)
-        self._timer.setInterval(POLL_MS)
-        self._timer.timeout.connect(self._poll)
-
-    @property
-    def busy(self) -> bool:
-        return self._timer.isActive()
-
-    def request(self, *_: object) -> None:
-        self._requested = True
-        if not self.busy:
-            self._timer.start()
-
-    def restart(self) -> None:
-        """Request, and never show what is being worked out now: it is of another series."""
-        if self._job:
-            self._job.cancel()
-        self.request()
-
-    def _poll(self) -> None:
-        if self._job and self._job.is_alive():
-            return
-        job, self._job = self._job, None
-        if job and not job.cancelled:
-            if job.error:
-                raise job.error
-            self._show(job.result)
-        requested, self._requested = self._requested, False
-        if requested and (work := self._prepare()):
-            self._job = Task(work)
-            self._job.start()
-        elif not self._requested:
+        self._poll_live()
+        task = self._tasks.get(None)
+        if task is not None and task.is_alive():
+            self.progressed.emit(task.fraction, task.message)
+        elif not self._acting:
+            self._acting = True
+            try:
+                if task is not None:
+                    self._release()
+                    self._deliver(task)
+                elif self._waiting:
+                    self._waiting.popleft()()
+            finally:
+                self._acting = False
+        if self.idle:
             self._timer.stop()
+
+    def _poll_live(self) -> None:
+        for key, task in list(self._tasks.items()):
+            if key is not None and not task.is_alive():
+                del self._tasks[key]
+                if not task.cancelled:
+                    task.done(task.result)
+                    if isinstance(task.error, Exception):
+                        self._fail(task.error)
+        for prepare in [each for each in self._requested if each not in self._tasks]:
+            done = self._requested.pop(prepare)
+            if (work := prepare()) is None:
+                done(None)
+            else:
+                task = self._tasks[prepare] = Task(work, done)
+                task.start()
+
+    def _deliver(self, task: Task) -> None:
+        handlers = [call for kind, call in task.handlers.items() if isinstance(task.error, kind)]
+        if task.error is None:
+            task.done(task.result)
+        elif handlers:
+            handlers[0](task.error)
+        elif isinstance(task.error, Exception):
+            self._fail(task.error)
+        else:
+            self.cancelled.emit()
+
+    def _fail(self, error: Exception) -> None:
+        if isinstance(error, InputError | OSError):
+            self.failed.emit(explain(error))
+        else:
+            traceback.print_exception(error)
+            self.failed.emit(f"Something went wrong: {error!r}")
+
+
+def _abandon(tasks: Mapping[Any, Task], *_: object) -> None:
+    for task in tasks.values():
+        task.cancelled |= not task.writes
+
+
+class TaskBar(QWidget):
+    """Progress and Cancel, visible while a runner's exclusive task runs."""
+
+    def __init__(self, tasks: TaskRunner) -> None:
+        super().__init__()
+        self.bar, self.cancel_button = QProgressBar(), button("Cancel")
+        column(self, row(self.bar, self.cancel_button, stretch=self.bar))
+        self.cancel_button.clicked.connect(tasks.cancel)
+        tasks.busy_changed.connect(self.setVisible)
+        tasks.progressed.connect(self._show)
+        self.hide()
+
+    def _show(self, fraction: float, message: str) -> None:
+        self.bar.setValue(round(100 * fraction))
+        self.bar.setFormat(f"{message}  %p %")

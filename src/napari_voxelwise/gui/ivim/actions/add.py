@@ -49,7 +49,7 @@ class Imports(QObject):
         try:
             rois = convert.rois_from_layer(layer, desk.state.grid, desk.viewer.dims.point)
         except InputError as error:
-            desk.message.complain(str(error))
+            desk.message.show_error(str(error))
             self.offer_layer(layer)
             return
         layer.visible = False
@@ -82,7 +82,7 @@ class Imports(QObject):
         try:
             scan = state.scan.corrected(b_values, include)
         except (InputError, OSError) as error:
-            desk.message.complain(explain(error))
+            desk.message.show_error(explain(error))
             state.series_changed.emit()  # the table shows the old values again
             return
         registered = state.series is not state.scan.series

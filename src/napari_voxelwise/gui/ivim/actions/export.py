@@ -82,7 +82,7 @@ class Saving(QObject):
     def _export_rois(self) -> None:
         desk, state = self._desk, self._desk.state
         if state.series is None or not (rois := state.roi_copies()):
-            desk.message.complain("There is nothing to export yet: draw an ROI, or press Fit.")
+            desk.message.show_error("There is nothing to export yet: draw an ROI, or press Fit.")
             return
         start, affine = (state.folder or Path.home()) / "rois.nii.gz", state.series.affine
         if picked := dialogs.save_file(
@@ -180,7 +180,7 @@ class ReportExport:
     ) -> None:
         desk = self._desk
         if desk.jobs.busy:
-            desk.message.complain("Wait for the running job, or cancel it, and then save.")
+            desk.message.show_error("Wait for the running job, or cancel it, and then save.")
             return
         suggestion = (desk.state.folder or Path.home()) / f"{name}{suffixes[0]}"
         chosen = dialogs.save_file(desk.window, title, filters, suggestion)

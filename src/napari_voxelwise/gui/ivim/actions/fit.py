@@ -14,7 +14,7 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.ivim.desk import Desk
 from napari_voxelwise.gui.ivim.state import Request
-from napari_voxelwise.gui.widgets.tasks import Task
+from napari_voxelwise.gui.widgets.old_tasks import Task
 from napari_voxelwise.ivim import stan
 from napari_voxelwise.progress import Progress, part
 
@@ -127,7 +127,7 @@ class Fits(QObject):
         """Fit these methods, or the chosen one, with the present settings and scope."""
         desk, state = self._desk, self._desk.state
         if state.series is None or state.grid is None:
-            desk.message.complain("Load a diffusion series first.")
+            desk.message.show_error("Load a diffusion series first.")
             return
         desk.rois.notice_edits()
         requests = [state.request(method) for method in methods or [state.method]]
@@ -144,7 +144,7 @@ class Fits(QObject):
     def _show(self, started: float, comparing: bool, results: Results | ivim.TooFewBValues) -> None:
         desk, state = self._desk, self._desk.state
         if isinstance(results, ivim.TooFewBValues):
-            desk.message.complain(str(results))
+            desk.message.show_error(str(results))
             desk.offer.make("", {"Fit ADC instead": self._fit_adc})
             return
         request, maps = results[-1]

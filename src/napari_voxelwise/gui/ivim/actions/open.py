@@ -19,7 +19,8 @@ from napari_voxelwise.gui.ivim.actions.add import Imports
 from napari_voxelwise.gui.ivim.desk import Desk
 from napari_voxelwise.gui.ivim.layers import convert
 from napari_voxelwise.gui.plugin import SAMPLES, kind_of_drop
-from napari_voxelwise.gui.viewer.layers import placement_of, preload
+from napari_voxelwise.gui.viewer.compat import preload
+from napari_voxelwise.gui.viewer.old_layers import placement_of
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.ivim import loading
 from napari_voxelwise.ivim.phantoms import Phantom
@@ -124,7 +125,7 @@ class Opening(QObject):
         self._desk.layers.remove_other_series()
         if isinstance(opened, InputError):
             self._want_b_values(read)
-            self._desk.message.complain(f"{opened} Type the b-values, or choose their file.")
+            self._desk.message.show_error(f"{opened} Type the b-values, or choose their file.")
         else:
             self._want_b_values(None)
             self._when_safe(partial(self._replace, opened))
@@ -277,7 +278,7 @@ class Drops(QObject):
             self._due += [partial(self._imports.correct, bvals)] * bool(bvals) + extras
             return
         elif bvals or "rois" in found:
-            self._desk.message.complain("Load the diffusion series first.")
+            self._desk.message.show_error("Load the diffusion series first.")
             return
         else:  # one image for each b-value, or else reading names what is wrong
             self._opening.open_files(paths)

@@ -88,7 +88,9 @@ class Autosaver(QObject):
             return
         last = self._writing
         if last and not last.cancel() and last.done() and (error := last.exception()):
-            self._desk.message.complain(f"The ROIs cannot be autosaved ({error}). Save your work.")
+            self._desk.message.show_error(
+                f"The ROIs cannot be autosaved ({error}). Save your work."
+            )
         rois = [*self._offered, *(self._desk.state.rois if self._edited else [])]
         self._writing = self._writer.submit(_write, self._store, rois)
 
@@ -150,7 +152,7 @@ class Reopening(QObject):
         if isinstance(read, Workspace):
             self._opening.read(partial(self._prepare, path, read))
             return
-        self._desk.message.complain(str(read))
+        self._desk.message.show_error(str(read))
         if isinstance(read, DataChanged):
             if dialogs.ask(window, str(read), ["Open with the ROIs alone"]):
                 self.open(path, data, accept_changed=True)

@@ -15,7 +15,7 @@ from napari_voxelwise.formats.common.files import refuse_existing, write_text
 from napari_voxelwise.formats.common.records import MAX_SEGMENTS
 from napari_voxelwise.formats.nifti import write_rois
 from napari_voxelwise.geometry import Array, Roi
-from napari_voxelwise.gui.viewer.layers import KEY, placement_of
+from napari_voxelwise.gui.viewer.old_layers import KEY, placement_of
 from napari_voxelwise.ivim.scan import given_b_values
 
 UNKNOWN_ORIENTATION = "The series came from a napari layer, so its place in the patient is unknown."

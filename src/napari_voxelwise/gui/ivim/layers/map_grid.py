@@ -23,8 +23,8 @@ from napari_voxelwise.display import LETTERS, DisplayGrid
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.ivim.layers.maps import SeriesLayers
 from napari_voxelwise.gui.ivim.state import FittingState
-from napari_voxelwise.gui.widgets.chart import Colours, colours
 from napari_voxelwise.gui.widgets.controls import plain_label
+from napari_voxelwise.gui.widgets.theme import Colours, colours
 from napari_voxelwise.reports.comparison.map_grid import Column, MapGrid, outline, roi_colours
 from napari_voxelwise.reports.comparison.wording import number
 

@@ -18,9 +18,10 @@ from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.ivim.layers.convert import UNKNOWN_ORIENTATION
 from napari_voxelwise.gui.ivim.state import FittingState, shown_maps
-from napari_voxelwise.gui.viewer.compat import DeferredUpdates, paint_later
-from napari_voxelwise.gui.viewer.layers import (
+from napari_voxelwise.gui.viewer.compat import paint_later
+from napari_voxelwise.gui.viewer.old_layers import (
     KEY,
+    DeferredUpdates,
     SourceGrid,
     insert_quietly,
     placement_of,
@@ -210,8 +211,7 @@ class SeriesLayers(QObject):
             rgb=False,
             contrast_limits=(0, white_level(image.data)),
             interpolation2d="linear",
-            translate=(np.array(grid.scale) - self._grid.scale) / 2,
-            **SourceGrid(grid).options(),
+            **SourceGrid(grid).options() | grid.placement(3, self._grid),
         )
         self._announce()
 

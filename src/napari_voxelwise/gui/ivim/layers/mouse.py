@@ -11,7 +11,7 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.ivim.layers.maps import insert_quietly
 from napari_voxelwise.gui.ivim.layers.rois import RoiLayers
 from napari_voxelwise.gui.ivim.state import FittingState
-from napari_voxelwise.gui.viewer.layers import SourceGrid
+from napari_voxelwise.gui.viewer.old_layers import SourceGrid
 
 # Each tool's mode of a Labels layer.
 MODES = {"brush": "paint", "polygon": "polygon", "ellipse": "pan_zoom", "erase": "erase"}

@@ -15,8 +15,12 @@ from qtpy.QtCore import QObject, QTimer, Signal
 from napari_voxelwise.formats.detect.rois import unused_name
 from napari_voxelwise.geometry import Array, Roi
 from napari_voxelwise.gui.ivim.state import FittingState
-from napari_voxelwise.gui.viewer.compat import DeferredUpdates
-from napari_voxelwise.gui.viewer.layers import Outlines, SourceGrid, insert_quietly
+from napari_voxelwise.gui.viewer.old_layers import (
+    DeferredUpdates,
+    Outlines,
+    SourceGrid,
+    insert_quietly,
+)
 
 # Bright enough to be seen on grey and on the maps.
 COLOURS = ("#ff5050", "#00e5ff", "#ffe000", "#ff66ff", "#66ff66", "#ff9a1f", "#8c9eff", "#ffffff")

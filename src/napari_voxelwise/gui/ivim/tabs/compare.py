@@ -11,14 +11,14 @@ from napari_voxelwise.gui.ivim.tabs.roi_table import RoiTable
 from napari_voxelwise.gui.widgets.chart import ChartView
 from napari_voxelwise.gui.widgets.controls import (
     Choice,
+    ComboBox,
     button,
-    combo,
     plain_label,
     plain_tooltip,
     row,
 )
+from napari_voxelwise.gui.widgets.old_tasks import Refresher, Work
 from napari_voxelwise.gui.widgets.tab import Tab
-from napari_voxelwise.gui.widgets.tasks import Refresher, Work
 from napari_voxelwise.ivim import statistics
 from napari_voxelwise.ivim.statistics import shared_parameters
 from napari_voxelwise.reports.comparison import charts, map_grid, wording
@@ -35,7 +35,7 @@ class AgreementPanel(Tab):
         self._pair: tuple[ivim.Maps, ivim.Maps] | None = None
         self._parameter = ""
         self._result: Result | None = None
-        self.kinds, self.region = Choice(), combo()
+        self.kinds, self.region = Choice(), ComboBox()
         self.kinds.add("scatter", "Scatter", "One method against the other, voxel by voxel.")
         self.kinds.add("bland-altman", "Bland–Altman", "Their difference against their mean.")
         self.kinds.select("scatter")
@@ -130,7 +130,7 @@ class CompareTab(Tab):
             self._compare,
         )
         self.hint = plain_label("Tick methods and press Compare to see their maps side by side.")
-        self.views, self.first, self.second = Choice(optional=True), combo(), combo()
+        self.views, self.first, self.second = Choice(optional=True), ComboBox(), ComboBox()
         self.views.add("grid", "Grid", "Every ticked method and every parameter, side by side.")
         self.views.add("flicker", "Flicker", "The two methods below, in turn.")
         self.views.add("difference", "Difference", "The second method below minus the first.")

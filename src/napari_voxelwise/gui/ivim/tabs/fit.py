@@ -23,9 +23,9 @@ from napari_voxelwise.gui.plugin import SAMPLES
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.gui.widgets.controls import (
     Choice,
+    ComboBox,
     button,
     column,
-    combo,
     heading,
     plain_label,
     plain_tooltip,
@@ -172,7 +172,7 @@ class RoiPanel(QWidget):
         self.tools = Choice()
         for key, (text, tip) in TOOLS.items():
             self.tools.add(key, text, tip)
-        self.brush_size = combo(characters=2)
+        self.brush_size = ComboBox(characters=2)
         self.brush_size.addItems(["1", "3", "5", "7", "11", "15", "25"])
         self.brush_size.setCurrentText("5")
         self.brush_size.setToolTip("The width of the brush and the eraser, in voxels")
@@ -282,7 +282,7 @@ class FitPanel(QWidget):
         super().__init__()
         self._state = state
         self._scope_was_chosen = False
-        self.method = combo()
+        self.method = ComboBox()
         for index, method in enumerate(ivim.METHODS.values()):
             self.method.addItem(method.name)
             self.method.setItemData(
@@ -291,7 +291,7 @@ class FitPanel(QWidget):
         self.summary = plain_label()
         self.settings_button = button("Settings", "Show or hide this method's settings.")
         self.settings_button.setCheckable(True)
-        self.engine = combo()
+        self.engine = ComboBox()
         for key, title in ENGINES.items():
             self.engine.addItem(title, key)
         self._engine_row = row(QLabel("Engine"), self.engine, stretch=self.engine)
@@ -387,7 +387,7 @@ class MapBar(QWidget):
         self.maps = Choice(optional=True)
         for name, parameter in PARAMETERS.items():
             self.maps.add(name, parameter.label, f"Show or hide the {parameter.meaning}.")
-        self.fit = combo()
+        self.fit = ComboBox()
         self.fit.setToolTip("The method whose maps are shown")
         column(self, row(self.maps, self.fit, stretch=self.maps))
         self.maps.chosen.connect(self._map_chosen)

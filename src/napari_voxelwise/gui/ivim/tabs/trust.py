@@ -12,7 +12,7 @@ from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox, QSpinBox
 from napari_voxelwise import ivim
 from napari_voxelwise.gui.ivim.desk import Desk
 from napari_voxelwise.gui.ivim.layers.maps import insert_quietly
-from napari_voxelwise.gui.viewer.layers import SourceGrid
+from napari_voxelwise.gui.viewer.old_layers import SourceGrid
 from napari_voxelwise.gui.widgets.chart import ChartView
 from napari_voxelwise.gui.widgets.controls import Choice, button, heading, plain_label, row
 from napari_voxelwise.gui.widgets.tab import Tab
@@ -234,7 +234,7 @@ class MotionPanel(Tab):
         assert self._state.series is not None
         series = self._state.series
         if self._desk.jobs.busy:
-            self._desk.message.complain(
+            self._desk.message.show_error(
                 "Wait for the running job, or cancel it, and then register."
             )
             return

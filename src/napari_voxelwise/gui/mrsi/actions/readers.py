@@ -142,7 +142,7 @@ class ReaderTabs(QObject):
         self.assist.start_requested.connect(self._start_guidance)
         self.assist.stop_requested.connect(self._stop_guidance)
         self.assist.item_requested.connect(self._go_to)
-        self.assist.jobs.failed.connect(self.widget.message.complain)
+        self.assist.jobs.failed.connect(self.widget.message.show_error)
         self.agreement.report_requested.connect(self._make_report)
         self.agreement.export_requested.connect(self._export)
 

@@ -11,9 +11,9 @@ from napari_voxelwise.display import DisplayGrid, edges
 from napari_voxelwise.formats.scores import COLOURS
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.mrsi.state import ScoringState
-from napari_voxelwise.gui.viewer.compat import DeferredUpdates, guard_layer_removal
+from napari_voxelwise.gui.viewer.compat import guard_layer_removal, load_units
 from napari_voxelwise.gui.viewer.docks import has_series
-from napari_voxelwise.gui.viewer.layers import insert_quietly, load_units
+from napari_voxelwise.gui.viewer.old_layers import DeferredUpdates, insert_quietly
 from napari_voxelwise.gui.viewer.overlays import OrientationLetters
 from napari_voxelwise.mrsi.display import Backdrop, backdrop
 

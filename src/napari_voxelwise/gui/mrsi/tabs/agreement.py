@@ -19,10 +19,10 @@ from qtpy.QtWidgets import (
 )
 
 from napari_voxelwise.gui.mrsi.state import ScoringState
+from napari_voxelwise.gui.mrsi.tabs.base import ReaderTab
 from napari_voxelwise.gui.widgets import dialogs
-from napari_voxelwise.gui.widgets.controls import plain_label
-from napari_voxelwise.gui.widgets.tab import ReaderChoice, ReaderTab
-from napari_voxelwise.gui.widgets.tasks import JobBar
+from napari_voxelwise.gui.widgets.controls import ComboBox, plain_label
+from napari_voxelwise.gui.widgets.old_tasks import JobBar
 from napari_voxelwise.mrsi.agreement import Agreement, Ratings, compare, study_ratings
 from napari_voxelwise.mrsi.agreement.measures import FEWEST_VOXELS
 from napari_voxelwise.mrsi.study import Study
@@ -39,7 +39,7 @@ class AgreementPage(ReaderTab):
 
     def __init__(self, state: ScoringState) -> None:
         super().__init__(state)
-        self.readers, self.table, self.against = QListWidget(), QTableWidget(), ReaderChoice()
+        self.readers, self.table, self.against = QListWidget(), QTableWidget(), ComboBox()
         self.notes, self.jobs = plain_label(), JobBar()
         self.mean_button = QPushButton("Add mean…")
         self.report_button, self.export_button = QPushButton("Full report"), QPushButton("Export…")

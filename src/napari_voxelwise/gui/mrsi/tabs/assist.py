@@ -8,9 +8,9 @@ from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QPushButton, QTableVi
 
 from napari_voxelwise.formats.scores import AUTOMATIC, describe
 from napari_voxelwise.gui.mrsi.state import ScoringState
-from napari_voxelwise.gui.widgets.controls import plain_label, plain_tooltip
-from napari_voxelwise.gui.widgets.tab import ReaderChoice, ReaderTab
-from napari_voxelwise.gui.widgets.tasks import JobBar
+from napari_voxelwise.gui.mrsi.tabs.base import ReaderTab
+from napari_voxelwise.gui.widgets.controls import ComboBox, plain_label, plain_tooltip
+from napari_voxelwise.gui.widgets.old_tasks import JobBar
 from napari_voxelwise.mrsi.agreement import named_readers
 from napari_voxelwise.mrsi.readers.assisted import ORDERS, Disagreement, disagreements, guides
 from napari_voxelwise.mrsi.study import Study
@@ -60,13 +60,13 @@ class AssistPage(ReaderTab):
     def __init__(self, state: ScoringState) -> None:
         super().__init__(state)
         self.guide, self.order = (
-            ReaderChoice(),
-            ReaderChoice((text, key) for key, text in ORDERS.items()),
+            ComboBox(),
+            ComboBox((text, key) for key, text in ORDERS.items()),
         )
         self.start_button, self.stop_button = QPushButton("Start"), QPushButton("Usual order")
         self.among, self.apart = (
-            ReaderChoice(),
-            ReaderChoice([("2 or more apart", 2), ("Any difference", 1)]),
+            ComboBox(),
+            ComboBox([("2 or more apart", 2), ("Any difference", 1)]),
         )
         self.count, self.jobs = plain_label(), JobBar()
         self.model, self.table = DisagreementModel(), QTableView()

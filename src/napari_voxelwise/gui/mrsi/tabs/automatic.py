@@ -6,8 +6,8 @@ from qtpy.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QPushButton
 
 from napari_voxelwise.formats.scores import AUTOMATIC
 from napari_voxelwise.gui.mrsi.state import ScoringState
-from napari_voxelwise.gui.widgets.controls import plain_label
-from napari_voxelwise.gui.widgets.tab import ReaderChoice, ReaderTab
+from napari_voxelwise.gui.mrsi.tabs.base import ReaderTab
+from napari_voxelwise.gui.widgets.controls import ComboBox, plain_label
 from napari_voxelwise.mrsi.agreement import named_readers
 from napari_voxelwise.mrsi.readers import METHODS, Options
 from napari_voxelwise.mrsi.readers.thresholds import PRESETS, listed
@@ -26,9 +26,9 @@ class AutomaticPage(ReaderTab):
         for key, box in self.methods.items():
             box.setChecked(True)
             box.setToolTip(METHODS[key].summary)
-        self.teachers = ReaderChoice()
+        self.teachers = ComboBox()
         self.teachers.setToolTip("A patient is never scored by what was learned from that patient.")
-        self.thresholds = ReaderChoice(
+        self.thresholds = ComboBox(
             [
                 ("Learned from people's scores", LEARNED),
                 ("Learned for each zone", PER_ZONE),

@@ -14,8 +14,8 @@ from napari_voxelwise.formats.scores import AUTOMATIC, COLOURS, describe
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.mrsi.layers.case import LINES, PALETTE
 from napari_voxelwise.gui.mrsi.state import ScoringState
-from napari_voxelwise.gui.widgets.controls import plain_label
-from napari_voxelwise.gui.widgets.tab import ReaderChoice, ReaderTab
+from napari_voxelwise.gui.mrsi.tabs.base import ReaderTab
+from napari_voxelwise.gui.widgets.controls import ComboBox, plain_label
 from napari_voxelwise.mrsi.agreement import named_readers
 from napari_voxelwise.mrsi.readers.assisted import TITLES, describe_voxel
 from napari_voxelwise.mrsi.study import Study
@@ -120,7 +120,7 @@ class MapsPage(ReaderTab):
 
     def __init__(self, state: ScoringState) -> None:
         super().__init__(state)
-        self.case, self.reader, self.overlay = ReaderChoice(), ReaderChoice(), ReaderChoice()
+        self.case, self.reader, self.overlay = ComboBox(), ComboBox(), ComboBox()
         self.show_fit = QCheckBox("Show fit")
         self.show_fit.setChecked(True)
         self.show_fit.setToolTip("Draw the fit, its components and the residual on the spectrum")
