@@ -159,5 +159,5 @@ def test_a_dicom_folder_of_repeats_is_averaged(shared_data, tmp_path):
         shutil.copyfile(source, tmp_path / name)
     np.testing.assert_allclose(mrsi.load_case(tmp_path).fids, mrsi.load_case(source).fids)
     (tmp_path / "b").write_bytes(source.read_bytes()[:-4000])
-    with pytest.raises(InputError, match="not repeats"):
+    with pytest.raises(InputError, match="b is truncated"):
         mrsi.load_case(tmp_path)
