@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from napari_voxelwise.formats.common.files import refuse_existing
+from napari_voxelwise.formats.common.files import protecting, refuse_existing
 from napari_voxelwise.mrsi.agreement import compare, load_ratings
 from napari_voxelwise.reports.agreement.report import output_paths, write_agreement
 
@@ -50,8 +50,8 @@ def agreement(
     overwrite
         Replace earlier results in the folder.
     """
-    if not overwrite:
-        refuse_existing(output_paths(out))
+    with protecting(study_or_csv):
+        refuse_existing(output_paths(out), overwrite)
     ratings = load_ratings(study_or_csv, reversed_scale)
     for text in mean:
         name, _, members = text.rpartition("=")

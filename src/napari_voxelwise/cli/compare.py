@@ -9,7 +9,7 @@ from napari_voxelwise import ivim
 from napari_voxelwise.cli import options
 from napari_voxelwise.cli.terminal import progress_bar
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.common.files import refuse_existing
+from napari_voxelwise.formats.common.files import protecting, refuse_existing
 from napari_voxelwise.ivim.job import fit_mask
 from napari_voxelwise.progress import part
 from napari_voxelwise.reports.comparison.report import FILES, Report
@@ -51,9 +51,8 @@ def compare(
     chosen = {name: options.settings_for(name, settings, names) for name in names}
     # A method without the chosen engine runs natively, so that Stan can face least squares.
     engines = [name for name in names if fitting.engine in ivim.METHODS[name].engines] or names
-    if not overwrite:
-        refuse_existing(out / name for name in FILES)
-    with progress_bar() as progress:
+    with protecting(path, *mask, inputs.bvals), progress_bar() as progress:
+        refuse_existing([out / name for name in FILES], overwrite)
         series, rois, _ = inputs.load(path, mask, fitting.threads, part(progress, 0, 0.1))
         inside, fits = fit_mask(rois), []
         for place, name in enumerate(names):

@@ -9,8 +9,6 @@ from napari_voxelwise import ivim
 from napari_voxelwise.cli import options
 from napari_voxelwise.cli.terminal import progress_bar
 from napari_voxelwise.formats import nifti
-from napari_voxelwise.formats.common.files import refuse_existing
-from napari_voxelwise.ivim.export import RECORD
 from napari_voxelwise.ivim.job import Job
 
 
@@ -42,8 +40,6 @@ def fit(
     chosen = options.settings_for(method, settings)
     outputs = formats.outputs(bids_prefix)
     job = Job(inputs.loading(), method, chosen, fitting.engine, fitting.seed, outputs)
-    if not overwrite:
-        refuse_existing([out / outputs.name(RECORD)])
     nifti.import_quickly()
     with options.option_hints(), progress_bar() as progress:
         maps = job.run(path, mask, out, fitting.threads, overwrite, progress)

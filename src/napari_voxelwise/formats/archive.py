@@ -12,8 +12,9 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.common import files
-from napari_voxelwise.formats.common.files import PathLike, atomic_path
+from napari_voxelwise.formats.common.files import PathLike, atomic_path, writing
 from napari_voxelwise.geometry import Array, Image, Roi
+from napari_voxelwise.progress import Progress, silent
 
 # The version that each of our stored formats carries.
 
@@ -80,9 +81,12 @@ class Reader:
 
 
 @contextmanager
-def write_archive(path: PathLike, version: int, overwrite: bool) -> Iterator[Writer]:
+def write_archive(
+    path: PathLike, version: int, overwrite: bool, progress: Progress = silent
+) -> Iterator[Writer]:
     """Fill the writer's `document`; the file appears, whole, on leaving the block."""
     with (
+        writing(Path(path).parent, progress),
         atomic_path(path, overwrite) as partial,
         zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):

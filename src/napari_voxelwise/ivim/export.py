@@ -3,14 +3,14 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats import nifti
-from napari_voxelwise.formats.common.files import PathLike, atomic_path, refuse_existing
+from napari_voxelwise.formats.common.files import PathLike, refuse_existing, write_text, writing
 from napari_voxelwise.formats.common.records import DicomSource
 from napari_voxelwise.formats.nifti import write_rois
 from napari_voxelwise.formats.tables import write_csv, write_xlsx
@@ -97,20 +97,15 @@ def export_fit(
     names = [*map(outputs.map_name, maps), *map(outputs.name, ["rois.nii.gz", *tables])]
     names += dicom_names
     record = folder / outputs.name(RECORD)
-    if not overwrite:
-        refuse_existing([record, *(folder / name for name in names)])
-    stale = set(written_files(record)) - {folder / name for name in names}
-    with ExitStack() as pending:
-        # Entered first and so renamed last: a record stands for a complete fit.
-        content = {"format_version": VERSION, **maps.record, **(extra or {}), "files": names}
-        partial = pending.enter_context(atomic_path(record, True))
-        partial.write_text(json.dumps(content, indent=2), encoding="utf-8")
+    with writing(folder, progress) as transaction:
+        refuse_existing([record, *(folder / name for name in names)], overwrite)
+        transaction.remove(written_files(record))
         places = iter(enumerate(names))
 
         def next_path() -> Path:
             done, name = next(places)
             progress(done / len(names), "Writing the results")
-            return pending.enter_context(atomic_path(folder / name, True))
+            return transaction.stage(folder / name)
 
         for values in maps.values():
             nifti.write_image(next_path(), Image(values, maps.affine))
@@ -122,9 +117,9 @@ def export_fit(
         if source and dicom_names:
             for dataset in _dicom_objects(outputs, source, maps, rois):
                 dataset.save_as(next_path(), enforce_file_format=True)
-        record.unlink(missing_ok=True)
-    for path in stale:
-        path.unlink(missing_ok=True)
+        # Last, so that a record stands for a complete fit.
+        content = {"format_version": VERSION, **maps.record, **(extra or {}), "files": names}
+        write_text(record, json.dumps(content, indent=2), overwrite)
     return [*(folder / name for name in names), record]
 
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.common.files import protecting, refuse_existing
 from napari_voxelwise.formats.detect.rois import unused_name
 from napari_voxelwise.geometry import Array, Roi
 from napari_voxelwise.ivim import motion
-from napari_voxelwise.ivim.export import PLAIN, Outputs, export_fit
+from napari_voxelwise.ivim.export import PLAIN, RECORD, Outputs, export_fit
 from napari_voxelwise.ivim.fitting import fit
 from napari_voxelwise.ivim.loading import Source, place_rois, read_scan
 from napari_voxelwise.ivim.maps import Maps
@@ -97,6 +98,10 @@ class Job:
         progress: Progress = silent,
         extra: dict[str, Any] | None = None,
     ) -> Maps:
+        inputs = source, *masks, self.loading.bvals
+        with protecting(*inputs):
+            names = (RECORD, "rois.nii.gz", "rois.csv")
+            refuse_existing([folder / self.outputs.name(name) for name in names], overwrite)
         series, rois = self.loading.load(source, masks, threads, part(progress, 0, 0.15))
         self.outputs.check(series)
         fitting, writing = part(progress, 0.15, 0.9), part(progress, 0.9, 1)
@@ -104,7 +109,8 @@ class Job:
         maps = fit(
             series, self.method, mask, self.seed, threads, self.engine, self.settings, fitting
         )
-        export_fit(folder, series, maps, rois, self.outputs, overwrite, writing, extra)
+        with protecting(*inputs):
+            export_fit(folder, series, maps, rois, self.outputs, overwrite, writing, extra)
         return maps
 
 

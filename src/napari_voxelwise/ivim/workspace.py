@@ -44,14 +44,16 @@ class DataChanged(InputError):
     """Open it again with `accept_changed`, if the user wants the ROIs on the data as they are."""
 
 
-def save_workspace(path: PathLike, workspace: Workspace, overwrite: bool = False) -> None:
+def save_workspace(
+    path: PathLike, workspace: Workspace, overwrite: bool = False, progress: Progress = silent
+) -> None:
     """A series from files is referred to; one made in memory, and the anatomy, are stored."""
     scan, anatomy = workspace.scan, workspace.anatomy
     origin = []
     for place, key in scan.origin:
         way = hashed_paths.lay(place, Path(path).parent)
         origin.append(way | {"key": hashed_paths.digest(key, way["salt"])})
-    with write_archive(path, VERSION, overwrite) as writer:
+    with write_archive(path, VERSION, overwrite, progress) as writer:
         writer.document = {
             "origin": origin,
             "image": None if origin else writer.image(scan.stack.image),

@@ -10,6 +10,7 @@ from pathlib import Path
 import platformdirs
 
 from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.common.files import exclusive
 from napari_voxelwise.ivim.stan import processes
 from napari_voxelwise.parallel import thread_count
 from napari_voxelwise.progress import Progress, silent
@@ -88,7 +89,7 @@ def install(progress: Progress = silent) -> CmdStan:
     except StanMissing:
         target, conda = cache_folder() / "cmdstan", _conda_tool()
     watch = processes.by_the_clock(progress, INSTALLING, 90 if conda else 600)
-    with processes.exclusive(target, watch), processes.scratch_folder() as folder:
+    with exclusive(target, lambda: watch("")), processes.scratch_folder() as folder:
         if is_installed():
             return find_cmdstan()
         # Neither kind can be moved once made, so an interrupted one is known by a missing mark.

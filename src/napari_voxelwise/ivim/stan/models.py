@@ -9,12 +9,18 @@ from pathlib import Path
 from typing import Self
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.common.files import PathLike, atomic_path, refuse_existing
+from napari_voxelwise.formats.common.files import (
+    PathLike,
+    atomic_path,
+    exclusive,
+    write_text,
+    writing,
+)
 from napari_voxelwise.ivim.stan import processes
 from napari_voxelwise.ivim.stan.installation import EXE, cache_folder, find_cmdstan
 from napari_voxelwise.progress import Progress, silent
 
-BUNDLED = Path(__file__).parents[2] / "stan"
+BUNDLED = Path(__file__).with_name("bundled")
 EDITED = "VOXELWISE_STAN_MODELS"
 FULL, STEP_1, STEP_2 = "gauss_full", "gauss_seg_car_step1", "gauss_seg_car_step2"
 COMPILING = "Compiling a Stan model (first use only)"
@@ -61,7 +67,7 @@ class Model:
         program, watch = self.program, processes.by_the_clock(progress, COMPILING, COMPILE_SECONDS)
         if program.exists():
             return program
-        with processes.exclusive(program, watch), processes.scratch_folder() as folder:
+        with exclusive(program, lambda: watch("")), processes.scratch_folder() as folder:
             if not program.exists():
                 _write(self.files, folder)
                 arguments = {"source": str(folder / f"{self.name}.stan")}
@@ -82,11 +88,9 @@ def copy_models(folder: PathLike, overwrite: bool = False) -> None:
 
 
 def _write(files: dict[str, str], folder: Path, overwrite: bool = False) -> None:
-    if not overwrite:
-        refuse_existing(folder / file for file in files)
-    for file, text in files.items():
-        with atomic_path(folder / file, overwrite) as partial:
-            partial.write_text(text, "utf-8")
+    with writing(folder):
+        for file, text in files.items():
+            write_text(folder / file, text, overwrite)
 
 
 def _digest(*parts: str) -> str:

@@ -27,23 +27,6 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-@contextmanager
-def exclusive(path: Path, watch: Watch) -> Iterator[None]:
-    """Wait while another thread or process makes `path`. A killed one leaves no lock behind."""
-    import filelock
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(f"{path}.lock", timeout=TICK)
-    while not lock.is_locked:
-        watch("")
-        with suppress(filelock.Timeout):
-            lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
-
-
 def by_the_clock(progress: Progress, message: str, usual_seconds: float) -> Watch:
     """The progress of a job that reports none."""
     start = time.monotonic()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from napari_voxelwise.formats.common.files import PathLike, refuse_existing
+from napari_voxelwise.formats.common.files import PathLike, refuse_existing, writing
 from napari_voxelwise.geometry import Array, Image, Shape
 from napari_voxelwise.mrsi.case import WATER_PPM, Case
 from napari_voxelwise.mrsi.metabolites import METABOLITES, PPM, citrate_lines
@@ -153,11 +153,12 @@ def write_cohort(
     stems = [Path(folder) / f"simulated-{number + 1:02}" for number in range(count)]
     paths = [(Path(f"{s}.nii"), Path(f"{s}_t2.nii"), Path(f"{s}_gland.nii")) for s in stems]
     refuse_existing(path for case_paths in paths for path in case_paths)
-    for number, simulated in enumerate(cohort(count, seed, **options)):
-        progress(number / count, "Simulating patients")
-        case, (spectra, t2, gland) = simulated.case, paths[number]
-        assert case.t2 is not None
-        save_case(spectra, case)
-        write_image(t2, case.t2)
-        write_image(gland, Image(simulated.truth["zone"], case.affine))
+    with writing(folder, progress):
+        for number, simulated in enumerate(cohort(count, seed, **options)):
+            progress(number / count, "Simulating patients")
+            case, (spectra, t2, gland) = simulated.case, paths[number]
+            assert case.t2 is not None
+            save_case(spectra, case)
+            write_image(t2, case.t2)
+            write_image(gland, Image(simulated.truth["zone"], case.affine))
     return paths

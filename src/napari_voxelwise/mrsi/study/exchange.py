@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats import nifti
 from napari_voxelwise.formats import scores as scale
-from napari_voxelwise.formats.common.files import ExistsError, PathLike, refuse_existing
-from napari_voxelwise.formats.nifti import write_image
+from napari_voxelwise.formats.common.files import ExistsError, PathLike, refuse_existing, writing
 from napari_voxelwise.formats.scores import AUTOMATIC, Score, read_scores, timestamp, write_scores
 from napari_voxelwise.formats.tables import write_csv
 from napari_voxelwise.geometry import Image
@@ -104,20 +105,29 @@ def export(study: "Study", folder: Path, overwrite: bool, progress: Progress) ->
                 image = Image(codes.astype(np.uint8), study.cases[case].affine)
                 maps[folder / "maps" / f"{case}_{stem}.nii.gz"] = image, about | {"values": legend}
     tables = [folder / name for name in ("scores.csv", "history.csv", "events.csv", "legend.csv")]
-    if not overwrite:
-        refuse_existing([*tables, *maps])
+    refuse_existing([*tables, *maps], overwrite)
     study.record_sighting("exported the scores")
-    progress(0.2, "Writing tables")
-    extra = {"label": [labels[score.reader, score.mode] for score in scores]}
-    write_scores(tables[0], scores, overwrite, extra | _numbers(study, scores))
-    write_scores(tables[1], study.history(), overwrite)
-    events = [(timestamp(event.time), *event[1:]) for event in study.events()]
-    write_csv(tables[2], ["time", "reader", "mode", "event"], events, overwrite)
-    write_csv(tables[3], ["value", "meaning"], [(0, "not scored"), *legend.items()], overwrite)
-    for number, (path, (image, annotation)) in enumerate(maps.items()):
-        progress(0.7 + 0.3 * number / len(maps), "Writing score maps")
-        write_image(path, image, overwrite, annotation)
+    with writing(folder, progress) as transaction:
+        if overwrite:
+            transaction.remove(filter(_is_score_map, folder.glob("maps/*.nii.gz")))
+        progress(0.2, "Writing tables")
+        extra = {"label": [labels[score.reader, score.mode] for score in scores]}
+        write_scores(tables[0], scores, overwrite, extra | _numbers(study, scores))
+        write_scores(tables[1], study.history(), overwrite)
+        events = [(timestamp(event.time), *event[1:]) for event in study.events()]
+        write_csv(tables[2], ["time", "reader", "mode", "event"], events, overwrite)
+        write_csv(tables[3], ["value", "meaning"], [(0, "not scored"), *legend.items()], overwrite)
+        for number, (path, (image, annotation)) in enumerate(maps.items()):
+            progress(0.7 + 0.3 * number / len(maps), "Writing score maps")
+            nifti.write_image(path, image, overwrite, annotation)
     return [*tables, *maps]
+
+
+def _is_score_map(path: Path) -> bool:
+    """Whether an export wrote this file, which a later one then replaces or removes."""
+    with suppress(InputError):
+        return "reader" in (nifti.read_annotation(nifti.open_nifti(path)) or ())
+    return False
 
 
 def _labels(study: "Study") -> dict[tuple[str, str], str]:

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from napari_voxelwise.formats.common.files import PathLike, refuse_existing, write_text
+from napari_voxelwise.formats.common.files import PathLike, refuse_existing, write_text, writing
 from napari_voxelwise.formats.scores import COLOURS, describe
 from napari_voxelwise.formats.tables import write_csv
 from napari_voxelwise.mrsi.agreement import Agreement, tables
+from napari_voxelwise.progress import Progress, silent
 from napari_voxelwise.reports.agreement import figures
 from napari_voxelwise.reports.agreement import figures as score_strips
 from napari_voxelwise.reports.html import number, render, shade
@@ -42,15 +43,18 @@ def output_paths(folder: PathLike) -> list[Path]:
     return [Path(folder) / name for name in (*TABLES, REPORT)]
 
 
-def write_agreement(folder: PathLike, agreement: Agreement, overwrite: bool = False) -> Path:
+def write_agreement(
+    folder: PathLike, agreement: Agreement, overwrite: bool = False, progress: Progress = silent
+) -> Path:
     """Write the CSV files and the report, and return the report's path."""
-    if not overwrite:
-        refuse_existing(output_paths(folder))
+    refuse_existing(output_paths(folder), overwrite)
     page = agreement_page(agreement)
-    for name, make in TABLES.items():
-        table = make(agreement)
-        write_csv(Path(folder) / name, table.columns, table.rows, overwrite)
-    write_text(Path(folder) / REPORT, page, overwrite)
+    with writing(folder, progress) as transaction:
+        transaction.remove(output_paths(folder) if overwrite else ())
+        for name, make in TABLES.items():
+            table = make(agreement)
+            write_csv(Path(folder) / name, table.columns, table.rows, overwrite)
+        write_text(Path(folder) / REPORT, page, overwrite)
     return Path(folder) / REPORT
 
 

@@ -4,6 +4,7 @@ It is made from arrays and fit records alone, which hold no patient identity and
 """
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from napari_voxelwise.display import DisplayGrid
-from napari_voxelwise.formats.common.files import PathLike, refuse_existing, write_text
+from napari_voxelwise.formats.common.files import PathLike, refuse_existing, write_text, writing
 from napari_voxelwise.formats.tables import write_csv
 from napari_voxelwise.geometry import Array, Roi
 from napari_voxelwise.ivim import decay as inspection
@@ -26,6 +27,7 @@ from napari_voxelwise.reports.comparison import charts, figures, map_grid, wordi
 
 FILES = ("report.html", "rois.csv")
 FIGURE_FOLDER = "figures"
+FIGURE_NAME = re.compile(r"(maps-slice-\d+|roi-\d+|agreement-.+)\.(png|svg)")
 # More would make a page that nobody prints; the tables hold every ROI.
 PLOTTED_ROIS = 8
 SLICES = 3
@@ -47,7 +49,9 @@ class Report:
 
     def write(self, path: PathLike, overwrite: bool = False, progress: Progress = silent) -> None:
         """Write the page."""
-        write_text(path, self._html(progress), overwrite)
+        page = self._html(progress)
+        with writing(Path(path).parent, progress):
+            write_text(path, page, overwrite)
 
     def write_folder(
         self,
@@ -63,12 +67,15 @@ class Report:
             folder / FIGURE_FOLDER / f"{name}.{figure_format}": figure
             for name, _, figure in (itertools.chain(*sections) if figure_format else ())
         }
-        if not overwrite:
-            refuse_existing([*(folder / name for name in FILES), *pictures])
-        self.write(folder / FILES[0], overwrite, progress)
-        write_csv(folder / FILES[1], statistics.COLUMNS, self._rows, overwrite)
-        for path, figure in pictures.items():
-            figures.save_figure(figure, path, overwrite)
+        refuse_existing([*(folder / name for name in FILES), *pictures], overwrite)
+        with writing(folder, progress) as transaction:
+            if (folder / FILES[0]).exists():
+                earlier = (folder / FIGURE_FOLDER).glob("*")
+                transaction.remove(path for path in earlier if FIGURE_NAME.fullmatch(path.name))
+            write_csv(folder / FILES[1], statistics.COLUMNS, self._rows, overwrite)
+            for path, figure in pictures.items():
+                figures.save_figure(figure, path, overwrite)
+            self.write(folder / FILES[0], overwrite, progress)
 
     @cached_property
     def _regions(self) -> list[Roi]:

@@ -57,9 +57,7 @@ class Saving(QObject):
         path = self.path = _with_suffix(picked, SUFFIX)
         fits = list(state.fits.values())
         work = Workspace(state.scan, state.roi_copies(), fits, choices_of(state), state.anatomy)
-        self._write(
-            lambda replace, _: save_workspace(path, work, replace), path, path == picked, then
-        )
+        self._write(partial(save_workspace, path, work), path, path == picked, then)
 
     def export(self, outputs: Outputs) -> None:
         """The shown fit with the ROIs, or the ROIs alone if nothing was fitted."""

@@ -11,7 +11,7 @@ from napari_voxelwise import geometry, ivim
 from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats import nifti
-from napari_voxelwise.formats.common.files import refuse_existing, write_text
+from napari_voxelwise.formats.common.files import refuse_existing, write_text, writing
 from napari_voxelwise.formats.common.records import MAX_SEGMENTS
 from napari_voxelwise.formats.nifti import write_rois
 from napari_voxelwise.geometry import Array, Roi
@@ -158,15 +158,16 @@ def write_layers(path: str, layers: list[tuple[Any, dict[str, Any], str]]) -> li
         for name, file in zip(names, files, strict=True)
         if name in lists
     }
-    # napari's dialog has asked about `path` alone; its b-values go with it.
-    if not (files == [Path(path)] and target.exists()):
-        refuse_existing([*files, *b_files])
-    for image, file in zip(images.values(), files, strict=False):
-        nifti.write_image(file, image, overwrite=True)
-    if rois:
-        write_rois(files[-1], rois, affine, overwrite=True)
-    for file, text in b_files.items():
-        write_text(file, text, overwrite=True)
+    with writing(target.parent):
+        # napari's dialog has asked about `path` alone; its b-values go with it.
+        if not (files == [Path(path)] and target.exists()):
+            refuse_existing([*files, *b_files])
+        for image, file in zip(images.values(), files, strict=False):
+            nifti.write_image(file, image, overwrite=True)
+        if rois:
+            write_rois(files[-1], rois, affine, overwrite=True)
+        for file, text in b_files.items():
+            write_text(file, text, overwrite=True)
     return [str(file) for file in (*files, *b_files)]
 
 
