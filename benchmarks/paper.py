@@ -17,7 +17,7 @@ from napari_voxelwise.ivim.statistics import roi_table
 from napari_voxelwise.reports.colours import COLOUR_MAPS, DISTINCT
 
 KINDS = tuple(ivim.phantoms.RINGS)
-METHODS = [name for name, method in ivim.METHODS.items() if "f" in method.parameters]
+METHODS = [name for name, method in ivim.METHODS.items() if "ivim" in method.served]
 MEASURES = {"bias": "Bias, %", "mae": "MAE, %", "cv": "CV"}
 PRIOR_SNR = 60
 

@@ -4,6 +4,7 @@ Compiling holds the GIL for seconds and cannot be interrupted. In a child proces
 window responsive and the job cancellable.
 """
 
+import functools
 import hashlib
 import importlib
 import math
@@ -28,26 +29,38 @@ _compilers: dict[str, subprocess.Popen[bytes]] = {}
 _lock = threading.Lock()
 
 
-def kernel(signature: str, **options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Declare a nogil kernel, to be made ready by `load` before it is called."""
+def kernel(
+    signature: str, variant: str = "", sources: tuple[Path, ...] = (), **options: Any
+) -> Callable[[Callable[..., Any]], Any]:
+    """Declare a nogil kernel, to be made ready by `load` before it is called.
+
+    A `variant` is loaded by itself, as "module:variant". `sources` are further folders whose code
+    goes into the kernel.
+    """
 
     def declare(function: Callable[..., Any]) -> Any:
         # numba notices changes to the kernel's own file only, not to what it calls beside it.
-        folder = Path(function.__code__.co_filename).parent
-        sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
-        function.__qualname__ += "_" + hashlib.sha256(sources).hexdigest()[:8]
+        folders = Path(function.__code__.co_filename).parent, *sources
+        function.__qualname__ += f"_{variant}{_digest(folders)}"
         dispatcher = numba.njit(nogil=True, cache=True, error_model="numpy", **options)(function)
-        _pending.setdefault(function.__module__, []).append((dispatcher, signature))
+        name = f"{function.__module__}:{variant}" if variant else function.__module__
+        _pending.setdefault(name, []).append((dispatcher, signature))
         return dispatcher
 
     return declare
+
+
+@functools.cache
+def _digest(folders: tuple[Path, ...]) -> str:
+    files = (path for folder in folders for path in sorted(folder.glob("*.py")))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:8]
 
 
 def load(*modules: str, progress: Progress = silent) -> None:
     """Make the kernels of these modules ready, and say why if that takes long."""
     start = time.monotonic()
     for module in modules:
-        importlib.import_module(module)
+        importlib.import_module(module.partition(":")[0])
     for compiler in [_compiler_if_needed(module) for module in modules]:
         while compiler and compiler.poll() is None:
             progress(1 - math.exp((start - time.monotonic()) / TYPICAL_SECONDS), COMPILING)
@@ -82,7 +95,8 @@ def _compiler_if_needed(module: str) -> subprocess.Popen[bytes] | None:
                 with event.install_listener("numba:compile", _RefuseToCompile()):
                     _compile(module)
             except _NotCachedError:
-                program = f"import {module}, {__name__} as kernels; kernels._compile({module!r})"
+                source = module.partition(":")[0]
+                program = f"import {source}, {__name__} as kernels; kernels._compile({module!r})"
                 _compilers[module] = subprocess.Popen(
                     [sys.executable, "-P", "-c", program],
                     stdin=subprocess.DEVNULL,

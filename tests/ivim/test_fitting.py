@@ -14,7 +14,7 @@ from napari_voxelwise.ivim import models
 from napari_voxelwise.progress import Cancelled
 
 every_method = pytest.mark.parametrize("method", ivim.METHODS)
-IVIM_METHODS = [name for name, method in ivim.METHODS.items() if "f" in method.parameters]
+IVIM_METHODS = [name for name, method in ivim.METHODS.items() if "ivim" in method.served]
 
 
 def uniform(b, shape=(8, 8, 1), noise=2.0, f=0.15):

@@ -117,7 +117,3 @@ def test_thresholds_combine(fits):
     assert (wide & ~noisy).any()
     hidden = trust.unreliable(maps, {"rmse": 4, "interval": 100, "flags": 0}, "f")
     np.testing.assert_array_equal(hidden, noisy | wide | (maps["flags"] > 0))
-    assert trust.flag_words(np.array([5.0])) == [
-        "a parameter is at its bound",
-        "the data say little about D*",
-    ]

@@ -6,11 +6,13 @@ from napari_voxelwise.ivim.loading import MissingBValues, load_mask, load_rois, 
 from napari_voxelwise.ivim.maps import Flag, Maps
 from napari_voxelwise.ivim.methods.b_values import TooFewBValues
 from napari_voxelwise.ivim.methods.registry import DEFAULT_METHOD, METHODS
+from napari_voxelwise.ivim.models import MODELS
 from napari_voxelwise.ivim.series import Series, body_mask
 
 __all__ = [
     "DEFAULT_METHOD",
     "METHODS",
+    "MODELS",
     "Flag",
     "Maps",
     "MissingBValues",

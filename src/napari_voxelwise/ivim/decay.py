@@ -121,7 +121,7 @@ def _decay(series: Series, fits: Sequence[Maps], signal: Array, is_voxel: bool) 
     traces = []
     for maps in fits:
         values, limits = _numbers(maps, samples[maps.method], is_voxel)
-        remarks, curve, residual = trust.flag_words(maps["flags"]), None, None
+        remarks, curve, residual = trust.flag_words(maps), None, None
         if (share := maps.mask.mean()) < COVERED:
             remarks.insert(0, f"fitted in {100 * share:.0f} % of the ROI")
         elif values:

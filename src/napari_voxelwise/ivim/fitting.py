@@ -1,6 +1,6 @@
 """From a series to maps, by any method."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,23 +9,21 @@ from napari_voxelwise import __version__, compiled
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import curves as averaging
-from napari_voxelwise.ivim.engine import least_squares
+from napari_voxelwise.ivim.engine import least_squares, noise
 from napari_voxelwise.ivim.engine.curves import BATCH, Curves, gather, grid_axes
 from napari_voxelwise.ivim.engine.least_squares import Solver
-from napari_voxelwise.ivim.maps import Flag, Maps
+from napari_voxelwise.ivim.maps import BY_PARAMETER, Flag, Maps, model_record, parameter_bit
 from napari_voxelwise.ivim.methods.b_values import TooFewBValues, usable_volumes
 from napari_voxelwise.ivim.methods.base import Estimate, Method, Run, Settings
 from napari_voxelwise.ivim.methods.registry import DEFAULT_METHOD, METHODS
-from napari_voxelwise.ivim.models import CONVENTION, PARAMETERS
+from napari_voxelwise.ivim.models import ADC, IVIM, SignalModel, model_named
 from napari_voxelwise.ivim.series import Series, body_mask
 from napari_voxelwise.parallel import Pool, batches
 from napari_voxelwise.progress import Progress, part, silent
 
-COMMON_KERNELS = (averaging.__name__, least_squares.__name__)
-ESTIMATED = ("D", "f", "Dstar")
-UNITS = {name: parameter.unit for name, parameter in PARAMETERS.items()} | dict.fromkeys(
-    ["S0", "rmse"], "signal"
-)
+COMMON_KERNELS = (averaging.__name__, *least_squares.kernels(IVIM))
+# A residual of this many noise SDs (RMS) is far above the noise.
+POOR_FIT_SDS = 3
 
 
 def fit(
@@ -37,49 +35,51 @@ def fit(
     engine: str = "native",
     settings: Settings | None = None,
     progress: Progress = silent,
+    model: str | None = None,
 ) -> Maps:
     """Fit the non-zero voxels of `mask` (x, y, z), or the body if there is none.
 
-    `settings` is an instance of `METHODS[method].settings`. The same seed gives the same maps on
-    any number of threads.
+    `settings` is an instance of `METHODS[method].settings`. `model` is a key of `MODELS`: IVIM by
+    default, and ADC for the method "adc". The same seed gives the same maps on any number of
+    threads.
     """
-    chosen = _checked_method(method, engine, settings)
+    chosen, signal_model = checked_method(method, model, engine, settings)
     settings = settings or chosen.settings()
     if seed < 0:
         raise InputError(f"The seed must be zero or more, not {seed}.")
-    volumes, notes = usable_volumes(series.b_values, chosen, settings)
+    volumes, notes = usable_volumes(series.b_values, signal_model, chosen, settings)
     inside = body_mask(series) if mask is None else _checked_mask(mask, series)
-    compiled.load(*COMMON_KERNELS, *chosen.kernels, progress=progress)
+    compiled.load(*_kernels(chosen, signal_model), progress=progress)
     with Pool(threads) as pool:
         curves = gather(series, inside, volumes, pool, part(progress, 0, 0.05))
+        run = Run(series, volumes, engine, seed, pool, part(progress, 0.05, 0.95), signal_model)
         if len(curves):
-            run = Run(series, volumes, engine, seed, pool, part(progress, 0.05, 0.95))
+            sd = noise.noise_sd(curves, signal_model)
+            floor = noise.floor_sd(curves, sd) if signal_model.noise_floor else 0.0
+            run = replace(run, noise_sd=sd, floor_sd=floor)
             estimate = chosen.fit(curves, settings, run)
         else:
-            nothing = np.empty((0, 3), np.float32)
-            limit = nothing if chosen.intervals else None
-            estimate = Estimate(
-                nothing, np.empty(0), limit, limit, notes=("No voxel has any signal.",)
-            )
-        columns = _columns(
-            estimate.curves or curves, estimate, chosen, pool, part(progress, 0.95, 1)
-        )
+            estimate = _no_estimate(chosen, signal_model)
+        run = replace(run, progress=part(progress, 0.95, 1))
+        columns = _columns(estimate.curves or curves, estimate, run)
     arrays = {name: _as_map(values, curves, series) for name, values in columns.items()}
     arrays["flags"][inside & np.isnan(arrays["flags"])] = Flag.NO_SIGNAL
+    if signal_model is ADC:  # every fit of one exponential has IVIM's maps, though they are empty
+        empty = [name for name in IVIM.parameters if name not in arrays]
+        arrays |= {name: np.full_like(arrays["D"], np.nan) for name in empty}
     record = {
         "method": method,
         "engine": engine,
         "settings": asdict(settings),
         "seed": int(seed),
-        "parameters": list(chosen.parameters),
+        **model_record(signal_model),
         "b_values": series.b_values[volumes].tolist(),
         "mask": "body, found automatically" if mask is None else "given",
         "voxels": int(np.count_nonzero(inside)),
         "notes": [*series.notes, *notes, *estimate.notes],
         "diagnostics": estimate.diagnostics,
-        "units": UNITS,
-        "convention": CONVENTION,
-        "flags": {str(flag.name).lower(): flag.value for flag in Flag},
+        "noise_sd": run.noise_sd * curves.scale,
+        "noise_floor_sd": run.floor_sd * curves.scale,
         "version": __version__,
     }
     return Maps(arrays, series.affine, record)
@@ -92,26 +92,41 @@ def fit_curve(signal: ArrayLike, b_values: ArrayLike) -> dict[str, float]:
         maps = fit(series, "lsq-full", np.ones(series.shape), threads=1)
     except TooFewBValues:
         maps = fit(series, "adc", np.ones(series.shape), threads=1)
-    return {name: maps[name].item() for name in UNITS}
+    return {name: maps[name].item() for name in (*IVIM.parameters, "S0", "rmse")}
 
 
 def warm_up(progress: Progress = silent) -> None:
-    """Compile or load every method's kernels, so that no later fit waits for them."""
-    kernels = dict.fromkeys(name for method in METHODS.values() for name in method.kernels)
-    compiled.load(*COMMON_KERNELS, *kernels, progress=progress)
+    """Compile or load every method's kernels for its default model, so that no such fit waits."""
+    kernels = (_kernels(each, model_named(each.default_model)) for each in METHODS.values())
+    compiled.load(*dict.fromkeys(name for some in kernels for name in some), progress=progress)
 
 
-def _checked_method(name: str, engine: str, settings: Settings | None) -> Method:
+def checked_method(
+    name: str, model: str | None = None, engine: str = "native", settings: Settings | None = None
+) -> tuple[Method, SignalModel]:
+    """The method and the model of these names, if they go with each other and with the rest."""
     if name not in METHODS:
         raise InputError(f"There is no method {name!r}. Choose from {', '.join(METHODS)}.")
     method = METHODS[name]
+    signal_model = model_named(method.default_model if model is None else model)
+    if signal_model.name not in method.served:
+        able = [each.name for each in METHODS.values() if signal_model.name in each.served]
+        raise InputError(
+            f"{name} fits only the {' or '.join(model_named(m).label for m in method.served)} "
+            f"model. For {signal_model.name}, choose from {', '.join(able)}."
+        )
     if engine not in method.engines:
         raise InputError(
             f"{name} runs on the {' or '.join(method.engines)} engine, not {engine!r}."
         )
     if settings is not None and type(settings) is not method.settings:
         raise InputError(f"The settings of {name} are made by ivim.METHODS[{name!r}].settings.")
-    return method
+    return method, signal_model
+
+
+def _kernels(method: Method, model: SignalModel) -> list[str]:
+    own = [name.format(model=model.name) for name in method.kernels]
+    return [averaging.__name__, *least_squares.kernels(model), *own]
 
 
 def _checked_mask(mask: ArrayLike, series: Series) -> Array:
@@ -124,29 +139,50 @@ def _checked_mask(mask: ArrayLike, series: Series) -> Array:
     return inside
 
 
-def _columns(
-    curves: Curves, estimate: Estimate, method: Method, pool: Pool, progress: Progress
-) -> dict[str, Array]:
+def _no_estimate(method: Method, model: SignalModel) -> Estimate:
+    nothing = np.empty((0, len(model.estimated)), np.float32)
+    limit, flags = nothing if method.intervals else None, nothing > 0
+    notes = ("No voxel has any signal.",)
+    return Estimate(nothing, flags[:, 0], flags, flags, limit, limit, notes=notes)
+
+
+def _columns(curves: Curves, estimate: Estimate, run: Run) -> dict[str, Array]:
     """Every map's values (n,). S0 is the amplitude that best fits each voxel's own data."""
+    model = run.model
     s0, rmse = np.empty((2, len(curves)), np.float32)
 
     def measure(batch: slice) -> None:
         some = curves.of(batch)
-        found = Solver(some).evaluate(estimate.values[batch])
-        squares = found.squares + some.scatter.sum(axis=1)
-        s0[batch] = found.amplitude * curves.scale
-        rmse[batch] = np.sqrt(squares / np.einsum("nm->n", some.count).clip(1)) * curves.scale
+        if estimate.amplitude is None or estimate.rss is None:
+            found = Solver(some, model, run.floor_sd).evaluate(estimate.values[batch])
+            amplitude, rss = found.amplitude, found.rss
+        else:
+            amplitude, rss = estimate.amplitude[batch], estimate.rss[batch]
+        images = np.einsum("nm->n", some.count).clip(1)
+        s0[batch] = amplitude * curves.scale
+        rmse[batch] = np.sqrt((rss + some.scatter.sum(axis=1)) / images) * curves.scale
 
-    pool.map(measure, batches(len(curves), BATCH), progress, "Making the maps")
-    d, f, d_star = estimate.values.T
-    if "f" not in method.parameters:
-        f = d_star = np.full_like(d, np.nan)
-    columns = {"D": d, "f": f, "Dstar": d_star, "fDstar": f * d_star, "S0": s0, "rmse": rmse}
-    columns["flags"] = estimate.flags
+    run.pool.map(measure, batches(len(curves), BATCH), run.progress, "Making the maps")
+    columns = model.columns(estimate.values) | {"S0": s0, "rmse": rmse}
+    columns |= _flags(estimate, model, rmse > POOR_FIT_SDS * run.noise_sd * curves.scale)
     if estimate.low is not None and estimate.high is not None:
-        for name, low, high in zip(ESTIMATED, estimate.low.T, estimate.high.T, strict=True):
+        for name, low, high in zip(model.names, estimate.low.T, estimate.high.T, strict=True):
             columns |= {f"{name}_low": low, f"{name}_high": high}
     return columns | estimate.extra
+
+
+def _flags(estimate: Estimate, model: SignalModel, poor_fit: Array) -> dict[str, Array]:
+    flags = poor_fit * np.uint8(Flag.POOR_FIT) | ~estimate.converged * np.uint8(Flag.NOT_CONVERGED)
+    by_parameter = np.zeros(len(flags), np.uint32)
+    marks = {Flag.AT_BOUND: estimate.at_bound, Flag.NOT_IDENTIFIABLE: estimate.undetermined}
+    for flag, marked in marks.items():
+        for name, column in zip(model.names, marked.T, strict=True):
+            # A derived parameter is no better known than its inputs.
+            names = [name, *(each.parameter.name for each in model.derived if name in each.inputs)]
+            bits = sum(parameter_bit(list(model.parameters), each, flag) for each in names)
+            flags |= column * np.uint8(flag)
+            by_parameter |= column * np.uint32(bits)
+    return {"flags": flags, BY_PARAMETER: by_parameter}
 
 
 def _as_map(values: Array, curves: Curves, series: Series) -> Array:

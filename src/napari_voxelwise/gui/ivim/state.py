@@ -14,6 +14,7 @@ from napari_voxelwise.geometry import Array, Image, Roi
 from napari_voxelwise.gui.widgets.old_tasks import Refresher, Work
 from napari_voxelwise.ivim import decay as inspection
 from napari_voxelwise.ivim import statistics
+from napari_voxelwise.ivim.maps import DIAGNOSTIC_MAPS
 from napari_voxelwise.ivim.models import PARAMETERS
 from napari_voxelwise.ivim.motion import Motion, estimate
 from napari_voxelwise.ivim.scan import Scan
@@ -225,7 +226,7 @@ class FittingState(QObject):
 
 def shown_maps(maps: ivim.Maps) -> list[str]:
     """The maps that get a layer: the fitted parameters, then a method's own, such as clusters."""
-    usual = {*PARAMETERS, "S0", "rmse", "flags"}
+    usual = {*PARAMETERS, *DIAGNOSTIC_MAPS}
     extra = [name for name in maps if name not in usual and not name.endswith(("_low", "_high"))]
     return [*maps.parameters, *extra]
 

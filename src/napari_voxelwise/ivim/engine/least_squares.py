@@ -1,239 +1,138 @@
-"""Least-squares fits of many curves at once."""
+"""Least-squares fits of many curves at once, for any signal model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from napari_voxelwise.compiled import kernel
+from napari_voxelwise import compiled
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine import simd
+from napari_voxelwise.ivim.engine import descent, simd
 from napari_voxelwise.ivim.engine.curves import Curves
-from napari_voxelwise.ivim.engine.likelihood import INSTANT, Misfit, choose_misfit, misfit
-from napari_voxelwise.ivim.engine.simd import (
-    TO_ENGINE,
-    UNIT,
-    Lanes,
-    anywhere,
-    inline,
-    load,
-    maximum,
-    spread,
-    sqrt,
-    store,
-    where,
-)
-from napari_voxelwise.ivim.engine.simd_math import (
-    TINY,
-    Vector,
-    backward,
-    choose,
-    clip,
-    dot,
-    exp,
-    factorise,
-    forward,
-    load_vector,
-    rescale,
-    scaled,
-    store_vector,
-    times,
-)
+from napari_voxelwise.ivim.models import ADC, IVIM, SignalModel
 
-# Kernels for bounded least squares, by Levenberg and Marquardt's method.
-
-# Rows of the result, after the three parameters.
-AMPLITUDE, SQUARES, UNSETTLED, F_SPREAD, RATE_SPREAD, ROWS = range(3, 9)
-TOLERANCE = 1e-5
-
-
-@inline
-def _movable(x: Lanes, descent: Lanes, free: bool, low: float, high: float) -> Lanes:
-    """1 where a parameter is free and not pressed against a bound, otherwise 0."""
-    pressed = ((x <= low) & (descent < 0.0)) | ((x >= high) & (descent > 0.0))
-    return where(~pressed & free, 1.0, 0.0)
-
-
-@inline
-def _step(
-    x: Vector, fit: Misfit, damping: Lanes, free: Array, low: Array, high: Array
-) -> tuple[Vector, Lanes]:
-    """The next point, and the fall in the sum of squares that the linear model expects."""
-    downhill = scaled(fit.amplitude, fit.descent)
-    movable = (
-        _movable(x[0], downhill[0], free[0], low[0], high[0]),
-        _movable(x[1], downhill[1], free[1], low[1], high[1]),
-        _movable(x[2], downhill[2], free[2], low[2], high[2]),
-    )
-    # D* spans three decades, so it moves in its logarithm.
-    stretch = (movable[0], movable[1], movable[2] * x[2])
-    scale = scaled(fit.amplitude, stretch)
-    # Damping by the misfit itself bounds the steps of parameters that the data hardly see.
-    resistance = damping * (fit.squares + TINY)
-    ridge = (resistance / (x[0] * x[0] + 0.1), 10.0 * resistance, resistance)
-    lower, inverse = factorise(rescale(fit.curvature, scale, ridge))
-    pull = forward(lower, times(stretch, downhill))
-    move = backward(lower, times(inverse, pull))
-    point = (
-        clip(x[0] + move[0], low[0], high[0]),
-        clip(x[1] + move[1], low[1], high[1]),
-        clip(x[2] * exp(clip(move[2], -1.5, 1.5)), low[2], high[2]),
-    )
-    return point, dot(pull, times(inverse, pull))
-
-
-@inline
-def _store_spreads(result: Array, block: int, fit: Misfit, free: Array) -> None:
-    """The standard errors of f and D* for noise of SD 1."""
-    scale = scaled(fit.amplitude, (spread(1.0 * free[0]), spread(1.0), spread(1.0)))
-    lower, inverse = factorise(rescale(fit.curvature, scale, (TINY, TINY, TINY)))
-    store(result, block, F_SPREAD, 0, sqrt(inverse[1] + lower[2] * lower[2] * inverse[2]))
-    store(result, block, RATE_SPREAD, 0, sqrt(inverse[2]))
-
-
-@kernel(
-    "void(f4[::1], f4[:,:,::1], f4[:,:,::1], f4[:,:,::1], b1[::1], f4[::1], f4[::1], i8, "
-    "f4[:,:,::1])",
-    _nrt=False,
-)
-def descend(
-    b_values: Array,
-    mean: Array,
-    count: Array,
-    start: Array,
-    free: Array,
-    low: Array,
-    high: Array,
-    steps: int,
-    result: Array,
-) -> None:
-    """Descend from `start` (D, f, D*), and replace `result` where the end point is better.
-
-    A lane stops by itself, so a voxel's result does not depend on the others in its block.
-    """
-    for block in range(len(mean)):
-        x = load_vector(start, block, 0)
-        fit = misfit(b_values, mean, count, block, x, 1.0, load(mean, block, 0, 0))
-        damping, moving = spread(0.1), fit.norm > 0.0
-        for _ in range(steps):
-            point, gain = _step(x, fit, damping, free, low, high)
-            moving = moving & (gain > TOLERANCE * fit.squares) & (damping < 1e14)
-            if not anywhere(moving):
-                break
-            trial = misfit(b_values, mean, count, block, point, 1.0, fit.amplitude)
-            better = moving & (trial.squares < fit.squares)
-            x, fit = choose(better, point, x), choose_misfit(better, trial, fit)
-            damping = where(better, 0.3 * damping, maximum(8.0 * damping, 0.3))
-        best = fit.squares <= load(result, block, SQUARES, 0)
-        store_vector(result, block, 0, choose(best, x, load_vector(result, block, 0)))
-        found = (fit.amplitude, fit.squares, where(moving, 1.0, 0.0))
-        store_vector(
-            result, block, AMPLITUDE, choose(best, found, load_vector(result, block, AMPLITUDE))
-        )
-        _store_spreads(result, block, fit, free)
-
-
-SCOUTING_STEPS = 4
 FINAL_STEPS = 60
-# (D as a multiple of the ADC, f, D* in 0.001 mm2/s), one in each basin of the sum of squares: slow,
-# usual and instant perfusion, and a curve that is mostly one exponential over a floor.
-FULL_STARTS = ((0.75, 0.15, 6), (0.85, 0.1, 30), (0.9, 0.05, 250), (0.1, 0.8, 1.5))
-PERFUSION_STARTS = FULL_STARTS[:3]
-
-
-@dataclass(frozen=True)
-class Bounds:
-    """Of (D, f, D*), in mm2/s."""
-
-    low: tuple[float, float, float]
-    high: tuple[float, float, float]
+# The lowest and the highest values, (2, p).
+Bounds = ArrayLike
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """`values` (n, 3) are D, f and D* in mm2/s; the rest are (n,) in the curves' units.
+    """`values` (n, p) are the model's estimated parameters; `se` are theirs for noise of SD 1.
 
-    `f_spread` and `d_star_spread` are standard errors for noise of SD 1.
+    The rest are (n,) in the curves' units. `rss` is that of the means at each b, weighted by count.
     """
 
     values: Array
+    se: Array
     amplitude: Array
-    squares: Array
+    rss: Array
     converged: Array
-    f_spread: Array
-    d_star_spread: Array
+
+
+def kernels(model: SignalModel) -> tuple[str, ...]:
+    """What `compiled.load` must make ready for a model's `Solver`."""
+    needed = (ADC, model.tissue or model, model)
+    return tuple(dict.fromkeys(f"{descent.__name__}:{each.name}" for each in needed))
 
 
 class Solver:
-    """Fits one batch of curves on the calling thread. Points are blocks in the engine's units."""
+    """Fits one batch of curves on the calling thread, with their counts as weights.
 
-    def __init__(self, curves: Curves) -> None:
-        self._size = len(curves)
-        self._b_values = (curves.b_values / UNIT).astype(np.float32)
+    Models with a `noise_floor` are fitted as the mean magnitude under noise of the SD `floor`.
+    """
+
+    def __init__(self, curves: Curves, model: SignalModel = IVIM, floor: float = 0) -> None:
+        self._model, self._floor, self._size = model, floor, len(curves)
+        self._b_values = curves.b_values.astype(np.float32)
         self._mean, self._count = simd.pack(curves.mean), simd.pack(curves.count)
 
-    def exponential(self, bounds: Bounds) -> Solution:
-        """One exponential: f is 0."""
-        return self._solution(self._exponential(bounds))
+    def full(self, bounds: Bounds | None = None) -> Solution:
+        """All parameters at once, within `bounds` or else the model's own."""
+        return self._canonical(self._solution(self._from_starts(self._model, self._limits(bounds))))
 
-    def segmented(self, bounds: Bounds, high_b: Array) -> Solution:
-        """D from the b-values where `high_b` is true, then f and D* from all."""
-        d = self._exponential(bounds, int(np.argmax(high_b)))[:, 0]
-        starts = [(d, f, d_star) for _, f, d_star in PERFUSION_STARTS]
-        return self._solution(self._best(starts, (False, True, True), bounds))
-
-    def full(self, bounds: Bounds) -> Solution:
-        adc = self._exponential(bounds, steps=2)[:, 0]
-        starts = [(share * adc, f, d_star) for share, f, d_star in FULL_STARTS]
-        return self._solution(self._best(starts, (True, True, True), bounds))
+    def segmented(self, high_b: Array, bounds: Bounds | None = None) -> Solution:
+        """The model's `tissue` from the b-values where `high_b` is true, then the rest from all."""
+        model, limits = self._model, self._limits(bounds)
+        assert model.tissue
+        shared = [model.names.index(name) for name in model.tissue.names]
+        tissue = self._from_starts(model.tissue, limits[:, shared], int(np.argmax(high_b)))
+        factor, starts = self._ones(model), np.array(model.starts)
+        factor[:, shared] = tissue[:, descent.VALUES :][:, : len(shared)]
+        # Starts that put most of the signal outside the tissue cannot agree with the first step.
+        starts = starts[starts[:, 0] > 0.5]
+        starts[:, shared] = 1
+        free = ~np.isin(model.names, model.tissue.names)
+        found = self._solution(self._descend(model, starts, factor, free, limits))
+        found.se[:, shared] = self._rows(tissue)[descent.VALUES + len(shared) :].T
+        return self._canonical(found)
 
     def evaluate(self, values: Array) -> Solution:
-        """The best amplitude and its sum of squares at `values` (n, 3)."""
-        point = simd.pack(values * TO_ENGINE)
-        anywhere = Bounds((-np.inf,) * 3, (np.inf,) * 3)
-        return self._solution(self._best([point.transpose(1, 0, 2)], (False,) * 3, anywhere, 0))
+        """The best amplitude at `values` (n, p), with its RSS and the standard errors there."""
+        model = self._model
+        ones = np.ones((1, len(model.names)))
+        anywhere = [[-np.inf], [np.inf]] * ones
+        return self._solution(
+            self._descend(model, ones, simd.pack(values), ones[0] > 0, anywhere, steps=0)
+        )
 
-    def _exponential(self, bounds: Bounds, first: int = 0, steps: int = FINAL_STEPS) -> Array:
-        one_rate = Bounds((bounds.low[0], 0, INSTANT), (bounds.high[0], 0, INSTANT))
-        return self._best([(1, 0, 0)], (True, False, False), one_rate, steps, first)
+    def _canonical(self, found: Solution) -> Solution:
+        values = self._model.canonical(found.values)
+        if values is found.values:
+            return found
+        return replace(self.evaluate(values), converged=found.converged)
 
-    def _best(
+    def _limits(self, bounds: Bounds | None) -> Array:
+        return np.array((self._model.low, self._model.high) if bounds is None else bounds)
+
+    def _ones(self, model: SignalModel) -> Array:
+        return simd.full(len(self._mean), len(model.names), 1)
+
+    def _from_starts(
+        self, model: SignalModel, limits: Array, first: int = 0, steps: int = FINAL_STEPS
+    ) -> Array:
+        factor = self._ones(model)
+        if model is ADC:
+            factor *= ADC.estimated[0].typical
+        else:
+            factor[:, 0] = self._from_starts(ADC, limits[:, :1], first, 2)[:, descent.VALUES]
+        free = np.ones(len(model.names), bool)
+        return self._descend(model, np.array(model.starts), factor, free, limits, first, steps)
+
+    def _descend(
         self,
-        starts: Sequence[Any],
-        free: tuple[bool, ...],
-        bounds: Bounds,
-        steps: int = FINAL_STEPS,
+        model: SignalModel,
+        starts: Array,
+        factor: Array,
+        free: Array,
+        limits: Array,
         first: int = 0,
+        steps: int = FINAL_STEPS,
     ) -> Array:
         """Take a few steps from each start, then follow the best. Uses b-values from `first`."""
-        b_values = self._b_values[first:]
-        mean, count = (np.ascontiguousarray(a[:, first:]) for a in (self._mean, self._count))
-        low, high = (np.array(side, np.float32) * TO_ENGINE for side in (bounds.low, bounds.high))
-        result = simd.full(len(mean), ROWS, np.inf)
-        point = simd.empty(len(mean), 3)
-
-        def run(steps: int) -> None:
-            descend(b_values, mean, count, point, np.array(free), low, high, steps, result)
-
-        for start in starts:
-            for row in range(3):
-                point[:, row] = np.clip(start[row], low[row], high[row])
-            if len(starts) > 1:
-                run(SCOUTING_STEPS)
-        if len(starts) > 1:
-            point[:] = result[:, :3]
-            result[:, SQUARES] = np.inf
-        run(steps)
+        kernel = descent.KERNELS[model.name]
+        if not kernel.signatures:
+            compiled.load(*kernels(model))
+        scouting = [4 * max(len(free) - 2, 1)] * len(starts) if len(starts) > 1 else []
+        result = simd.empty(len(self._mean), descent.VALUES + 2 * len(free))
+        kernel(
+            self._b_values[first:],
+            *(np.ascontiguousarray(each[:, first:]) for each in (self._mean, self._count)),
+            self._floor,
+            np.ascontiguousarray(starts, np.float32),
+            factor,
+            free,
+            *np.ascontiguousarray(limits, np.float32),
+            np.array([*scouting, steps]),
+            result,
+        )
         return result
 
+    def _rows(self, result: Array) -> Array:
+        return result.transpose(1, 0, 2).reshape(result.shape[1], -1)[:, : self._size]
+
     def _solution(self, result: Array) -> Solution:
-        rows = result.transpose(1, 0, 2).reshape(ROWS, -1)[:, : self._size]
-        return Solution(
-            (rows[:3] / TO_ENGINE[:, None]).T,
-            rows[AMPLITUDE],
-            rows[SQUARES],
-            rows[UNSETTLED] == 0,
-            rows[F_SPREAD],
-            rows[RATE_SPREAD] / UNIT,
-        )
+        rows = self._rows(result)
+        values, se = np.split(rows[descent.VALUES :].T, 2, axis=1)
+        converged = rows[descent.UNSETTLED] == 0
+        return Solution(values, se, rows[descent.AMPLITUDE], rows[descent.RSS], converged)

@@ -1,67 +1,91 @@
-"""Which b-values a method can use, and whether they suffice."""
+"""Which b-values a model and a method can use, and whether they suffice."""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.methods.base import HIGH_B, Method, SegmentedSettings, Settings
-
-# Scanners report one nominal b-value as, say, 995, 1000 and 1005.
-JITTER = 0.025
-PERFUSION_B = 200
-IVIM_MINIMUM = 4
+from napari_voxelwise.ivim.methods.base import Method, SegmentedSettings, Settings
+from napari_voxelwise.ivim.models import MODELS, SignalModel
+from napari_voxelwise.ivim.models.base import Need, nominal_b_values
 
 
 class TooFewBValues(InputError):
-    """The series cannot give IVIM maps by this method, but it can give an ADC."""
+    """The series cannot support this model or method, but it can give an ADC."""
 
 
 def from_threshold(b_values: Array, threshold: float) -> Array:
     """Where b reaches a threshold, jitter allowed for."""
-    return b_values >= threshold * (1 - JITTER)
+    return Need(1, low=threshold).within(b_values)
+
+
+def supported_models(b_values: Array) -> list[SignalModel]:
+    """The models that a series with these b-values can be fitted with, the simplest first."""
+    return [model for model in MODELS.values() if not model.lack(b_values)]
+
+
+def model_volumes(
+    b_values: Array, model: SignalModel, include_high_b: bool = False
+) -> tuple[Array, tuple[str, ...]]:
+    """A boolean for each volume, and notes on those left out."""
+    return _volumes(b_values, model, include_high_b, model.lack)
 
 
 def usable_volumes(
-    b_values: Array, method: Method, settings: Settings
+    b_values: Array, model: SignalModel, method: Method, settings: Settings
 ) -> tuple[Array, tuple[str, ...]]:
-    """A boolean for each volume, and a note on those left out."""
-    nominal = _nominal(b_values)
-    if len(nominal) < 2:
-        raise InputError(f"Every volume has b = {nominal[0]:g}; a fit needs different b-values.")
-    if lack := _lack(nominal, method, settings):
-        raise TooFewBValues(f"{lack}, but the series has b = {_listed(nominal)}. Use adc instead.")
-    kept = b_values <= HIGH_B * (1 + JITTER)
-    if settings.include_high_b or kept.all() or _lack(_nominal(b_values[kept]), method, settings):
-        return np.ones_like(kept), ()
-    return kept, (
-        f"b = {_listed(_nominal(b_values[~kept]))} was left out, because the model does not hold "
-        f'above {HIGH_B}. The setting "Use b above {HIGH_B}" puts it back.',
-    )
+    """`model_volumes`, with what a method that fits in two steps needs besides."""
+    lack = partial(_lack, model, method, settings)
+    return _volumes(b_values, model, settings.include_high_b, lack)
 
 
-def _nominal(b_values: Array) -> Array:
-    b = np.sort(b_values)
-    return b[np.diff(b, prepend=-np.inf) > JITTER * b + 0.5]
+def _volumes(
+    b_values: Array, model: SignalModel, include_high_b: bool, lack: Callable[[Array], str | None]
+) -> tuple[Array, tuple[str, ...]]:
+    if len(nominal_b_values(b_values)) < 2:
+        raise InputError(
+            f"Every volume has b = {b_values.min():g}; a fit needs different b-values."
+        )
+    if reason := lack(b_values):
+        others = [each.name for each in supported_models(b_values) if each is not model]
+        raise TooFewBValues(
+            f"{reason}, but the series has b = {_listed(b_values)}. "
+            f"Use {' or '.join(others)} instead."
+        )
+    low, high = model.b_range
+    kept, notes = np.ones(len(b_values), bool), []
+    below, above = ~from_threshold(b_values, low), ~Need(1, high=high).within(b_values)
+    if above.any() and not include_high_b and not lack(b_values[~above]):
+        kept &= ~above
+        notes.append(
+            f"b = {_listed(b_values[above])} was left out, because the model does not hold "
+            f'above {high:g}. The setting "Use b above {high:g}" puts it back.'
+        )
+    if below.any() and lack(b_values[kept & ~below]):
+        notes.append(
+            f"There are too few b-values from {low:g} up, so b = {_listed(b_values[below])} was "
+            "fitted too. Perfusion may bias the result."
+        )
+    elif below.any():
+        kept &= ~below
+        notes.append(f"b = {_listed(b_values[below])} was left out, because it holds perfusion.")
+    return kept, tuple(notes)
 
 
-def _lack(nominal: Array, method: Method, settings: Settings) -> str | None:
-    if len(nominal) < 2:
-        return "A fit needs two b-values"
-    if "f" not in method.parameters:
-        return None
-    if len(nominal) < IVIM_MINIMUM:
-        return f"Too few b-values: IVIM needs at least {IVIM_MINIMUM} different ones"
-    if nominal[1] > PERFUSION_B * (1 + JITTER) or nominal[-1] < PERFUSION_B * (1 - JITTER):
-        return f"Too few b-values: IVIM needs two up to {PERFUSION_B} and one from there up"
-    if isinstance(settings, SegmentedSettings):
-        high = from_threshold(nominal, settings.b_threshold)
-        if high.sum() < 2 or high.all():
+def _lack(model: SignalModel, method: Method, settings: Settings, b_values: Array) -> str | None:
+    if reason := model.lack(b_values):
+        return reason
+    if isinstance(settings, SegmentedSettings) and model.tissue:
+        high = from_threshold(nominal_b_values(b_values), settings.b_threshold)
+        if high.sum() <= len(model.tissue.estimated) or high.all():
             return (
-                f"Too few b-values: {method.name} needs two from its b threshold of "
-                f"{settings.b_threshold:g} up and one below it"
+                f"Too few b-values: {method.name} needs {len(model.tissue.estimated) + 1} from its "
+                f"b threshold of {settings.b_threshold:g} up and one below it"
             )
     return None
 
 
 def _listed(b_values: Array) -> str:
-    return ", ".join(f"{b:g}" for b in b_values)
+    return ", ".join(f"{b:g}" for b in nominal_b_values(b_values))

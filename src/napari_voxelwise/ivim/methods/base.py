@@ -4,20 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-import numpy as np
-
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine.curves import Curves
-from napari_voxelwise.ivim.maps import Flag
-from napari_voxelwise.ivim.models import PARAMETERS
+from napari_voxelwise.ivim.models import IVIM, MODELS, SignalModel
+from napari_voxelwise.ivim.models.base import HIGH_B
 from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress
 
-DIFFUSIVITY = {"scale": PARAMETERS["D"].display_scale, "unit": PARAMETERS["D"].display_unit}
-# Above this b, in s/mm2, the decay is no longer two exponentials.
-HIGH_B = 1100
+_D = IVIM.parameters["D"]
+DIFFUSIVITY = {"scale": _D.display_scale, "unit": _D.display_unit}
 
 
 def setting(
@@ -55,7 +52,10 @@ class SegmentedSettings(Settings):
 
 @dataclass(frozen=True)
 class Run:
-    """How one fit is carried out. `volumes` marks those of `series` that are in use."""
+    """How one fit is carried out. `volumes` marks those of `series` that are in use.
+
+    `noise_sd` and `floor_sd` are in the curves' units; see engine/noise.py.
+    """
 
     series: Series
     volumes: Array
@@ -63,30 +63,45 @@ class Run:
     seed: int
     pool: Pool
     progress: Progress
+    model: SignalModel = IVIM
+    noise_sd: float = 0
+    floor_sd: float = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """A method's answer for n voxels.
 
-    `values`, and the 95 % limits `low` and `high`, are (n, 3): D, f and D* in mm2/s. `flags` and
-    the `extra` maps are (n,). `diagnostics` is plain JSON, and `notes` are sentences for the user.
-    `curves` are the same voxels, if the method left out some of their data.
+    `values`, and the 95 % limits `low` and `high`, are (n, p): the model's estimated parameters.
+    So are the booleans `at_bound`, and `undetermined`, which marks values that the data leave open
+    or that come mostly from the prior. `converged` and the `extra` maps are (n,).
+
+    `diagnostics` is plain JSON, and `notes` are sentences for the user. `curves` are the same
+    voxels, if the method left out some of their data. A method that knows each voxel's best
+    `amplitude` and its `rss` saves their computation by giving them.
     """
 
     values: Array
-    flags: Array
+    converged: Array
+    at_bound: Array
+    undetermined: Array
     low: Array | None = None
     high: Array | None = None
     extra: dict[str, Array] = field(default_factory=dict)
     diagnostics: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     curves: Curves | None = None
+    amplitude: Array | None = None
+    rss: Array | None = None
 
 
 @dataclass(frozen=True)
 class Method:
-    """`fit(curves, settings, run)` gives an `Estimate`, using the numba modules in `kernels`."""
+    """`fit(curves, settings, run)` gives an `Estimate`, using the numba modules in `kernels`.
+
+    "{model}" in the name of a kernel stands for the model's. `models` names those that the method
+    serves, and is empty if it serves all.
+    """
 
     name: str
     summary: str
@@ -94,18 +109,14 @@ class Method:
     fit: Callable[..., Estimate]
     kernels: tuple[str, ...] = ()
     engines: tuple[str, ...] = ("native",)
-    parameters: tuple[str, ...] = tuple(PARAMETERS)
+    models: tuple[str, ...] = (IVIM.name,)
     intervals: bool = False
 
+    @property
+    def served(self) -> tuple[str, ...]:
+        """The names of its models."""
+        return self.models or tuple(MODELS)
 
-def combine_flags(at_bound: Array, unidentified: Array, converged: Array) -> Array:
-    return (
-        at_bound * np.uint8(Flag.AT_BOUND)
-        | unidentified * np.uint8(Flag.NOT_IDENTIFIABLE)
-        | ~converged * np.uint8(Flag.NOT_CONVERGED)
-    )
-
-
-def unidentified(values: Array, f_sd: Array, d_star_sd: Array) -> Array:
-    """Where f is within two SDs of zero, or D* within one."""
-    return ~((values[:, 1] > 2 * f_sd) & (values[:, 2] > d_star_sd))
+    @property
+    def default_model(self) -> str:
+        return self.models[0] if self.models else IVIM.name

@@ -8,7 +8,7 @@ import numpy as np
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import mcmc, mcmc_kernel
-from napari_voxelwise.ivim.engine.curves import Curves
+from napari_voxelwise.ivim.engine.curves import BATCH, Curves
 from napari_voxelwise.ivim.engine.least_squares import Solver
 from napari_voxelwise.ivim.engine.problem import Posterior, Prior, Problem, neighbour_table
 from napari_voxelwise.ivim.methods.b_values import from_threshold
@@ -19,18 +19,21 @@ from napari_voxelwise.ivim.methods.base import (
     Run,
     SegmentedSettings,
     Settings,
-    combine_flags,
     setting,
-    unidentified,
 )
 from napari_voxelwise.ivim.methods.least_squares import FullSettings
 from napari_voxelwise.ivim.stan import sampling
+from napari_voxelwise.parallel import batches
 from napari_voxelwise.progress import part
 
 # The paper's Gamma shapes for the spatial scales of D, f and D*. The floors are ours: without them
 # the scales drift to zero, and the maps depend on the length of the chain.
 SCALE_SHAPES = (1e-3, 0.25, 10e-3)
 SCALE_FLOORS = (1e-4, 0.02, 5e-3)
+# A posterior that keeps half the variance of the prior, whose truncation leaves 0.8 of its SD.
+MOSTLY_PRIOR = 0.8 * 0.5**0.5
+# A prior that holds an estimate this many standard errors from the data's own has decided it.
+OVERRULED = 3
 SUMMARIES = ("mean", "sd", "low", "high")
 
 
@@ -77,9 +80,9 @@ class CarSettings(GaussSegSettings):
 
 def _fit_full(curves: Curves, settings: GaussSettings, run: Run) -> Estimate:
     _prepare(curves, settings, run)
-    problem = Problem(curves, _priors(curves, settings, rate_is_sum=True), rate_is_sum=True)
-    posterior = _sample(problem, settings, run, 0, "Sampling")
-    return _estimate(posterior, settings, _notes([posterior], settings, run))
+    priors = _priors(curves, settings, rate_is_sum=True)
+    posterior = _sample(Problem(curves, priors, rate_is_sum=True), settings, run, 0, "Sampling")
+    return _estimate(posterior, curves, priors, run, _notes([posterior], settings, run))
 
 
 def fit_in_steps(
@@ -123,7 +126,7 @@ def fit_in_steps(
         getattr(second, name)[:, 0] = getattr(first, name)[:, 0]
     diagnostics = {"step_1": first.diagnostics, "step_2": second.diagnostics}
     both = replace(second, converged=first.converged & second.converged, diagnostics=diagnostics)
-    return _estimate(both, settings, _notes([first, second], settings, run))
+    return _estimate(both, curves, (d, f, d_star), run, _notes([first, second], settings, run))
 
 
 def _fit_car(curves: Curves, settings: CarSettings, run: Run) -> Estimate:
@@ -135,7 +138,7 @@ def _priors(
 ) -> tuple[Prior, ...]:
     d, f, d_star = settings.prior_d, settings.prior_f, settings.prior_d_star
     if settings.centre_priors:
-        bounds = FullSettings(f_min=0.005, f_max=0.9 * settings.f_cap).bounds
+        bounds = FullSettings(f_min=0.005, f_max=0.9 * settings.f_cap).bounds()
         d, f, d_star = Solver(curves.pooled()).full(bounds).values[0].tolist()
     means, highs = (d, f, d_star + d * rate_is_sum), (math.inf, settings.f_cap, math.inf)
     return tuple(
@@ -186,13 +189,36 @@ def _notes(steps: list[Posterior], settings: GaussSettings, run: Run) -> tuple[s
     return unused
 
 
-def _estimate(posterior: Posterior, settings: GaussSettings, notes: tuple[str, ...]) -> Estimate:
-    mean, sd = posterior.mean, posterior.sd
-    at_bound = (posterior.high[:, 1] > 0.99 * settings.f_cap) | (mean[:, 2] <= 0)
-    flags = combine_flags(at_bound, unidentified(mean, sd[:, 1], sd[:, 2]), posterior.converged)
-    return Estimate(
-        mean, flags, posterior.low, posterior.high, diagnostics=posterior.diagnostics, notes=notes
-    )
+def _estimate(
+    posterior: Posterior,
+    curves: Curves,
+    priors: tuple[Prior, ...],
+    run: Run,
+    notes: tuple[str, ...],
+) -> Estimate:
+    centre, width, cap = np.array([(prior.mean, prior.sd, prior.high) for prior in priors]).T
+    at_bound, undetermined = np.empty((2, *posterior.mean.shape), bool)
+
+    def judge(batch: slice) -> None:
+        mean, sd, part = posterior.mean[batch], posterior.sd[batch], curves.of(batch)
+        free = Solver(part).full()
+        spare = np.maximum(part.count.sum(axis=1, dtype=float) - len(priors) - 1, 1)
+        noise = np.sqrt((free.rss + part.scatter.sum(axis=1)) / spare).clip(run.noise_sd)
+        margin = OVERRULED * noise[:, None] * free.se
+        # Neighbours can carry an estimate far beyond the prior, whose width is then no measure.
+        reach = np.maximum(mean / (centre + 2 * width), 1)
+        capped = (posterior.high[batch] > 0.99 * cap) | (free.values - margin > cap)
+        at_bound[batch] = capped | (mean <= 0)
+        undetermined[batch] = (
+            run.model.undetermined(mean, sd)
+            | (sd > MOSTLY_PRIOR * width * reach)
+            | (abs(free.values - mean) > margin + OVERRULED * sd)
+        )
+
+    run.pool.map(judge, batches(len(curves), BATCH))
+    limits = posterior.low, posterior.high
+    flags = posterior.converged, at_bound, undetermined
+    return Estimate(posterior.mean, *flags, *limits, diagnostics=posterior.diagnostics, notes=notes)
 
 
 GAUSS_FULL = Method(

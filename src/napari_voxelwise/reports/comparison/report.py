@@ -119,7 +119,7 @@ class Report:
             parameters={name: models.PARAMETERS[name] for name in statistics.estimated(self.fits)},
             agreements=self._agreements,
             unplotted=len(self._regions[PLOTTED_ROIS:]),
-            convention=models.CONVENTION,
+            convention=self.fits[0].equation,
             wording=wording,
         )
 

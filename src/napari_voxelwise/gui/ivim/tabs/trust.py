@@ -28,6 +28,7 @@ from napari_voxelwise.reports.comparison import charts, map_grid
 FLAG_COLOURS = {
     Flag.NO_SIGNAL: "#cc79a7",
     Flag.NOT_CONVERGED: "#d55e00",
+    Flag.POOR_FIT: "#f0e442",
     Flag.AT_BOUND: "#e69f00",
     Flag.NOT_IDENTIFIABLE: "#56b4e9",
 }

@@ -11,15 +11,7 @@ from napari_voxelwise.ivim.methods.adaptive.borders import find_borders
 from napari_voxelwise.ivim.methods.adaptive.coarse_to_fine import CoarseToFine
 from napari_voxelwise.ivim.methods.adaptive.decay_shapes import DecayShapes, survey
 from napari_voxelwise.ivim.methods.adaptive.padded_grid import BATCH
-from napari_voxelwise.ivim.methods.base import (
-    Estimate,
-    Method,
-    Run,
-    Settings,
-    combine_flags,
-    unidentified,
-)
-from napari_voxelwise.ivim.methods.least_squares import FullSettings
+from napari_voxelwise.ivim.methods.base import Estimate, Method, Run, Settings
 from napari_voxelwise.parallel import batches
 from napari_voxelwise.progress import part
 
@@ -32,16 +24,13 @@ def _fit(curves: Curves, _: Settings, run: Run) -> Estimate:
     guide = find_borders(scene, run.pool, part(run.progress, 0.25, 0.5))
     fitter = CoarseToFine(scene, guide)
     values, low, high = np.empty((3, len(curves), 3), np.float32)
-    flags, plausible = np.empty(len(curves), np.uint8), FullSettings().bounds
+    converged = np.empty(len(curves), bool)
 
     def fit_batch(batch: slice) -> None:
-        theta, sd, converged = fitter.fit(scene.roi[batch])
-        found = values[batch] = laplace.natural(theta)
+        theta, sd, converged[batch] = fitter.fit(scene.roi[batch])
+        values[batch] = laplace.natural(theta)
         low[batch] = laplace.natural(theta - SDS_IN_95 * sd)
         high[batch] = laplace.natural(theta + SDS_IN_95 * sd)
-        extreme = np.logical_or.reduce((found < plausible.low) | (found > plausible.high), axis=1)
-        _, f_sd, d_star_sd = (high[batch] - low[batch]).T / (2 * SDS_IN_95)
-        flags[batch] = combine_flags(extreme, unidentified(found, f_sd, d_star_sd), converged)
 
     run.pool.map(fit_batch, batches(len(curves), BATCH), part(run.progress, 0.5, 1), "Fitting")
     diagnostics = {
@@ -52,7 +41,9 @@ def _fit(curves: Curves, _: Settings, run: Run) -> Estimate:
         "corrupted_images": [{"slice": k + 1, "volume": v + 1} for k, v in scene.corrupted],
     }
     sound = scene.curves.of(scene.roi) if scene.corrupted else None
-    return Estimate(values, flags, low, high, {}, diagnostics, _notes(scene, run), sound)
+    extreme = (values < run.model.low) | (values > run.model.high)
+    flags = converged, extreme, run.model.undetermined(values, (high - low) / (2 * SDS_IN_95))
+    return Estimate(values, *flags, low, high, {}, diagnostics, _notes(scene, run), sound)
 
 
 def _notes(scene: DecayShapes, run: Run) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim import models
 from napari_voxelwise.ivim.engine.curves import Curves
-from napari_voxelwise.ivim.engine.least_squares import Bounds, Solver
+from napari_voxelwise.ivim.engine.least_squares import Solver
 from napari_voxelwise.ivim.engine.problem import NOISE_FLOOR
 from napari_voxelwise.ivim.methods.least_squares import FullSettings
 
@@ -88,9 +88,9 @@ def shared_noise(variance: Array, single: Array, correlated: float) -> Array:
 
 def _residuals(curves: Curves) -> tuple[Array, Array]:
     """Whitened residuals (n, m), and their degrees of freedom (n,)."""
-    bounds, used = FullSettings().bounds, 4
+    bounds, used = FullSettings().bounds(), 4
     if len(curves.b_values) <= 4:  # a usual D* leaves one degree of freedom
-        bounds, used = Bounds((*bounds.low[:2], 20e-3), (*bounds.high[:2], 20e-3)), 3
+        bounds[:, 2], used = 20e-3, 3
     found = Solver(curves).full(bounds)
     fitted = models.signal(curves.b_values.astype(np.float32), found.amplitude, *found.values.T)
     spare = np.count_nonzero(curves.count, axis=1) - used
@@ -167,6 +167,6 @@ def _image_residuals(tiles: Curves, trials: Array) -> Array:
     """(trials, tiles, volumes), after fitting only the volumes that each trial (n,) keeps."""
     repeated = tiles.of(np.tile(np.arange(len(tiles)), len(trials)))
     repeated = replace(repeated, count=np.repeat(trials, len(tiles), axis=0))
-    found = Solver(repeated).full(FullSettings().bounds)
+    found = Solver(repeated).full(FullSettings().bounds())
     fitted = models.signal(tiles.b_values, found.amplitude, *found.values.T)
     return (repeated.mean - fitted).reshape(len(trials), len(tiles), -1)
