@@ -137,7 +137,7 @@ def through_command(path, driver):
 
 
 def through_widget(path, driver):
-    from napari_voxelwise.gui.readers import ReaderTabs
+    from napari_voxelwise.gui.mrsi.actions.readers import ReaderTabs
 
     widget = driver.widget
     driver.run(lambda: widget.files.open(path))

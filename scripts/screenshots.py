@@ -113,9 +113,8 @@ def scoring(viewer):
 @scene
 def readers(viewer):
     """All five automatic readers, on three simulated patients."""
-    from napari_voxelwise.gui.readers import ReaderTabs
-
     from napari_voxelwise import mrsi
+    from napari_voxelwise.gui.mrsi.actions.readers import ReaderTabs
     from napari_voxelwise.mrsi.readers import run_readers
 
     _, widget = viewer.window.add_plugin_dock_widget("napari-voxelwise", "MRSI scoring")
