@@ -17,8 +17,25 @@ PROTOCOLS = {
 WATER_SHAPES = ("mixed", "Lorentzian", "Gaussian", "five lines", "eddy currents")
 
 
+def random_train(kind, seed):
+    """Arguments for `spectra`: a 3 T "semi-LASER" or "MLEV" sequence with timings drawn by lot."""
+    random = np.random.default_rng(seed)
+    if kind == "semi-LASER":
+        te = random.choice([random.uniform(0.07, 0.11), random.uniform(0.13, 0.15)])
+        echoes = te * random.dirichlet([5, 5, 5, 5])
+    else:
+        te, first, second = random.uniform([0.08, 0.014, 0.014], [0.13, 0.026, 0.026])
+        pulses = random.choice([2, 4, 8])
+        echoes = [first, second, *[(te - first - second) / pulses] * pulses]
+    mhz = random.choice([123.2, 127.7])
+    return {"mhz": mhz, "te": te, "te1": echoes[:-1], "points": 512, "sweep": 1250}
+
+
 def citrate_fid(times, mhz, te, te1, coupling=16.1, protons=(2.6735, 2.5265)):
-    """The density matrix of two spins through 90 - 180 - 180, relative to uncoupled spins."""
+    """The density matrix of two spins through a train of spin echoes, relative to uncoupled spins.
+
+    `te1` is the duration of the first echo, or a list of those of all echoes but the last.
+    """
     pauli = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]]) / 2
     a = [np.kron(matrix, np.eye(2)) for matrix in pauli]
     b = [np.kron(np.eye(2), matrix) for matrix in pauli]
@@ -26,7 +43,7 @@ def citrate_fid(times, mhz, te, te1, coupling=16.1, protons=(2.6735, 2.5265)):
     hamiltonian = 2 * np.pi * (zeeman + coupling * sum(p @ q for p, q in zip(a, b, strict=True)))
     state = a[0] + b[0]
     pulse = expm(-1j * np.pi * state)
-    for echo in (te1, te - te1):
+    for echo in np.append(te1, te - np.sum(te1)):
         delay = expm(-0.5j * hamiltonian * echo)
         state = delay @ pulse @ delay @ state @ (delay @ pulse @ delay).conj().T
     energies, vectors = np.linalg.eigh(hamiltonian)
@@ -53,6 +70,8 @@ def spectra(
     coupling=16.1,
     citrate_width=0,
     polyamine_width=2,
+    offset=0,
+    delay=0,
     seed=0,
 ):
     """Voxels in a row, each with its own phase, shift and shape; the header omits `te1`.
@@ -60,16 +79,17 @@ def spectra(
     `ratios` and `snr` are ranges; `snr` is the tallest magnitude peak over the noise. `water`,
     `lipid` and `baseline` are typical heights relative to that peak. With `repeat` the voxels
     differ in their noise alone, and with `repeat="tissue"` in their noise and nuisance.
-    The two widths are extra Hz.
+    The two widths are extra Hz. All peaks lie `offset` ppm too high, and sampling starts `delay`
+    seconds after the echo's top.
     """
     random = np.random.default_rng(seed)
-    t = np.arange(points) / sweep
+    t = np.arange(points) / sweep + delay
 
     def draw(low, high):
         return np.resize(random.uniform(low, high, 1 if repeat else count), count)[:, None]
 
     def line(ppm, lorentz=0, gauss=0):
-        decay = np.pi * lorentz * t + (np.pi * gauss * t) ** 2 / (4 * np.log(2))
+        decay = np.pi * lorentz * abs(t) + (np.pi * gauss * t) ** 2 / (4 * np.log(2))
         return np.exp(2j * np.pi * (4.65 - ppm) * mhz * t - decay)
 
     def height(fids):
@@ -117,8 +137,9 @@ def spectra(
     fat = line(draw(1.25, 1.4), 0.1 * mhz, 0.15 * mhz) + 0.2 * line(0.9, 0.15 * mhz)
     fat = fat + draw(0, 0.15) * line(2.06, 0.15 * mhz) + draw(0, 0.1) * line(2.26, 5, 0.14 * mhz)
     rest = nuisance(fat, lipid) + nuisance(line(draw(2, 3.8), 0, draw(0.6, 1.5) * mhz), baseline)
-    shift, phase = draw(-0.16, 0.16), draw(-np.pi, np.pi)
+    shift, phase = offset + draw(-0.16, 0.16), draw(-np.pi, np.pi)
     distortion = line(4.65 + shift) * np.exp(1j * phase)
+    phase = phase + 2 * np.pi * (4.65 - 3.2 - shift) * mhz * delay  # choline's
     sigma = peak / (np.exp(draw(*np.log(snr))) * np.sqrt(points))
     noise = sigma * (random.normal(size=clean.shape) + 1j * random.normal(size=clean.shape))
     fids = (clean + wet + rest) * distortion + noise
