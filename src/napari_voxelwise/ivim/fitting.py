@@ -76,7 +76,7 @@ def fit(
         "b_values": series.b_values[volumes].tolist(),
         "mask": "body, found automatically" if mask is None else "given",
         "voxels": int(np.count_nonzero(inside)),
-        "notes": [*series.notes, *notes, *estimate.notes],
+        "notes": [*series.notes, *notes, *curves.notes, *estimate.notes],
         "diagnostics": estimate.diagnostics,
         "noise_sd": run.noise_sd * curves.scale,
         "noise_floor_sd": run.floor_sd * curves.scale,

@@ -1,12 +1,44 @@
 """A diffusion series."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from napari_voxelwise import geometry
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array, Shape
+from napari_voxelwise.ivim.samples import SampleRange, sample_range, unwrapped
+
+UNWRAPPED = "The brightest values had overflowed 16-bit integers, and were restored."
+
+
+class FactKind(Enum):
+    MOTION = auto()  # found, and not corrected
+    REGISTERED = auto()
+    VOLUMES_LEFT_OUT = auto()
+    B_CORRECTED = auto()
+    B_DOUBTFUL = auto()
+
+
+@dataclass(frozen=True)
+class Fact:
+    """Something that holds for as long as a series is in use. `text` is for people only.
+
+    `volumes` are the indices of those concerned: among all that were read for the table of
+    volumes' kinds, and among the series' own for motion.
+    """
+
+    kind: FactKind
+    text: str
+    volumes: tuple[int, ...] = ()
+
+    @property
+    def warning(self) -> bool:
+        """Whether it may make the estimates wrong."""
+        return self.kind in (FactKind.MOTION, FactKind.B_DOUBTFUL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,13 +46,15 @@ class Series:
     """`signal` is (x, y, z, n), `b_values` (n,) in s/mm2, and `affine` maps voxels to RAS mm.
 
     `notes` are sentences on what was done to the data, such as corrected b-values. They go into
-    every fit's record, so they never name a patient or a path.
+    every fit's record, so they never name a patient or a path. `facts` are those of them
+    that a user should keep in view, as data.
     """
 
     signal: Array = field(repr=False)
     b_values: Array
     affine: Array
     notes: tuple[str, ...] = ()
+    facts: tuple[Fact, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         signal = np.asarray(self.signal)
@@ -43,7 +77,9 @@ class Series:
             signal = np.abs(signal)
         if signal.dtype != np.float64:
             signal = signal.astype(np.float32, copy=False)
-        object.__setattr__(self, "signal", signal)
+        if (restored := unwrapped(signal)) is not signal:
+            object.__setattr__(self, "notes", (*self.notes, UNWRAPPED))
+        object.__setattr__(self, "signal", restored)
         object.__setattr__(self, "b_values", b_values)
         object.__setattr__(self, "affine", affine)
 
@@ -56,6 +92,20 @@ class Series:
     def slice_axis(self) -> int:
         """The voxel axis that crosses the acquired plane."""
         return geometry.slice_axis(self.shape, self.affine)
+
+    @property
+    def registered(self) -> bool:
+        """Whether images were moved to correct motion."""
+        return any(fact.kind is FactKind.REGISTERED for fact in self.facts)
+
+    @cached_property
+    def sample_range(self) -> SampleRange:
+        return sample_range(self.signal)
+
+    def noting(self, *facts: Fact) -> Self:
+        """The same series with more facts, whose sentences join the notes."""
+        notes = dict.fromkeys((*self.notes, *(fact.text for fact in facts)))
+        return replace(self, notes=tuple(notes), facts=tuple(dict.fromkeys((*self.facts, *facts))))
 
 
 # Telling the body from the air around it.

@@ -1,9 +1,10 @@
 """The decay curves of the voxels to fit: what every method starts from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Self
 
+import numba
 import numpy as np
 
 from napari_voxelwise.compiled import kernel
@@ -12,52 +13,21 @@ from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.parallel import Pool, batches
 from napari_voxelwise.progress import Progress, silent
 
-# The kernel that averages repeated b-values.
-
-# Times the typical signal. Anything larger is no measurement, and would overflow float32.
-ABSURD = 1e6
-
-
-@kernel("void(f8[:,::1], i8[::1], f8, f4[:,::1], u2[:,::1], f4[:,::1], b1[::1])")
-def average_repeats(
-    values: Array,
-    group: Array,
-    scale: float,
-    mean: Array,
-    count: Array,
-    scatter: Array,
-    has_signal: Array,
-) -> None:
-    """Reduce `values` (voxels, volumes) / `scale` to the fields of `Curves`, which start at zero.
-
-    `group` gives each volume's column, or -1 to leave it out. Values that are not finite are
-    left out too.
-    """
-    columns, keep_scatter = mean.shape[1], scatter.shape[1] > 0
-    total, squares = np.empty(columns), np.empty(columns)
-    for voxel in range(len(values)):
-        total[:] = 0
-        squares[:] = 0
-        for volume in range(len(group)):
-            value, k = values[voxel, volume] * (1 / scale), group[volume]
-            if k >= 0 and abs(value) < ABSURD:
-                total[k] += value
-                squares[k] += value * value
-                count[voxel, k] += 1
-        measured, first, overall = 0, 0.0, 0.0
-        for k in range(columns - 1, -1, -1):
-            if count[voxel, k]:
-                first = total[k] / count[voxel, k]
-                measured, overall = measured + 1, overall + total[k]
-                mean[voxel, k] = first
-                if keep_scatter:
-                    scatter[voxel, k] = max(squares[k] - first * total[k], 0.0)
-        has_signal[voxel] = measured > 1 and (first > 0 or overall > 0)
-
-
 # Some scanners tell repeats of b = 0 apart by writing 0.001, 0.002 and so on.
 NOMINAL_ZERO = 0.05
 BATCH = 16384
+# Times the typical signal. Anything larger is no measurement, and would overflow float32.
+ABSURD = 1e6
+# A zero is real once a voxel's signal has fallen to this share of its largest value.
+DECAYED = 0.1
+# Noise never lies this share of the series' largest value below zero.
+NEGATIVE = 0.25
+# Anisotropy makes the SD of a b-value's images proportional to b S(b). Between these shares of
+# their variance that this explains, the average turns from arithmetic to geometric.
+ISOTROPIC, ANISOTROPIC = 0.8, 0.9
+FEWEST_DIRECTIONS = 3
+# Fewer voxels with invalid samples, as a share of all, are chance and need no note.
+NOTEWORTHY = 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +35,10 @@ class Curves:
     """The n voxels with signal, at m distinct ascending `b_values` in s/mm2.
 
     `mean` (n, m) is the average over repeats divided by `scale`, the mean signal at the lowest b.
-    `count` (n, m) is the number of finite repeats. `scatter` is their sum of squares about the
-    mean: (n, m), or (n, 0) when no b is repeated. `voxels` (n,) are ascending flat indices into
-    a grid of `shape` (slices, rows, columns), whose voxels measure `spacing` mm.
+    `count` (n, m) is the number of valid repeats. `scatter` is their sum of squares about the
+    mean, without what anisotropy adds: (n, m), or (n, 0) when no b is repeated. `voxels` (n,) are
+    ascending flat indices into a grid of `shape` (slices, rows, columns), whose voxels measure
+    `spacing` mm. `notes` say what was left out.
     """
 
     b_values: Array
@@ -78,6 +49,7 @@ class Curves:
     voxels: Array
     shape: Shape
     spacing: Array
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.voxels)
@@ -137,9 +109,7 @@ def gather(
     """
     axes = grid_axes(series)
     signal, mask = series.signal.transpose(*axes, 3), mask.transpose(axes)
-    b_all = np.where(series.b_values < NOMINAL_ZERO, 0, series.b_values)
-    b_values = np.unique(b_all[volumes])
-    group = np.where(volumes, np.searchsorted(b_values, b_all), -1)
+    b_values, group = group_by_b(series.b_values, volumes)
     voxels = np.flatnonzero(mask)
     size = len(voxels), len(b_values)
     curves = Curves(
@@ -154,23 +124,63 @@ def gather(
     )
     has_signal = np.empty(len(voxels), bool)
 
-    def average(batch: slice) -> None:
+    def average(batch: slice) -> int:
         part = curves.of(batch)
         place = np.unravel_index(part.voxels, part.shape)
         values = np.ascontiguousarray(signal[place], float)
+        invalid = drop_invalid(values, series)
         if sound is not None:
             values[~sound[place[0]]] = np.nan
-        average_repeats(
-            values, group, part.scale, part.mean, part.count, part.scatter, has_signal[batch]
-        )
+        results = part.mean, part.count, part.scatter, has_signal[batch]
+        _average_repeats(values, group, b_values, part.scale, *results)
+        return invalid
 
-    pool.map(average, batches(len(voxels), BATCH), progress, "Reading the voxels")
+    invalid = pool.map(average, batches(len(voxels), BATCH), progress, "Reading the voxels")
+    curves = replace(curves, notes=invalid_notes(sum(invalid), len(voxels)))
     if keep is not None:
         has_signal[np.searchsorted(voxels, keep)] = True
     if curves.count.sum(dtype=np.int64) == len(curves) * volumes.sum():
         # Nothing is missing, so one row serves all voxels.
         curves = replace(curves, count=np.broadcast_to(curves.count[0].copy(), size))
     return curves if has_signal.all() else curves.of(has_signal)
+
+
+def group_by_b(b_values: Array, volumes: Array) -> tuple[Array, Array]:
+    """The distinct b-values (m,) of `volumes`, and each volume's index among them (n,), or -1."""
+    b_all = np.where(b_values < NOMINAL_ZERO, 0, b_values)
+    distinct = np.unique(b_all[volumes])
+    return distinct, np.where(volumes, np.searchsorted(distinct, b_all), -1)
+
+
+def average_repeats(values: Array, b_values: Array, group: Array) -> tuple[Array, ...]:
+    """The mean, count and scatter (n, m) of `Curves` for `values` (n, volumes) of about 1.
+
+    The last array (n,) says which rows have signal.
+    """
+    size = len(values), len(b_values)
+    mean, scatter = np.zeros((2, *size), np.float32)
+    results = mean, np.zeros(size, np.uint16), scatter, np.empty(len(values), bool)
+    _average_repeats(np.ascontiguousarray(values, float), group, b_values, 1.0, *results)
+    return results
+
+
+def drop_invalid(values: Array, series: Series) -> int:
+    """Make NaN those of the series' `values` (n, volumes) that cannot be signal.
+
+    Those are zeros amid signal, clipped values and wrapped ones. Returns the number of voxels that
+    lost a sample.
+    """
+    return int(_drop_invalid(values, series.b_values.copy(), *astuple(series.sample_range)))
+
+
+def invalid_notes(invalid: int, voxels: int) -> tuple[str, ...]:
+    """The sentence on `drop_invalid`'s count, if it is worth one."""
+    if invalid <= NOTEWORTHY * voxels:
+        return ()
+    return (
+        f"In {invalid:,} of {voxels:,} voxels, samples that cannot be signal (zero-filled, clipped "
+        "or wrapped around) were left out.",
+    )
 
 
 def _scale(signal: Array, mask: Array, group: Array) -> float:
@@ -182,3 +192,119 @@ def _scale(signal: Array, mask: Array, group: Array) -> float:
             typical = float(np.quantile(values[:: len(values) // 1000 + 1], 0.5, method="lower"))
             return float(values[values / np.float64(ABSURD) < typical].mean(dtype=float))
     return 1.0
+
+
+@kernel("i8(f8[:,::1], f8[::1], f8, b1, f8)")
+def _drop_invalid(
+    values: Array,
+    b_values: Array,
+    largest: float,
+    clipped: bool,
+    period: float,
+) -> int:
+    descending, affected = np.argsort(-b_values), 0
+    for voxel in range(len(values)):
+        lowest, highest, faintest = np.inf, 0.0, np.inf
+        for volume in range(len(b_values)):
+            value = values[voxel, volume]
+            lowest = value if value < lowest else lowest
+            highest = value if value > highest else highest
+            faintest = value if 0 < value < faintest else faintest
+        if not highest or (lowest > 0 and highest < largest and not period):
+            continue
+        # The signal does not rise with b, so a sample should reach those at higher b.
+        expected, lost = faintest, False
+        for volume in descending:
+            value = values[voxel, volume]
+            if (
+                (value == 0 and expected > DECAYED * highest)
+                or value < -NEGATIVE * largest
+                or (clipped and value == largest)
+                or (period and value < expected - period / 2)
+            ):
+                values[voxel, volume], lost = np.nan, True
+            elif value > expected:
+                expected = value
+        affected += lost
+    return affected
+
+
+@numba.njit(inline="always")
+def _anisotropy(b_values: Array, mean: Array, count: Array, scatter: Array) -> tuple[float, float]:
+    """From 0 to 1, how surely one voxel's repeats are directions that differ; and its noise.
+
+    It needs neither the directions nor their order. The noise is a variance, taken where
+    anisotropy adds least.
+    """
+    product, norm, total, strongest = 0.0, 0.0, 0.0, 0.0
+    for k in range(len(b_values)):
+        if count[k] > 1:
+            effect = b_values[k] * mean[k]
+            product += np.sqrt(scatter[k] * (count[k] - 1)) * effect
+            norm += (count[k] - 1) * effect**2
+            total += scatter[k]
+            strongest = max(strongest, effect)
+    if product <= 0 or product**2 <= ISOTROPIC * norm * total:
+        return 0.0, 0.0
+    noise, weights = 0.0, 0.0
+    for k in range(len(b_values)):
+        if count[k] > 1:
+            weight = ((b_values[k] * mean[k] / strongest) ** 2 + 0.001) ** -2
+            noise += weight * scatter[k]
+            weights += weight * (count[k] - 1)
+    explained = product**2 / (norm * total)
+    return min((explained - ISOTROPIC) / (ANISOTROPIC - ISOTROPIC), 1.0), noise / weights
+
+
+@kernel("void(f8[:,::1], i8[::1], f8[::1], f8, f4[:,::1], u2[:,::1], f4[:,::1], b1[::1])")
+def _average_repeats(
+    values: Array,
+    group: Array,
+    b_values: Array,
+    scale: float,
+    mean: Array,
+    count: Array,
+    scatter: Array,
+    has_signal: Array,
+) -> None:
+    """Reduce `values` (voxels, volumes) / `scale` to the fields of `Curves`, which start at zero.
+
+    `group` gives each volume's column, or -1 to leave it out. Values that are not finite are
+    left out too. Directions of anisotropic tissue get their geometric mean, which decays with the
+    mean diffusivity; their arithmetic mean has two rates, and would read as perfusion.
+    """
+    columns, repeated = mean.shape[1], scatter.shape[1] > 0
+    total, squares, logs = np.empty(columns), np.empty(columns), np.empty(columns)
+    for voxel in range(len(values)):
+        total[:] = 0
+        squares[:] = 0
+        for volume in range(len(group)):
+            value, k = values[voxel, volume] * (1 / scale), group[volume]
+            if k >= 0 and abs(value) < ABSURD:
+                total[k] += value
+                squares[k] += value * value
+                count[voxel, k] += 1
+        measured, first, overall = 0, 0.0, 0.0
+        for k in range(columns - 1, -1, -1):
+            if count[voxel, k]:
+                first = total[k] / count[voxel, k]
+                measured, overall = measured + 1, overall + total[k]
+                mean[voxel, k] = first
+                if repeated:
+                    scatter[voxel, k] = max(squares[k] - first * total[k], 0.0)
+        has_signal[voxel] = measured > 1 and (first > 0 or overall > 0)
+        if not repeated:
+            continue
+        share, noise = _anisotropy(b_values, mean[voxel], count[voxel], scatter[voxel])
+        if not share:
+            continue
+        logs[:] = 0
+        for volume in range(len(group)):
+            value, k = values[voxel, volume] * (1 / scale), group[volume]
+            if k >= 0 and abs(value) < ABSURD and mean[voxel, k] > 0:
+                logs[k] += np.log(max(value / mean[voxel, k], DECAYED))
+        for k in range(columns):
+            if count[voxel, k] >= FEWEST_DIRECTIONS and b_values[k] > 0:
+                mean[voxel, k] *= np.exp(share * min(logs[k] / count[voxel, k], 0.0))
+                excess = scatter[voxel, k] - noise * (count[voxel, k] - 1)
+                scatter[voxel, k] -= share * max(excess, 0.0)
