@@ -1,5 +1,6 @@
 """`voxelwise study`: create, score, merge and export an MRSI reader study."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -47,8 +48,10 @@ def create(
     """
     sources = zip(cases, _beside(cases, t2, "--t2"), _beside(cases, gland, "--gland"), strict=True)
     with progress_bar() as progress, Study.create(study, sources, seed, threads, progress) as made:
-        summary = made.summary()
+        summary, warnings = made.summary(), made.warnings(cases)
     print(f"{study}: {summary}\nKeep {key_path(study)} private: it names the source files.")
+    for warning in warnings:
+        print(warning, file=sys.stderr)
 
 
 @app.command
@@ -117,7 +120,7 @@ def status(study: Path, /) -> None:
         The study file.
     """
     with Study.open(study, read_only=True) as opened:
-        print(opened.summary())
+        print(opened.summary(), *opened.warnings(), sep="\n")
         for reader, mode, done, total in opened.progress():
             print(f"{reader} ({mode}): {done:,}" + (f" of {total:,}" if total else ""))
         for event in opened.events():

@@ -6,7 +6,7 @@ import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -107,6 +107,17 @@ def checked_name(reader: str) -> str:
     return name
 
 
+def known_spelling(name: str, known: Collection[str]) -> str:
+    """`name` as `known` has it, in whatever case it was typed; unchanged if it is new."""
+    if name in known:
+        return name
+    return next((each for each in known if _folded(each) == _folded(name)), name)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
 def standing(scores: Iterable[Score]) -> list[Score]:
     """The latest score of each item by each reader, in the order in which those were given."""
     latest: dict[tuple[object, ...], Score] = {}
@@ -131,7 +142,8 @@ def reader_names(scores: Iterable[Score]) -> dict[tuple[str, str], str]:
 # Scores as CSV: columns case, x, y, z, reader and score, and optionally mode and repeat.
 
 REQUIRED = ("case", "x", "y", "z", "reader", "score")
-OPTIONAL = ("mode", "repeat", "meaning", "time", "seconds")
+LEFT_OUT = "left_out"  # the column that says why a score does not count
+OPTIONAL = ("mode", "repeat", "meaning", "time", "seconds", LEFT_OUT)
 MAX_MEGABYTES = 200
 MAX_TITLE_LINES = 50
 NO_SCORE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
@@ -139,11 +151,11 @@ BY_WORDS = {words: value for value, words in WORDS.items()} | {"rejected": REJEC
 MODES = {"": IMPORTED, "blind": BLINDED, "with anatomy": ANATOMY}
 
 
-def read_scores(path: PathLike, reversed_scale: bool = False) -> list[Score]:
+def read_scores(path: PathLike, reversed_scale: bool = False, counted: bool = False) -> list[Score]:
     """The standing scores of a file: of two rows for one item, the later.
 
     `reversed_scale` declares that the file's 1 is tumour and its 5 no tumour. Rows with an empty
-    score are passed over.
+    score are passed over and, with `counted`, so are those marked as left out.
     """
     name = Path(path).name
     lines = io.StringIO(read_text(path, MAX_MEGABYTES).lstrip("\ufeff"), newline=None)
@@ -158,13 +170,36 @@ def read_scores(path: PathLike, reversed_scale: bool = False) -> list[Score]:
             cells = [_tidy(row[at]) if at is not None and at < len(row) else "" for at in columns]
             if not any(cells) or tuple(map(str.lower, cells[:6])) == REQUIRED:
                 continue
-            if score := _parse_row(cells, reversed_scale):
+            if (score := _parse_row(cells[:-1], reversed_scale)) and not (counted and cells[-1]):
                 scores.append(score)
     except (InputError, csv.Error) as error:
         raise InputError(f"{name}, line {header_line + rows.line_num}: {error}") from None
     if not scores:
         raise InputError(f"{name} holds no scores.")
-    return standing(scores)
+    return standing(_spelt_alike(scores, name))
+
+
+def _spelt_alike(scores: Sequence[Score], file: str) -> list[Score]:
+    """Names that differ only in case take their commonest spelling."""
+    spellings: list[dict[str, str]] = []
+    people = Counter(score.reader for score in scores if score.mode != AUTOMATIC)
+    for names in (Counter(score.case for score in scores), people):
+        commonest = {_folded(name): name for name, _ in reversed(names.most_common())}
+        spellings.append({name: commonest[_folded(name)] for name in names})
+    cases, readers = spellings
+    if all(typed == name for each in spellings for typed, name in each.items()):
+        return list(scores)
+    alike = [s._replace(case=cases[s.case], reader=readers.get(s.reader, s.reader)) for s in scores]
+    first: dict[tuple[object, ...], Score] = {}
+    for typed, score in zip(scores, alike, strict=True):
+        other = first.setdefault(score.key, typed)
+        if other.key != typed.key and other.score != typed.score:
+            names = {other.reader, typed.reader} - {score.reader} or {other.case, typed.case}
+            raise InputError(
+                f"{file} spells {min(names)} in two ways, with different scores for one voxel. "
+                "Use one spelling or, if they are not the same, two names."
+            )
+    return alike
 
 
 def write_scores(

@@ -101,10 +101,17 @@ class Case:
         """
         if self.excited is None:
             return np.ones(self.shape, bool)
-        to_cube = np.linalg.inv(self.excited) @ self.affine
-        voxels = np.moveaxis(np.indices(self.shape), 0, -1)
-        inside = abs(voxels @ to_cube[:3, :3].T + to_cube[:3, 3]).max(axis=-1) <= 0.5 + 1e-6
+        inside = inside_box(self.excited, self.shape, self.affine)
         return np.asarray(inside | ~inside.any())
+
+
+def inside_box(box: Array, shape: Shape, affine: Array) -> Array:
+    """(x, y, z), true where a voxel's centre lies in `box`, which is as `Case.excited`."""
+    x, y, z = np.ogrid[: shape[0], : shape[1], : shape[2]]
+    inside = np.ones(shape, bool)
+    for row in (np.linalg.inv(box) @ affine)[:3]:
+        inside &= abs(row[0] * x + row[1] * y + row[3] + row[2] * z) <= 0.5 + 1e-6
+    return inside
 
 
 def spans_metabolites(centre: float, dwell: float, frequency: float) -> bool:

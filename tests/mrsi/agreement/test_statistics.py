@@ -161,3 +161,16 @@ def test_one_reader_needs_repeats():
 def test_names_may_hold_commas():
     known = ratings(**{"Doe, J": [1], "e2": [1]})
     assert known.names_in("e2, Doe, J,typo") == ["e2", "Doe, J", "typo"]
+
+
+@pytest.mark.parametrize(("large", "small"), [(2, 0), (4, 0), (2, 6)])
+def test_too_few_patients_give_no_sd_over_patients(large, small):
+    random = np.random.default_rng(4)
+    truth = random.uniform(1, 5, 400)
+    scores = records(large, a=noisy(truth, 0.5, random), b=noisy(truth, 0.5, random))
+    scores = [s._replace(case=f"small {s.x}") if s.x < small else s for s in scores]
+    result = compare(Ratings.from_scores(scores), ["A", "b"])
+    assert list(result.bootstraps) == ["voxels"]
+    assert f"come from {large} patients, too few" in " ".join(result.notes)
+    row = dict(zip(tables.pairs(result).columns, *tables.pairs(result).rows, strict=True))
+    assert row["tau_sd_patients"] is None

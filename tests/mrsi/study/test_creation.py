@@ -158,3 +158,13 @@ def test_without_a_mask_lowered_contrast_keeps_the_capsule_and_hides_lesions(fat
     sectors = np.degrees(np.arctan2(y, x)) // 5
     darkest = [low[capsule & (sectors == each)].min() for each in np.unique(sectors[capsule])]
     assert max(darkest) < low[gland].min() - 0.08
+
+
+def test_an_excited_volume_that_misses_the_grid_is_named_and_ignored(study_sources, tmp_path):
+    case = mrsi.load_case(study_sources[0][0])
+    far = case.excited + np.outer([500, 0, 0, 0], [0, 0, 0, 1])
+    with mrsi.Study.create(tmp_path / "s", [case, replace(case, excited=far)]) as study:
+        [warning] = study.warnings()
+        assert warning.startswith("The excited volume of case-02 holds none of its voxels")
+        inside, anywhere = (each.pool for each in study.cases.values())
+        np.testing.assert_array_equal(inside, anywhere & case.excited_mask())

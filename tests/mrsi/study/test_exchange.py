@@ -82,7 +82,7 @@ def test_export_gives_words_numbers_and_maps_in_place(study, study_sources, tmp_
     reading.score(4)
     reading.score("outside")
     reading.mark_consensus()
-    study.reading("../=AN").score(1)
+    study.reading("../+AN").score(1)
     study.add_run("ft", automatic_maps(5), label="trained on simulation")
     written = study.export(tmp_path / "out")
 
@@ -175,3 +175,37 @@ def test_an_import_that_does_not_fit_adds_nothing(study, tmp_path, row, words):
     with pytest.raises(InputError, match=words):
         study.import_scores(tmp_path / "t.csv")
     assert study.history() == []
+
+
+def test_a_name_in_another_case_is_the_same_reader(study, tmp_path):
+    study.reading("Jörg", blinded=True, subsample=10).score(3)
+    assert study.reading(" JÖRG", blinded=True).done == 1
+    assert study.is_blinded("jörg")
+    header = "case,x,y,z,reader,score\n"
+    table = tmp_path / "scores.csv"
+    table.write_text(header + "case-01,1,1,1,jörg,2\nCASE-01,2,1,1,JÖRG,4\n", "utf-8")
+    assert len(load_ratings(table).readers) == len(load_ratings(table).cases) == 1
+    study.import_scores(table)
+    assert study.readers() == [("Jörg", "blinded"), ("Jörg", "imported")]
+    table.write_text(header + "case-01,1,1,1,ab,2\ncase-01,1,1,1,AB,4\n")
+    with pytest.raises(InputError, match="spells AB in two ways"):
+        load_ratings(table)
+
+
+def test_a_real_brain_is_named_and_kept_out_of_agreement(shared_data, study_sources, tmp_path):
+    files = [study_sources[0][0], shared_data / "mrs/philips_grid/press_act.sdat"]
+    with mrsi.Study.create(tmp_path / "s", files) as study:
+        [warning] = study.warnings(files)
+        assert warning.startswith("case-02 (press_act.sdat) looks like brain")
+        assert study.summary().startswith("2 cases (1 simulated)")
+        pool = study.cases["case-02"].pool
+        assert pool.sum() == pool[:, 2:10].sum() == 288  # the excited 80 of 120 mm
+        for reader in ("e1", "e2"):
+            for case in study.cases:
+                study.reading(reader).score_region(case, [(2, 2, 1)], 5)
+        study.export(tmp_path)
+    labels = {row["case"]: row["label"] for row in rows(tmp_path / "scores.csv")}
+    assert labels == {"case-01": "simulated cases", "case-02": ""}
+    ratings = load_ratings(tmp_path / "s")
+    assert ratings.cases == load_ratings(tmp_path / "scores.csv").cases == ("case-01",)
+    assert ratings.notes == ("case-02 is left out: brain spectra.",)

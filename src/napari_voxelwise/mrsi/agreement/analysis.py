@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.scores import known_spelling
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.agreement import measures
 from napari_voxelwise.mrsi.agreement.measures import (
@@ -21,6 +22,8 @@ from napari_voxelwise.mrsi.agreement.ratings import Ratings, evaluable
 from napari_voxelwise.progress import Progress, part, silent
 
 ROUGH_BELOW = 30
+# Samples of fewer patients repeat the same few values, and their SD is far too small.
+FEWEST_PATIENTS = 5
 MAX_COMPARED = 30
 MAX_SAMPLES = 10_000
 
@@ -69,7 +72,7 @@ class Agreement:
 
     @property
     def consensus(self) -> list[measures.Group]:
-        """The groups in most samples of patients, or of voxels if there is one patient."""
+        """The groups in most samples of patients, or of voxels if the patients are too few."""
         for bootstrap in self.bootstraps.values():
             if bootstrap.support:
                 return sorted((g for g, share in bootstrap.support.items() if share > 0.5), key=len)
@@ -85,7 +88,9 @@ def compare(
     progress: Progress = silent,
 ) -> Agreement:
     """Compare `readers` (default: all). Box plots are drawn against `reference`."""
-    readers = list(dict.fromkeys(ratings.readers if readers is None else readers))
+    typed = ratings.readers if readers is None else readers
+    readers = list(dict.fromkeys(known_spelling(name, ratings.codes) for name in typed))
+    reference = reference and known_spelling(reference, ratings.codes)
     scores = ratings.scores(readers)
     _check(ratings, readers, samples, seed)
     reference = reference or next((name for name in readers if name in ratings.members), readers[0])
@@ -97,16 +102,16 @@ def compare(
     patterns = ScorePatterns(common)
     tau = patterns.tau()
     varied = np.flatnonzero(~np.isnan(tau.diagonal())).tolist()
-    notes = _explain_voxels(readers, scored, varied)
+    notes = [*ratings.notes, *_explain_voxels(readers, scored, varied)]
 
     bootstraps = {}
     if len(varied) > 1:
         blocks = {"patients": ratings.voxels[shared, 0], "voxels": np.arange(shared.sum())}
-        if np.ptp(blocks["patients"]) == 0:
+        if too_few := _too_few_patients(blocks["patients"]):
             del blocks["patients"]
             notes.append(
-                "The shared voxels come from a single patient, so whole patients cannot be "
-                "resampled. Resampling voxels says nothing about other patients."
+                f"{too_few}, too few to resample whole patients: that needs {FEWEST_PATIENTS}. "
+                "The SD over voxels says nothing about other patients."
             )
         random = np.random.default_rng(seed)
         for step, (unit, block) in enumerate(blocks.items()):
@@ -149,13 +154,24 @@ def compare(
     )
 
 
+def _too_few_patients(patients: Array) -> str:
+    """The start of a sentence if the voxels' `patients` (voxels,) are too few; else empty."""
+    sizes = np.sort(np.unique(patients, return_counts=True)[1])[::-1]
+    # A patient with a handful of voxels hardly moves tau, and so adds nothing to its SD.
+    count = 1 + int(np.searchsorted(np.cumsum(sizes), 0.95 * sizes.sum()))
+    if count >= FEWEST_PATIENTS:
+        return ""
+    voxels = "The shared voxels" if count == len(sizes) else "Nearly all shared voxels"
+    return f"{voxels} come from {f'{count} patients' if count > 1 else 'a single patient'}"
+
+
 def _distances(tau: Array, readers: list[int]) -> Array:
     return 1 - tau[np.ix_(readers, readers)]
 
 
 def _check(ratings: Ratings, readers: list[str], samples: int, seed: int) -> None:
     if not ratings.readers:
-        raise InputError("There are no scores to compare yet.")
+        raise InputError(" ".join(["There are no scores to compare yet.", *ratings.notes]))
     if len(readers) < 2 and not set(readers) & set(ratings.repeats):
         found = f"there is only {readers[0]}" if readers else "none is chosen"
         raise InputError(f"Agreement needs two readers, or one with hidden repeats, and {found}.")

@@ -9,7 +9,14 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.common.files import PathLike
-from napari_voxelwise.formats.scores import AUTOMATIC, CODES, Score, read_scores, reader_names
+from napari_voxelwise.formats.scores import (
+    AUTOMATIC,
+    CODES,
+    Score,
+    known_spelling,
+    read_scores,
+    reader_names,
+)
 from napari_voxelwise.geometry import Array
 
 if TYPE_CHECKING:
@@ -25,7 +32,8 @@ class Ratings:
     `codes` are (n,): the scale's `CODES`, fractional for a mean, and NaN for an unread voxel.
     `repeats` are (2, m): the first code and the hidden repeat's. `ratios` are (n,) CC/C or NaN.
     `members` names the readers behind each mean, and `affines` places the cases that it knows.
-    `remarks` say how a reader's scores came about, and `simulated` that some cases are.
+    `remarks` say how a reader's scores came about. `simulated` names the simulated cases, and
+    `notes` say which cases were left out.
     """
 
     cases: tuple[str, ...]
@@ -36,7 +44,8 @@ class Ratings:
     ratios: Mapping[str, Array] = field(default_factory=dict)
     affines: Mapping[str, Array] = field(default_factory=dict)
     remarks: Mapping[str, str] = field(default_factory=dict)
-    simulated: bool = False
+    simulated: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def from_scores(
@@ -89,7 +98,8 @@ class Ratings:
         parts, names = text.split(","), []
         while parts:
             starts = (",".join(parts[:n]).strip() for n in range(1, len(parts) + 1))
-            name = next((name for name in starts if name in self.codes), parts[0].strip())
+            known = (known_spelling(name, self.codes) for name in starts)
+            name = next((name for name in known if name in self.codes), parts[0].strip())
             names.append(name)
             del parts[: name.count(",") + 1]
         return [name for name in names if name]
@@ -131,7 +141,7 @@ SQLITE_HEADER = b"SQLite format 3\0"
 def load_ratings(path: PathLike, reversed_scale: bool = False) -> Ratings:
     """From a study or a CSV file. `reversed_scale` declares that a CSV file's 1 is tumour."""
     if not _is_study(Path(path)):
-        return Ratings.from_scores(read_scores(path, reversed_scale))
+        return Ratings.from_scores(read_scores(path, reversed_scale, counted=True))
     if reversed_scale:
         raise InputError("A study's scale is fixed; only a table of scores can be reversed.")
     from napari_voxelwise.mrsi.study import Study
@@ -144,7 +154,7 @@ def study_ratings(study: "Study") -> Ratings:
     """Every reader of an open study, with the fitters' ratios and what is known of each reader."""
     study.record_sighting("opened the results")
     names, runs = named_readers(study), study.runs()
-    ratings = Ratings.from_scores(study.scores(), names)
+    ratings = counted_ratings(study)
     ratios: dict[str, Array] = {}
     remarks: dict[str, list[str]] = {name: [] for name in names.values()}
     for (reader, mode), name in names.items():
@@ -164,8 +174,17 @@ def study_ratings(study: "Study") -> Ratings:
         remarks={
             name: " ".join(dict.fromkeys(said)) for name, said in remarks.items() if any(said)
         },
-        simulated=any(case.simulated for case in study.cases.values()),
+        simulated=tuple(name for name in ratings.cases if study.cases[name].simulated),
     )
+
+
+def counted_ratings(study: "Study") -> Ratings:
+    """The scores alone, without those of cases that are not prostate."""
+    scores = study.scores()
+    verdicts = {case: study.verdict(case) for case in sorted({score.case for score in scores})}
+    counted = [score for score in scores if verdicts[score.case].prostate]
+    notes = (f"{case} is left out: {v.reason}." for case, v in verdicts.items() if not v.prostate)
+    return replace(Ratings.from_scores(counted, named_readers(study)), notes=tuple(notes))
 
 
 def named_readers(study: "Study") -> dict[tuple[str, str], str]:
@@ -177,7 +196,7 @@ def _ratio(study: "Study", reader: str, ratings: Ratings) -> Array:
     ratio = np.full(len(ratings.voxels), np.nan)
     for index, case in enumerate(ratings.cases):
         if (volume := study.run_maps(reader, case).get("ratio")) is None:
-            break
+            continue
         here = ratings.voxels[:, 0] == index
         ratio[here] = volume[tuple(ratings.voxels[here, 1:].T)]
     return ratio

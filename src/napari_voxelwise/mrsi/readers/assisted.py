@@ -9,8 +9,8 @@ import numpy as np
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.scores import VALUES, Item, describe
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.agreement import Ratings, named_readers
-from napari_voxelwise.mrsi.agreement.ratings import evaluable
+from napari_voxelwise.mrsi.agreement import named_readers
+from napari_voxelwise.mrsi.agreement.ratings import counted_ratings, evaluable
 from napari_voxelwise.mrsi.metabolites import METABOLITES
 from napari_voxelwise.mrsi.study import Study
 
@@ -63,7 +63,7 @@ def assisted_order(study: Study, reader: str, case: str, order: str = "both") ->
 def disagreements(study: Study, readers: Sequence[str] = (), apart: int = 2) -> list[Disagreement]:
     """The voxels where two of `readers` (default: all) differ by `apart` or more, widest first."""
     names = named_readers(study)
-    ratings = Ratings.from_scores(study.scores(), names)
+    ratings = counted_ratings(study)
     # A reader who has taken back every score is still one of the study's.
     silent = set(names.values()) - set(ratings.readers)
     readers = [name for name in readers or ratings.readers if name not in silent]

@@ -15,7 +15,8 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.common.files import PathLike, atomic_path, refuse_existing
 from napari_voxelwise.formats.tables import write_csv
 from napari_voxelwise.geometry import Array, Image, Shape
-from napari_voxelwise.mrsi.case import Case, Spectra
+from napari_voxelwise.mrsi.case import Case, Spectra, Verdict, inside_box
+from napari_voxelwise.mrsi.fitting.calibration import assess
 from napari_voxelwise.mrsi.study import records
 from napari_voxelwise.mrsi.study.database import Database
 from napari_voxelwise.progress import Progress, part
@@ -30,8 +31,8 @@ KEPT_PPM = (0.0, 5.0)
 class StudyCase:
     """What is known of a case without loading its signals. `name` is its pseudonym.
 
-    `gland` is integer labels (x, y, z) or None. `pool` is boolean: the gland, or every voxel with
-    signal where no gland is marked. `excited` is as in `Case`.
+    `gland` is integer labels (x, y, z) or None. `pool` is boolean: the gland or, where none is
+    marked, every excited voxel with signal. `excited` is as in `Case`.
     """
 
     name: str
@@ -51,6 +52,27 @@ class StudyCase:
         width, height, depth = self.pool.shape
         return 0 <= x < width and 0 <= y < height and 0 <= z < depth
 
+    def warning(self, verdict: Verdict, name: str = "") -> str:
+        """What is wrong with the case, under `name` or else its pseudonym; empty if nothing."""
+        name, box = name or self.name, self.excited
+        sentences = [verdict.describe(name)]
+        if box is not None and not inside_box(box, self.shape, self.affine).any():
+            sentences.append(
+                f"The excited volume of {name} holds none of its voxels, and is ignored. Check "
+                "the grid's position against the T2."
+            )
+        return " ".join(sentences).strip()
+
+
+def pool_of(case: Case, spectra: Spectra) -> Array:
+    """(x, y, z), true for the voxels that a reading offers."""
+    if case.gland is not None:
+        return np.asarray(case.gland != 0)
+    excited = case.excited_mask()
+    found = excited & _has_signal(case.fids, spectra.snr)
+    # If no line stands out anywhere, the reader is the better judge.
+    return next(pool for pool in (found, excited & case.data_mask(), excited) if pool.any())
+
 
 def store_case(database: Database, name: str, position: int, case: Case, spectra: Spectra) -> None:
     """Only arrays and numbers are kept, so no text from a scanner file can enter a study."""
@@ -59,7 +81,8 @@ def store_case(database: Database, name: str, position: int, case: Case, spectra
     case_numbers, case_arrays = _split(case)
     spectra_numbers, spectra_arrays = _split(spectra)
     description = {"case": case_numbers, "spectra": spectra_numbers}
-    pool = _has_signal(case.fids, spectra.snr) if case.gland is None else case.gland != 0
+    description["verdict"] = {"cause": spectra.verdict.cause}
+    pool = pool_of(case, spectra)
     signals = {"fids": case_arrays.pop("fids")}
     values = spectra_arrays.pop("values")
     with database.transaction():
@@ -105,10 +128,20 @@ def load_t2(database: Database, name: str) -> Image | None:
     return Image(**arrays) if arrays else None
 
 
-def load_spectra(database: Database, case: StudyCase) -> Spectra:
+def load_verdict(database: Database, name: str) -> Verdict:
+    """As stored or, where an earlier version stored none, judged now."""
+    if (stored := _description(database, name).get("verdict")) is not None:
+        return Verdict(**stored)
+    try:
+        return assess(load_case(database, name))
+    except InputError:  # the scores of a study with damaged spectra must stay usable
+        return Verdict()
+
+
+def load_spectra(database: Database, case: StudyCase, verdict: Verdict) -> Spectra:
     slices = [load_slice(database, case.name, z) for z in range(case.shape[2])]
     fields = _description(database, case.name)["spectra"] | database.arrays("spectra", case.name)
-    return Spectra(values=np.stack(slices, axis=2), **fields)
+    return Spectra(values=np.stack(slices, axis=2), verdict=verdict, **fields)
 
 
 def load_slice(database: Database, name: str, z: int) -> Array:
@@ -117,10 +150,7 @@ def load_slice(database: Database, name: str, z: int) -> Array:
 
 
 def _has_signal(fids: Array, snr: Array) -> Array:
-    """(x, y, z): where any line, be it water or lipid, stands above the noise.
-
-    If none does anywhere, the reader is the better judge, and every voxel that is not blank counts.
-    """
+    """(x, y, z): where any line, be it water or lipid, stands above the noise."""
     from scipy import fft
 
     points = fids.shape[3]
@@ -133,7 +163,7 @@ def _has_signal(fids: Array, snr: Array) -> Array:
             power = abs(fft.fft(plane[..., :length])) ** 2
             noise = np.median(power, axis=-1) / np.log(2)
             found[x] |= power.max(axis=-1) > noise * (np.log(length) + SIGNAL_MARGIN)
-    return found if found.any() else np.asarray(fids.any(axis=-1))
+    return np.asarray(found)
 
 
 def _description(database: Database, name: str) -> dict[str, Any]:

@@ -57,7 +57,17 @@ def import_scores(
 ) -> int:
     name = Path(path).name
     standing = {score.key: score.score for score in study.scores()}
-    new = [s for s in read_scores(path, reversed_scale) if standing.get(s.key) != s.score]
+    scores = read_scores(path, reversed_scale)
+    people = {s.reader for s in scores if s.mode != AUTOMATIC}
+    people_here = {reader: study.reader_name(reader) for reader in people}
+    cases_here = {
+        case: scale.known_spelling(case, study.cases) for case in {s.case for s in scores}
+    }
+    scores = [
+        s._replace(case=cases_here[s.case], reader=people_here.get(s.reader, s.reader))
+        for s in scores
+    ]
+    new = [score for score in scores if standing.get(score.key) != score.score]
     computed = study.runs()
     for reader, mode in {(score.reader, score.mode) for score in new}:
         scale.checked_name(reader)
@@ -96,12 +106,13 @@ def _timed(study: "Study", scores: Sequence[Score]) -> Iterator[Score]:
 def export(study: "Study", folder: Path, overwrite: bool, progress: Progress) -> list[Path]:
     progress(0, "Collecting scores")
     scores, labels = study.scores(), _labels(study)
+    readers = study.readers()
     legend = {code: scale.describe(value) for code, value in scale.VALUES.items()}
     maps = {}
-    for (reader, mode), stem in _file_stems(list(labels)).items():
+    for (reader, mode), stem in _file_stems(readers).items():
         for case, codes in study.score_maps(reader, mode).items():
             if codes.any():
-                about = {"reader": reader, "mode": mode, "label": labels[reader, mode]}
+                about = {"reader": reader, "mode": mode, "label": labels[reader, mode, case]}
                 image = Image(codes.astype(np.uint8), study.cases[case].affine)
                 maps[folder / "maps" / f"{case}_{stem}.nii.gz"] = image, about | {"values": legend}
     tables = [folder / name for name in ("scores.csv", "history.csv", "events.csv", "legend.csv")]
@@ -111,7 +122,9 @@ def export(study: "Study", folder: Path, overwrite: bool, progress: Progress) ->
         if overwrite:
             transaction.remove(filter(_is_score_map, folder.glob("maps/*.nii.gz")))
         progress(0.2, "Writing tables")
-        extra = {"label": [labels[score.reader, score.mode] for score in scores]}
+        extra = {"label": [labels[score.reader, score.mode, score.case] for score in scores]}
+        if any((reasons := {case: study.verdict(case).reason for case in study.cases}).values()):
+            extra[scale.LEFT_OUT] = [reasons[score.case] for score in scores]
         write_scores(tables[0], scores, overwrite, extra | _numbers(study, scores))
         write_scores(tables[1], study.history(), overwrite)
         events = [(timestamp(event.time), *event[1:]) for event in study.events()]
@@ -130,17 +143,17 @@ def _is_score_map(path: Path) -> bool:
     return False
 
 
-def _labels(study: "Study") -> dict[tuple[str, str], str]:
-    """What must be said wherever a reader's scores appear."""
+def _labels(study: "Study") -> dict[tuple[str, str, str], str]:
+    """What must be said wherever the scores of a (reader, mode, case) appear."""
     runs, labels = study.runs(), {}
-    simulated = any(case.simulated for case in study.cases.values())
     for reader, mode in study.readers():
         words = [
             runs[reader].label if mode == AUTOMATIC and reader in runs else "",
             "consensus" if study.is_consensus(reader, mode) else "",
-            "simulated cases" if simulated else "",
         ]
-        labels[reader, mode] = "; ".join(filter(None, words))
+        for name, case in study.cases.items():
+            said = [*words, "simulated cases" if case.simulated else ""]
+            labels[reader, mode, name] = "; ".join(filter(None, said))
     return labels
 
 

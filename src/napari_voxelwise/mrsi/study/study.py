@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from napari_voxelwise.formats import scores as scale
 from napari_voxelwise.formats.common.files import PathLike
 from napari_voxelwise.formats.scores import ANATOMY, AUTOMATIC, BLINDED, Item, Score
 from napari_voxelwise.geometry import Array, Image
-from napari_voxelwise.mrsi.case import Case, Spectra
+from napari_voxelwise.mrsi.case import Case, Spectra, Verdict
 from napari_voxelwise.mrsi.study import cases, exchange, order, records
 from napari_voxelwise.mrsi.study.cases import CaseSource, key_path
 from napari_voxelwise.mrsi.study.database import Database
@@ -32,6 +32,7 @@ class Study:
     def __init__(self, database: Database) -> None:
         self.database, self.path = database, database.path
         self._readings: dict[tuple[str, str], Reading] = {}
+        self._verdicts: dict[str, Verdict] = {}
         try:
             [(self.id, self.seed)] = database.rows("SELECT id, seed FROM study")
             self.cases = cases.load_cases(database)
@@ -102,7 +103,28 @@ class Study:
 
     def spectra(self, name: str) -> Spectra:
         """A case's spectra from 0 to 5 ppm, as they were preprocessed when the study was made."""
-        return cases.load_spectra(self.database, self.cases[self._known(name)])
+        return cases.load_spectra(self.database, self.cases[self._known(name)], self.verdict(name))
+
+    def verdict(self, name: str) -> Verdict:
+        """Whether a case holds prostate spectra."""
+        if name not in self._verdicts:
+            self._verdicts[name] = cases.load_verdict(self.database, self._known(name))
+        return self._verdicts[name]
+
+    def warnings(self, sources: Sequence[PathLike] = ()) -> list[str]:
+        """What is wrong with any case. `sources` are their files, to name beside the pseudonyms."""
+        files = dict(zip(self.cases, sources, strict=False))
+        found = (
+            case.warning(self.verdict(name), f"{name} ({Path(files[name]).name})" if files else "")
+            for name, case in self.cases.items()
+        )
+        return [warning for warning in found if warning]
+
+    def reader_name(self, typed: str) -> str:
+        """The study's spelling of a person's name: "E1" on one day is "e1" on the next."""
+        people = [reader for reader, mode in self.readers() if mode != AUTOMATIC]
+        known = [*self.plans(), *people, *(reader for reader, _ in self._readings)]
+        return scale.known_spelling(scale.checked_name(typed), known)
 
     def spectrum(self, item: Item) -> Array:
         """One preprocessed spectrum (m,), on `cases[item.case].ppm`."""
@@ -121,7 +143,9 @@ class Study:
         A blinded reading keeps the plan that it began with. If the reader turns to the anatomy
         before finishing it, that is recorded.
         """
-        reader, mode = scale.checked_name(reader), BLINDED if blinded else ANATOMY
+        reader, mode = self.reader_name(reader), BLINDED if blinded else ANATOMY
+        if balance_by:
+            balance_by = scale.known_spelling(balance_by, [name for name, _ in self.readers()])
         plan = order.Plan(subsample, repeats, balance_by)
         if plan != order.Plan() and not blinded:
             raise InputError("A subsample and hidden repeats are for blinded readings only.")
@@ -133,7 +157,9 @@ class Study:
 
     def is_blinded(self, reader: str) -> bool:
         """Whether this reader has begun a blinded reading and not finished it."""
-        return reader in self.plans() and not self._reading(reader, BLINDED).finished
+        plans = self.plans()
+        reader = scale.known_spelling(reader, plans)
+        return reader in plans and not self._reading(reader, BLINDED).finished
 
     def record_sighting(self, what: str) -> None:
         """Note in each unfinished blinded reading that someone, say, "opened the results"."""
@@ -191,9 +217,11 @@ class Study:
 
     def summary(self) -> str:
         """The study's size, in a sentence."""
-        kind = "simulated case" if any(c.simulated for c in self.cases.values()) else "case"
+        count, simulated = len(self.cases), sum(case.simulated for case in self.cases.values())
+        size = f"{count} {'simulated ' * (simulated == count)}case{'s' * (count > 1)}"
+        size += f" ({simulated} simulated)" * (0 < simulated < count)
         voxels = sum(int(case.pool.sum()) for case in self.cases.values())
-        return f"{len(self.cases)} {kind}{'s' * (len(self.cases) > 1)}, {voxels:,} voxels to score."
+        return f"{size}, {voxels:,} voxels to score."
 
     def progress(self) -> list[tuple[str, str, int, int | None]]:
         """(reader, mode, scored, total) of every reading. Only a person's own has a total."""
