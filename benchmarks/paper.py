@@ -14,7 +14,7 @@ from napari_voxelwise.formats.tables import write_csv
 from napari_voxelwise.ivim.fitting import ESTIMATED
 from napari_voxelwise.ivim.models import PARAMETERS
 from napari_voxelwise.ivim.statistics import roi_table
-from napari_voxelwise.reports.colours import COLOUR_MAPS, DISTINCT
+from napari_voxelwise.reports.colours import DISTINCT
 
 KINDS = tuple(ivim.phantoms.RINGS)
 METHODS = [name for name, method in ivim.METHODS.items() if "ivim" in method.served]
@@ -159,7 +159,11 @@ def draw_maps(phantom, fits):
         )
         for row, (name, parameter) in zip(grid, PARAMETERS.items(), strict=True):
             scale = parameter.display_scale
-            style = {"cmap": COLOUR_MAPS[name], "vmin": 0, "vmax": 1.4 * scale * truth[name].max()}
+            style = {
+                "cmap": PARAMETERS[name].colour_map,
+                "vmin": 0,
+                "vmax": 1.4 * scale * truth[name].max(),
+            }
             for axes, maps in zip(row, columns.values(), strict=True):
                 image = axes.imshow(scale * maps[name][..., 0].T, **style)
             row[0].set_ylabel(parameter.label)

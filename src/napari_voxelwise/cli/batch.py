@@ -12,7 +12,6 @@ from napari_voxelwise.cli import options
 from napari_voxelwise.cli.terminal import progress_bar
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.ivim.batch.run import COHORT, FAILED, FITTED, PATIENTS, UNCHANGED, run_batch
-from napari_voxelwise.ivim.job import Job
 
 
 def batch(
@@ -49,8 +48,7 @@ def batch(
     bids_names
         Give the maps of a BIDS tree BIDS-style names.
     """
-    chosen = options.settings_for(method, settings)
-    job = Job(inputs.loading(), method, chosen, fitting.engine, fitting.seed, formats.outputs())
+    job = options.job(method, inputs, fitting, settings, formats.outputs())
     with progress_bar() as progress:
         outcomes = run_batch(
             folder,

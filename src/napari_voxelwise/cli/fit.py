@@ -9,7 +9,6 @@ from napari_voxelwise import ivim
 from napari_voxelwise.cli import options
 from napari_voxelwise.cli.terminal import progress_bar
 from napari_voxelwise.formats import nifti
-from napari_voxelwise.ivim.job import Job
 
 
 def fit(
@@ -26,7 +25,7 @@ def fit(
     settings: options.Settings = options.Settings(),
     formats: options.Formats = options.Formats(),
 ) -> None:
-    """Fit IVIM maps to a diffusion series.
+    """Fit IVIM or another model to a diffusion series.
 
     Parameters
     ----------
@@ -37,11 +36,9 @@ def fit(
     bids_prefix
         Give the files BIDS-style names that start with this, such as sub-01.
     """
-    chosen = options.settings_for(method, settings)
-    outputs = formats.outputs(bids_prefix)
-    job = Job(inputs.loading(), method, chosen, fitting.engine, fitting.seed, outputs)
+    job = options.job(method, inputs, fitting, settings, formats.outputs(bids_prefix))
     nifti.import_quickly()
     with options.option_hints(), progress_bar() as progress:
         maps = job.run(path, mask, out, fitting.threads, overwrite, progress)
     options.print_notes(maps.record["notes"])
-    print(f"Fitted {maps.record['voxels']:,} voxels by {method}. The results are in {out}.")
+    print(f"Fitted {maps.record['voxels']:,} voxels by {maps.label}. The results are in {out}.")

@@ -15,7 +15,8 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.detect.series import SeveralSeries
 from napari_voxelwise.geometry import Roi
 from napari_voxelwise.ivim import export
-from napari_voxelwise.ivim.job import Loading
+from napari_voxelwise.ivim.fitting import checked_method
+from napari_voxelwise.ivim.job import Job, Loading
 from napari_voxelwise.progress import Progress, silent
 
 INPUTS, FITTING, SETTINGS, OUTPUTS = (
@@ -73,6 +74,10 @@ class Inputs:
 @Parameter(name="*", group=FITTING)
 @dataclass(frozen=True, kw_only=True)
 class Fitting:
+    model: Annotated[
+        str | None,
+        Parameter(help=f"The signal model: one of {', '.join(ivim.MODELS)}. By default ivim."),
+    ] = None
     engine: str = "native"
     """native, or stan for the reference models."""
     seed: int = 0
@@ -133,8 +138,7 @@ Settings: Any = Parameter(name="*", group=SETTINGS)(
 def settings_for(method: str, given: Any, beside: Sequence[str] = ()) -> Any:
     """The settings of `method`. An option that neither it nor one `beside` it has is refused."""
     for name in (method, *beside):
-        if name not in ivim.METHODS:
-            raise InputError(f"There is no method {name!r}. Choose from {', '.join(ivim.METHODS)}.")
+        checked_method(name)
     known = {
         name: {item.name for item in fields(ivim.METHODS[name].settings)}
         for name in (method, *beside)
@@ -144,6 +148,17 @@ def settings_for(method: str, given: Any, beside: Sequence[str] = ()) -> Any:
         raise InputError(f"--{name.replace('_', '-')} is not a setting of {' or '.join(known)}.")
     return ivim.METHODS[method].settings(
         **{name: values[name] for name in known[method] & values.keys()}
+    )
+
+
+def job(
+    method: str, inputs: Inputs, fitting: Fitting, settings: Any, outputs: export.Outputs
+) -> Job:
+    """Options that do not go together are refused here, before any file is read."""
+    chosen = settings_for(method, settings)
+    checked_method(method, fitting.model, fitting.engine)
+    return Job(
+        inputs.loading(), method, chosen, fitting.engine, fitting.seed, outputs, fitting.model
     )
 
 

@@ -11,13 +11,15 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim import maps as trust
 from napari_voxelwise.ivim import models
 from napari_voxelwise.ivim.fitting import COMMON_KERNELS
-from napari_voxelwise.ivim.maps import Maps
+from napari_voxelwise.ivim.maps import Maps, named_apart, parameters_of
+from napari_voxelwise.ivim.models import Parameter
 from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.ivim.statistics import Voxels, finite, plotted_range, voxels_of
 from napari_voxelwise.progress import Progress, silent
 
 MEAN_SIGNAL = "mean signal"
 PREVIEW = "preview"
+QUICK_FIT = "quick fit"
 PREVIEW_METHODS = ("lsq-seg", "lsq-full", "adc")
 PREVIEW_VOXELS = 20_000
 # A method's mean curve is comparable with an ROI's mean signal only if it fitted nearly all of it.
@@ -27,11 +29,12 @@ CURVE_POINTS = 48
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """One method's account of a decay.
+    """One fit's account of a decay. `method` is the fit's label.
 
     `values` are by parameter, in stored units: a voxel's estimates, or an ROI's medians. `limits`
     are the voxel's 95 % intervals, or the ROI's quartiles. `curve` is at `Decay.fine_b`, and
-    `residual`, the signal minus the curve, at `Decay.b_values`; both may be missing.
+    `residual`, the signal minus the curve, at `Decay.b_values`; both may be missing. The
+    parameters in `undetermined` are so in most of the voxels.
     """
 
     method: str
@@ -40,6 +43,7 @@ class Trace:
     remarks: list[str] = field(default_factory=list)
     curve: Array | None = None
     residual: Array | None = None
+    undetermined: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,7 @@ class Decay:
     fine_b: Array
     traces: list[Trace]
     samples: dict[str, dict[str, Array]]
+    parameters: dict[str, Parameter]
 
     def histograms(self, parameter: str, bins: int = 30) -> tuple[Array, dict[str, Array]]:
         """Edges (bins + 1,), and by method the percentage of its voxels in each bin."""
@@ -102,8 +107,10 @@ def add_least_squares(decay: Decay, label: str, progress: Progress = silent) -> 
         found = ivim.fit_curve(decay.signal, decay.b_values)
     except InputError:
         return
-    values = {name: found[name] for name in models.PARAMETERS if np.isfinite(found[name])}
+    values = {name: found[name] for name in models.IVIM.parameters if np.isfinite(found[name])}
     if values:
+        model = models.IVIM if "f" in values else models.ADC
+        decay.parameters.update(model.parameters | decay.parameters)
         terms = found["S0"], values["D"], values.get("f", 0), values.get("Dstar", 0)
         curve, fitted = (models.signal(b, *terms) for b in (decay.fine_b, decay.b_values))
         decay.traces.insert(0, Trace(label, values, {}, [], curve, decay.signal - fitted))
@@ -116,11 +123,11 @@ def _restricted(maps: Maps, where: Voxels) -> Maps:
 def _decay(series: Series, fits: Sequence[Maps], signal: Array, is_voxel: bool) -> Decay:
     # The perfusion term is over by a tenth of the range, so the points crowd at low b.
     fine_b = series.b_values.max() * np.linspace(0, 1, CURVE_POINTS) ** 2.5
-    fits = [maps for maps in fits if maps.mask.any()]
-    samples = {maps.method: {name: finite(maps[name]) for name in maps.parameters} for maps in fits}
+    fits = [maps for maps in named_apart(fits) if maps.mask.any()]
+    samples = {maps.label: {name: finite(maps[name]) for name in maps.parameters} for maps in fits}
     traces = []
     for maps in fits:
-        values, limits = _numbers(maps, samples[maps.method], is_voxel)
+        values, limits = _numbers(maps, samples[maps.label], is_voxel)
         remarks, curve, residual = trust.flag_words(maps), None, None
         if (share := maps.mask.mean()) < COVERED:
             remarks.insert(0, f"fitted in {100 * share:.0f} % of the ROI")
@@ -130,8 +137,18 @@ def _decay(series: Series, fits: Sequence[Maps], signal: Array, is_voxel: bool) 
             both = np.concatenate([fine_b, series.b_values]).astype(np.float32)
             curve, fitted = np.split(_mean(maps.predict(both, known)), [len(fine_b)])
             residual = _mean(signal[known]) - fitted
-        traces.append(Trace(maps.method, values, limits, remarks, curve, residual))
-    return Decay(len(signal), series.b_values, _mean(signal), fine_b, traces, samples)
+        traces.append(
+            Trace(maps.label, values, limits, remarks, curve, residual, _undetermined(maps))
+        )
+    return Decay(
+        len(signal), series.b_values, _mean(signal), fine_b, traces, samples, parameters_of(fits)
+    )
+
+
+def _undetermined(maps: Maps) -> frozenset[str]:
+    return frozenset(
+        name for name in maps.parameters if maps.undetermined_share(name) > trust.MOSTLY
+    )
 
 
 def _numbers(
@@ -165,6 +182,7 @@ def _add_preview(decay: Decay, signal: Array, progress: Progress) -> None:
         except InputError:
             continue
         values = decay.samples[PREVIEW] = {name: finite(maps[name]) for name in maps.parameters}
-        remark = f"{method} of the ROI as it is now; press Fit for maps"
+        decay.parameters.update(parameters_of([maps]) | decay.parameters)
+        remark = f"{maps.label} of the ROI as it is now; press Fit for maps"
         decay.traces.insert(0, Trace(PREVIEW, *_numbers(maps, values, False), [remark]))
         return

@@ -1,24 +1,15 @@
-"""What the IVIM parameters are called in DICOM (PS3.16), and the objects of one fit."""
+"""What the parameters are called in DICOM (PS3.16), and the objects of one fit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydicom.sr.coding import Code
 
 from napari_voxelwise.formats.dicom.write import Quantity, SourceStudy, classic_series
-from napari_voxelwise.ivim.maps import Maps
-from napari_voxelwise.ivim.models import PARAMETERS
+from napari_voxelwise.ivim.maps import Maps, method_label
 
-IVIM_MODEL = Code("113251", "DCM", "Bi-exponential (IVIM) diffusion model")
-ADC_MODEL = Code("113250", "DCM", "Mono-exponential diffusion model")
-ADC = Code("113041", "DCM", "Apparent Diffusion Coefficient")
-CODES = {
-    "D": Code("113291", "DCM", "Slow Diffusion Coefficient"),
-    "Dstar": Code("113292", "DCM", "Fast Diffusion Coefficient"),
-    "f": Code("113293", "DCM", "Fast Diffusion Coefficient Fraction"),
-    "fDstar": Code("fDstar", "99VOXELWISE", "Fast diffusion coefficient times its fraction"),
-}
-UNITS = {"mm2/s": Code("mm2/s", "UCUM", "mm2/s"), "fraction": Code("1", "UCUM", "no units")}
+OWN_SCHEME = "99VOXELWISE"
+MM2_PER_S, NO_UNITS = Code("mm2/s", "UCUM", "mm2/s"), Code("1", "UCUM", "no units")
 
 
 def parametric_maps(study: SourceStudy, maps: Maps) -> Iterator[Any]:
@@ -32,12 +23,17 @@ def classic_images(study: SourceStudy, maps: Maps) -> Iterator[Any]:
 
 
 def _described(maps: Maps, name: str) -> tuple[Quantity, str]:
-    parameter = PARAMETERS[name]
-    is_ivim = "f" in maps.parameters
-    label, code, model = (
-        (parameter.label, CODES[name], IVIM_MODEL) if is_ivim else ("ADC", ADC, ADC_MODEL)
-    )
+    parameter, about = maps.parameter(name), maps.description
+    label = parameter.label if parameter.label.isascii() else name
+    code = _code(parameter.dicom, name, parameter.meaning)
+    model = _code(about["model_dicom"], maps.model, f"{about['model_label']} diffusion model")
+    unit = MM2_PER_S if parameter.unit == "mm2/s" else NO_UNITS
     scale = parameter.display_scale
     shown = parameter.unit if scale == 1 else f"{1 / scale:g} {parameter.unit}"
-    quantity = Quantity(label, code, UNITS[parameter.unit], model, scale, shown)
-    return quantity, f"IVIM {label} {maps.method}" if is_ivim else label
+    words = dict.fromkeys([about["model_label"], label, method_label(maps.method)])
+    return Quantity(label, code, unit, model, scale, shown), " ".join(words)
+
+
+def _code(standard: Sequence[str] | None, value: str, meaning: str) -> Code:
+    """The standard's code and meaning, or else our own."""
+    return Code(standard[0], "DCM", standard[1]) if standard else Code(value, OWN_SCHEME, meaning)

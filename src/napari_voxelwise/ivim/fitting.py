@@ -45,34 +45,49 @@ def fit(
     """
     chosen, signal_model = checked_method(method, model, engine, settings)
     settings = settings or chosen.settings()
+    return fit_by(chosen, signal_model, settings, series, mask, seed, threads, engine, progress)
+
+
+def fit_by(
+    method: Method,
+    model: SignalModel,
+    settings: Settings,
+    series: Series,
+    mask: ArrayLike | None,
+    seed: int = 0,
+    threads: int | None = None,
+    engine: str = "native",
+    progress: Progress = silent,
+) -> Maps:
+    """`fit`, with a method and a model that need not be listed."""
     if seed < 0:
         raise InputError(f"The seed must be zero or more, not {seed}.")
-    volumes, notes = usable_volumes(series.b_values, signal_model, chosen, settings)
-    inside = body_mask(series) if mask is None else _checked_mask(mask, series)
-    compiled.load(*_kernels(chosen, signal_model), progress=progress)
+    volumes, notes = usable_volumes(series.b_values, model, method, settings)
+    inside = body_mask(series) if mask is None else checked_mask(mask, series)
+    compiled.load(*_kernels(method, model), progress=progress)
     with Pool(threads) as pool:
         curves = gather(series, inside, volumes, pool, part(progress, 0, 0.05))
-        run = Run(series, volumes, engine, seed, pool, part(progress, 0.05, 0.95), signal_model)
+        run = Run(series, volumes, engine, seed, pool, part(progress, 0.05, 0.95), model)
         if len(curves):
-            sd = noise.noise_sd(curves, signal_model)
-            floor = noise.floor_sd(curves, sd) if signal_model.noise_floor else 0.0
+            sd = noise.noise_sd(curves, model)
+            floor = noise.floor_sd(curves, sd) if model.noise_floor else 0.0
             run = replace(run, noise_sd=sd, floor_sd=floor)
-            estimate = chosen.fit(curves, settings, run)
+            estimate = method.fit(curves, settings, run)
         else:
-            estimate = _no_estimate(chosen, signal_model)
+            estimate = _no_estimate(method, model)
         run = replace(run, progress=part(progress, 0.95, 1))
         columns = _columns(estimate.curves or curves, estimate, run)
-    arrays = {name: _as_map(values, curves, series) for name, values in columns.items()}
+    arrays = {name: as_map(values, curves, series) for name, values in columns.items()}
     arrays["flags"][inside & np.isnan(arrays["flags"])] = Flag.NO_SIGNAL
-    if signal_model is ADC:  # every fit of one exponential has IVIM's maps, though they are empty
+    if model is ADC:  # every fit of one exponential has IVIM's maps, though they are empty
         empty = [name for name in IVIM.parameters if name not in arrays]
         arrays |= {name: np.full_like(arrays["D"], np.nan) for name in empty}
     record = {
-        "method": method,
+        "method": method.name,
         "engine": engine,
         "settings": asdict(settings),
         "seed": int(seed),
-        **model_record(signal_model),
+        **model_record(model),
         "b_values": series.b_values[volumes].tolist(),
         "mask": "body, found automatically" if mask is None else "given",
         "voxels": int(np.count_nonzero(inside)),
@@ -129,7 +144,8 @@ def _kernels(method: Method, model: SignalModel) -> list[str]:
     return [averaging.__name__, *least_squares.kernels(model), *own]
 
 
-def _checked_mask(mask: ArrayLike, series: Series) -> Array:
+def checked_mask(mask: ArrayLike, series: Series) -> Array:
+    """A user's mask as booleans, if it has the series' shape and is not empty."""
     mask = np.asarray(mask)
     if mask.shape != series.shape:
         raise InputError(f"The mask has shape {mask.shape}, but the series has {series.shape}.")
@@ -185,7 +201,8 @@ def _flags(estimate: Estimate, model: SignalModel, poor_fit: Array) -> dict[str,
     return {"flags": flags, BY_PARAMETER: by_parameter}
 
 
-def _as_map(values: Array, curves: Curves, series: Series) -> Array:
+def as_map(values: Array, curves: Curves, series: Series) -> Array:
+    """The (x, y, z) map of one value for each curve, NaN elsewhere."""
     grid = np.full(curves.shape, np.nan, np.float32)
     grid.reshape(-1)[curves.voxels] = values
     return grid.transpose(np.argsort(grid_axes(series)))

@@ -80,6 +80,7 @@ class Job:
     engine: str = "native"
     seed: int = 0
     outputs: Outputs = PLAIN
+    model: str | None = None
 
     def portable(self) -> "Job":
         """The same job, meaning the same in any working folder."""
@@ -107,7 +108,15 @@ class Job:
         fitting, writing = part(progress, 0.15, 0.9), part(progress, 0.9, 1)
         mask = fit_mask(rois)
         maps = fit(
-            series, self.method, mask, self.seed, threads, self.engine, self.settings, fitting
+            series,
+            self.method,
+            mask,
+            self.seed,
+            threads,
+            self.engine,
+            self.settings,
+            fitting,
+            self.model,
         )
         with protecting(*inputs):
             export_fit(folder, series, maps, rois, self.outputs, overwrite, writing, extra)

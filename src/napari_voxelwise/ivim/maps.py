@@ -19,6 +19,8 @@ DIAGNOSTIC_MAPS = ("S0", "rmse", "flags", BY_PARAMETER)
 # What a record holds of each parameter.
 DESCRIBED = ("label", "meaning", "unit", "display_unit", "display_scale", "colour_map", "dicom")
 IMPORTED = "imported"
+# A parameter that is undetermined in more than this share of an ROI is not shown as a number.
+MOSTLY = 0.5
 
 
 class Flag(IntFlag):
@@ -52,6 +54,8 @@ def model_record(model: SignalModel) -> dict[str, Any]:
     parameters, names = model.parameters, list(model.parameters)
     return {
         "model": model.name,
+        "model_label": model.label,
+        "model_dicom": model.dicom and list(model.dicom),
         "convention": model.equation,
         "parameters": names,
         "estimated": list(model.names),
@@ -111,12 +115,12 @@ class Maps(Mapping[str, Array]):
 
     @property
     def model(self) -> str:
-        return self._description["model"]
+        return self.description["model"]
 
     @property
     def equation(self) -> str:
         """The signal's, with the convention of its D*."""
-        return self._description["convention"]
+        return self.description["convention"]
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -125,7 +129,7 @@ class Maps(Mapping[str, Array]):
 
     def parameter(self, name: str) -> Parameter:
         """How one of `parameters` is stored and shown."""
-        described = self._description["descriptions"][name]
+        described = self.description["descriptions"][name]
         dicom = described["dicom"] and tuple(described["dicom"])
         return Parameter(name, **{key: described[key] for key in DESCRIBED} | {"dicom": dicom})
 
@@ -142,6 +146,11 @@ class Maps(Mapping[str, Array]):
         """Where a parameter is held by one of its bounds."""
         return self._flagged(name, Flag.AT_BOUND, where)
 
+    def undetermined_share(self, name: str, where: Any = ...) -> float:
+        """Of the voxels with an estimate, those where it is undetermined or at a bound."""
+        flagged = self.undetermined(name, where) | self.at_bound(name, where)
+        return np.count_nonzero(flagged) / max(np.count_nonzero(np.isfinite(self[name][where])), 1)
+
     def predict(self, b_values: Array, where: Any = ...) -> Array:
         """The fitted signal (..., n) of the voxels that `where` indexes, with any noise floor."""
         model = model_named(self.model)
@@ -154,8 +163,8 @@ class Maps(Mapping[str, Array]):
         return replace(self, record=self.record | {"name": name})
 
     @cached_property
-    def _description(self) -> dict[str, Any]:
-        """Records of version 1 name no model: they are of IVIM, or else of ADC."""
+    def description(self) -> dict[str, Any]:
+        """`model_record`'s keys. Records of version 1 name no model: they are of IVIM, or else of ADC."""
         if "model" in self.record:
             return self.record
         return model_record(IVIM if "f" in self.parameters else ADC)
@@ -175,17 +184,27 @@ def method_label(name: str) -> str:
     return ADC.label + space + rest if method == ADC.name else name
 
 
+def parameters_of(fits: Iterable[Maps]) -> dict[str, Parameter]:
+    """Those that any of the fits has. Where fits differ on a label, as on D and ADC, it has both."""
+    versions: dict[str, list[Parameter]] = {}
+    for maps in fits:
+        for name in maps.parameters:
+            versions.setdefault(name, []).append(maps.parameter(name))
+    merged = {}
+    for name, some in versions.items():
+        some.sort(key=lambda parameter: len(parameter.label))
+        merged[name] = replace(some[0], label=" or ".join(dict.fromkeys(p.label for p in some)))
+    return merged
+
+
 def named_apart(fits: Iterable[Maps]) -> list[Maps]:
     """The same fits. Those that share a name get what tells them apart added to it."""
     fits, named = list(fits), []
     taken = Counter[str]()
     for maps in fits:
-        namesakes = [_choices(other) for other in fits if other.name == maps.name]
-        words = [
-            text
-            for key, text in _choices(maps).items()
-            if any(other.get(key) != text for other in namesakes)
-        ]
+        namesakes = [other for other in fits if other.name == maps.name]
+        own, others = _choices(maps), list(map(_choices, namesakes))
+        words = [text for key, text in own.items() if any(o.get(key) != text for o in others)]
         name = f"{maps.name} ({', '.join(words)})" if words else maps.name
         taken[name] += 1
         name += f" #{taken[name]}" * (taken[name] > 1)

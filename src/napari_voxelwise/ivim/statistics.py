@@ -172,11 +172,6 @@ def in_order(fits: Iterable[Maps]) -> list[Maps]:
     return sorted(fits, key=lambda maps: list(METHODS).index(maps.method))
 
 
-def estimated(fits: Sequence[Maps]) -> list[str]:
-    """The parameters that any of the fits has."""
-    return [name for name in PARAMETERS if any(name in maps.parameters for maps in fits)]
-
-
 def shared_parameters(first: Maps, second: Maps) -> list[str]:
     return [name for name in first.parameters if name in second.parameters]
 

@@ -7,8 +7,6 @@ import numpy as np
 
 from napari_voxelwise.geometry import Array
 
-# Perceptually uniform, and known to both napari and matplotlib.
-COLOUR_MAPS = {"D": "viridis", "f": "magma", "Dstar": "plasma", "fDstar": "inferno"}
 # Okabe and Ito's colours, which stay distinct with colour blindness.
 DISTINCT = ("#e69f00", "#56b4e9", "#009e73", "#d55e00", "#cc79a7", "#0072b2", "#b8ab00", "#8c8c8c")
 SAMPLE = 20_000

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
@@ -21,9 +22,9 @@ def from_threshold(b_values: Array, threshold: float) -> Array:
     return Need(1, low=threshold).within(b_values)
 
 
-def supported_models(b_values: Array) -> list[SignalModel]:
+def supported_models(b_values: ArrayLike) -> list[SignalModel]:
     """The models that a series with these b-values can be fitted with, the simplest first."""
-    return [model for model in MODELS.values() if not model.lack(b_values)]
+    return [model for model in MODELS.values() if not model.lack(np.asarray(b_values))]
 
 
 def model_volumes(

@@ -1,7 +1,7 @@
 """What a fitting method is given, and what it gives back."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Collection
+from dataclasses import Field, dataclass, field, fields
 from typing import Any
 
 from napari_voxelwise.errors import InputError
@@ -25,6 +25,12 @@ def setting(
     return field(default=default, metadata={**described, "scale": 1, "unit": "", **display})
 
 
+def applies(item: Field[Any], engine: str, parameters: Collection[str]) -> bool:
+    """Whether a setting has any effect on this engine, for a model with these parameters."""
+    about = item.metadata
+    return about.get("engine", engine) == engine and about.get("needs", "D") in parameters
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     include_high_b: bool = setting(
@@ -46,7 +52,13 @@ class Settings:
 @dataclass(frozen=True, kw_only=True)
 class SegmentedSettings(Settings):
     b_threshold: float = setting(
-        200.0, "b threshold", "D is fitted to b-values from here up.", 1, 5000, unit="s/mm²"
+        200.0,
+        "b threshold",
+        "D is fitted to b-values from here up.",
+        1,
+        5000,
+        unit="s/mm²",
+        needs="f",
     )
 
 

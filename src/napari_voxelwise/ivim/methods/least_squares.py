@@ -54,13 +54,13 @@ class AdcSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class FullSettings(AdcSettings):
-    f_min: float = setting(F.low, "Lowest f", "Lower bound of f.")
-    f_max: float = setting(F.high, "Highest f", "Upper bound of f.")
+    f_min: float = setting(F.low, "Lowest f", "Lower bound of f.", needs="f")
+    f_max: float = setting(F.high, "Highest f", "Upper bound of f.", needs="f")
     d_star_min: float = setting(
-        D_STAR.low, "Lowest D*", "Lower bound of D*.", 1e-5, 5, **DIFFUSIVITY
+        D_STAR.low, "Lowest D*", "Lower bound of D*.", 1e-5, 5, needs="f", **DIFFUSIVITY
     )
     d_star_max: float = setting(
-        D_STAR.high, "Highest D*", "Upper bound of D*.", 1e-5, 5, **DIFFUSIVITY
+        D_STAR.high, "Highest D*", "Upper bound of D*.", 1e-5, 5, needs="f", **DIFFUSIVITY
     )
 
 

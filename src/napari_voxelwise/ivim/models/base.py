@@ -33,7 +33,7 @@ class Parameter:
     name: str
     label: str
     meaning: str
-    unit: str = "1"
+    unit: str = "no unit"
     display_unit: str = "no unit"
     display_scale: float = 1
     colour_map: str = "cividis"

@@ -7,11 +7,11 @@ from typing import Literal
 import numpy as np
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.decay import Decay
-from napari_voxelwise.ivim.models import PARAMETERS
+from napari_voxelwise.ivim.decay import MEAN_SIGNAL, PREVIEW, QUICK_FIT, Decay
+from napari_voxelwise.ivim.models import Parameter
 from napari_voxelwise.ivim.motion import Motion
 from napari_voxelwise.ivim.statistics import MapAgreement, plotted_range
-from napari_voxelwise.reports.comparison.wording import axis_title, method_colour
+from napari_voxelwise.reports.comparison.wording import axis_title, fit_colours
 
 B_TITLE = "b (s/mm²)"
 Range = tuple[float, float]
@@ -38,10 +38,16 @@ class Chart:
     log: bool = False
 
 
+def trace_colours(decay: Decay) -> dict[str, str]:
+    """By label. What is not a fit of the maps, such as that of the mean signal, is grey."""
+    return fit_colours((trace.method for trace in decay.traces), (MEAN_SIGNAL, PREVIEW, QUICK_FIT))
+
+
 def decay_chart(decay: Decay, log: bool = False) -> Chart:
+    colours = trace_colours(decay)
     signal = np.where(decay.signal > 0, decay.signal, np.nan) if log else decay.signal
     marks = [
-        Mark("line", decay.fine_b, trace.curve, method_colour(trace.method), trace.method)
+        Mark("line", decay.fine_b, trace.curve, colours[trace.method], trace.method)
         for trace in decay.traces
         if trace.curve is not None
     ]
@@ -52,8 +58,9 @@ def decay_chart(decay: Decay, log: bool = False) -> Chart:
 
 
 def residual_chart(decay: Decay) -> Chart:
+    colours = trace_colours(decay)
     marks = [
-        Mark("points", decay.b_values, trace.residual, method_colour(trace.method))
+        Mark("points", decay.b_values, trace.residual, colours[trace.method])
         for trace in decay.traces
         if trace.residual is not None
     ]
@@ -62,11 +69,12 @@ def residual_chart(decay: Decay) -> Chart:
     return Chart(B_TITLE, "Residual", [_level(b_range, 0), *marks], b_range, y_range)
 
 
-def histogram_chart(decay: Decay, parameter: str) -> Chart:
-    edges, shares = decay.histograms(parameter)
-    steps = np.repeat(edges * PARAMETERS[parameter].display_scale, 2)
+def histogram_chart(decay: Decay, parameter: Parameter) -> Chart:
+    colours = trace_colours(decay)
+    edges, shares = decay.histograms(parameter.name)
+    steps = np.repeat(edges * parameter.display_scale, 2)
     marks = [
-        Mark("line", steps, np.pad(np.repeat(share, 2), 1), method_colour(method), method)
+        Mark("line", steps, np.pad(np.repeat(share, 2), 1), colours[method], method)
         for method, share in shares.items()
     ]
     top = max((mark.y.max() for mark in marks), default=0) or 1
@@ -74,25 +82,33 @@ def histogram_chart(decay: Decay, parameter: str) -> Chart:
 
 
 def scatter_chart(
-    pairs: Sequence[MapAgreement], colours: Sequence[str], first: str, second: str
+    pairs: Sequence[MapAgreement],
+    parameter: Parameter,
+    colours: Sequence[str],
+    first: str,
+    second: str,
 ) -> Chart:
     """The second method against the first, for one parameter in one or more ROIs."""
-    scale = PARAMETERS[pairs[0].parameter].display_scale
+    scale = parameter.display_scale
     marks = [
         Mark("cloud", scale * p.first, scale * p.second, colour, p.roi.name)
         for p, colour in zip(pairs, colours, strict=True)
     ]
     both = plotted_range([values for mark in marks for values in (mark.x, mark.y)])
     marks.append(Mark("dashes", np.array(both), np.array(both)))
-    titles = (f"{axis_title(pairs[0].parameter)}, {method}" for method in (first, second))
+    titles = (f"{axis_title(parameter)}, {method}" for method in (first, second))
     return Chart(next(titles), next(titles), marks, both, both)
 
 
 def bland_altman_chart(
-    pairs: Sequence[MapAgreement], colours: Sequence[str], first: str, second: str
+    pairs: Sequence[MapAgreement],
+    parameter: Parameter,
+    colours: Sequence[str],
+    first: str,
+    second: str,
 ) -> Chart:
     """Difference against mean. A single ROI also gets its bias and limits of agreement."""
-    scale = PARAMETERS[pairs[0].parameter].display_scale
+    scale = parameter.display_scale
     marks = [
         Mark("cloud", scale * (p.first + p.second) / 2, scale * (p.second - p.first), colour)
         for p, colour in zip(pairs, colours, strict=True)
@@ -105,7 +121,7 @@ def bland_altman_chart(
         y_range = _span(np.array([*y_range, low, high]))
     else:
         marks.append(_level(x_range, 0))
-    x_title = f"Mean {axis_title(pairs[0].parameter)}"
+    x_title = f"Mean {axis_title(parameter)}"
     return Chart(x_title, f"{second} − {first}", marks, x_range, y_range)
 
 

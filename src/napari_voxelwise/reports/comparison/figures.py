@@ -1,14 +1,16 @@
 """Charts and sheets of maps as matplotlib figures. No text is ever parsed as mathematics."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
-from matplotlib.colors import Normalize
+from matplotlib.colors import Normalize, to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
@@ -47,7 +49,7 @@ def chart_figure(rows: Sequence[Sequence[Chart]], width: float = 7.5, height: fl
     labelled = {
         mark.label: mark.colour for row in rows for c in row for mark in c.marks if mark.label
     }
-    columns = min(LEGEND_COLUMNS, round(width / 1.5))
+    columns = _legend_columns(labelled, width)
     footer = _legend_height(labelled, columns)
     figure = Figure(figsize=(width, height * len(rows) + footer))
     for level, row in enumerate(reversed(rows)):
@@ -85,22 +87,27 @@ def sheet_figure(
         if plane(roi.mask).any()
     ]
     labelled: dict[str, str | None] = {name: colour for name, colour, _ in outlines}
+    for column in sheet.columns:
+        shades = colormaps[column.colour_map]
+        labelled |= {label: to_hex(shades(k)) for k, label in enumerate(column.categories)}
     box, aspect = sheet.box(grid, axis), grid.scale[down] / grid.scale[across]
     tall = aspect * np.ptp(box[:, 1]) / np.ptp(box[:, 0])
-    cell = min(7.2 / len(sheet.columns), 3.2)
+    cell = min(7.05 / len(sheet.columns), 3.2)
     height = min(cell * np.clip(tall, 0.5, 1.5), 9 / len(sheet.rows))
-    footer = 0.5 + _legend_height(labelled, len(sheet.columns) + 1)
+    legend_columns = _legend_columns(labelled, cell * len(sheet.columns))
+    footer = 0.5 + _legend_height(labelled, legend_columns)
     figure = Figure(
-        figsize=(0.3 + cell * len(sheet.columns), footer + height * len(sheet.rows) + 0.25)
+        figsize=(0.48 + cell * len(sheet.columns), footer + height * len(sheet.rows) + 0.25)
     )
     for place, column in enumerate(sheet.columns):
-        left = 0.27 + place * cell
+        left = 0.45 + place * cell
         limits = Normalize(column.low * column.factor, column.high * column.factor)
         colouring = ScalarMappable(limits, column.colour_map)
-        bar = _add_axes(figure, left + 0.1 * cell, footer - 0.12, 0.8 * cell, 0.08)
-        figure.colorbar(colouring, bar, orientation="horizontal", ticks=MaxNLocator(4))
-        bar.tick_params(labelsize=FONT)
-        bar.set_xlabel(column.unit, labelpad=1, **TEXT)
+        if not column.categories:
+            bar = _add_axes(figure, left + 0.1 * cell, footer - 0.12, 0.8 * cell, 0.08)
+            figure.colorbar(colouring, bar, orientation="horizontal", ticks=MaxNLocator(4))
+            bar.tick_params(labelsize=FONT)
+            bar.set_xlabel(column.unit, labelpad=1, **TEXT)
         for level, (label, cells) in enumerate(sheet.rows.items()):
             bottom = footer + (len(sheet.rows) - 1 - level) * height
             axes = _add_axes(figure, left, bottom, cell - 0.03, height - 0.03)
@@ -120,11 +127,12 @@ def sheet_figure(
                 axes.text(0.5, 1.03, column.title, ha="center", transform=axes.transAxes, **TEXT)
             if not place:
                 beside: dict[str, Any] = {"rotation": 90, "ha": "right", "va": "center"}
-                axes.text(-0.03, 0.5, label, transform=axes.transAxes, **beside, **TEXT)
+                wrapped = textwrap.fill(label, max(round(16 * height), 8), max_lines=3)
+                axes.text(-0.03, 0.5, wrapped, transform=axes.transAxes, **beside, **TEXT)
             if not (level or place):
                 for letter, spot in zip(LETTERS[down] + LETTERS[across], EDGES, strict=True):
                     _write_on(axes, *spot, letter)
-    _legend(figure, labelled, len(sheet.columns) + 1)
+    _legend(figure, labelled, legend_columns)
     return figure
 
 
@@ -157,6 +165,11 @@ def _write_on(axes: Axes, x: float, y: float, text: str) -> None:
     axes.text(x, y, text, color="white", bbox=backing, **centred, **TEXT)
 
 
+def _legend_columns(labelled: dict[str, str | None], width: float) -> int:
+    longest = min(max(map(len, labelled), default=0), 42)
+    return int(np.clip(width // (0.55 + 0.065 * longest), 1, LEGEND_COLUMNS))
+
+
 def _legend_height(labelled: dict[str, str | None], columns: int) -> float:
     return 0.05 + 0.2 * -(-len(labelled) // columns)
 
@@ -170,4 +183,4 @@ def _legend(figure: Figure, labelled: dict[str, str | None], columns: int) -> No
         legend.borderaxespad = 0
         # Set afterwards, because matplotlib drops a label that starts with an underscore.
         for text, label in zip(legend.get_texts(), labelled, strict=True):
-            text.set(text=label if len(label) < 22 else f"{label[:20]}…", parse_math=False)
+            text.set(text=label if len(label) < 42 else f"{label[:40]}…", parse_math=False)

@@ -7,19 +7,23 @@ import numpy as np
 
 from napari_voxelwise.display import DisplayGrid, edges
 from napari_voxelwise.geometry import Array, Roi
-from napari_voxelwise.ivim.maps import Maps
-from napari_voxelwise.ivim.models import PARAMETERS
+from napari_voxelwise.ivim.maps import Maps, named_apart, parameters_of
+from napari_voxelwise.ivim.model_choice import ChoiceMap
+from napari_voxelwise.ivim.models import Parameter, model_named
 from napari_voxelwise.ivim.series import Series
-from napari_voxelwise.ivim.statistics import estimated
 from napari_voxelwise.reports import colours
 
 DIVERGING = "coolwarm"
+CATEGORIES, CATEGORY_COUNT = "tab10", 10
 TRUTH = "truth"
 
 
 @dataclass(frozen=True)
 class Column:
-    """`low` and `high` are in stored units; times `factor` they are in `unit`."""
+    """`low` and `high` are in stored units; times `factor` they are in `unit`.
+
+    A map of `categories` numbers them from 1, and has a legend in place of a colour bar.
+    """
 
     title: str
     unit: str
@@ -27,6 +31,7 @@ class Column:
     low: float
     high: float
     factor: float = 1
+    categories: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,32 +56,44 @@ class MapGrid:
 
 def methods_sheet(fits: Sequence[Maps], truth: Mapping[str, Array] | None = None) -> MapGrid:
     """Methods by parameters. The truth, if given, is the last row, where the first fit has data."""
-    parameters = estimated(fits)
+    fits, parameters = named_apart(fits), parameters_of(fits)
     rows = {
-        maps.method: [maps[name] if name in maps.parameters else None for name in parameters]
+        maps.label: [maps[name] if name in maps.parameters else None for name in parameters]
         for maps in fits
     }
     if truth:
-        true = {"fDstar": truth["f"] * truth["Dstar"], **truth}
-        fitted = fits[0].mask
-        rows[TRUTH] = [np.where(fitted, true[name], np.nan) for name in parameters]
-    return MapGrid([_column(fits, name, PARAMETERS[name].label) for name in parameters], rows)
+        true, fitted = dict(truth), fits[0].mask
+        if "f" in true and "Dstar" in true:
+            true.setdefault("fDstar", true["f"] * true["Dstar"])
+        rows[TRUTH] = [np.where(fitted, true[k], np.nan) if k in true else None for k in parameters]
+    return MapGrid([_column(fits, parameter) for parameter in parameters.values()], rows)
+
+
+def choice_sheet(choice: ChoiceMap) -> MapGrid:
+    """The best model in each voxel, and its probability."""
+    labels = tuple(model_named(name).label for name in choice.models)
+    columns = [
+        Column("Best model", "", CATEGORIES, 0.5, CATEGORY_COUNT + 0.5, categories=labels),
+        Column("Its probability", "probability", "cividis", 0, 1),
+    ]
+    return MapGrid(columns, {"model choice": [choice.best, choice.probability]})
 
 
 def difference_sheet(first: Maps, second: Maps, parameter: str) -> MapGrid:
     """The second minus the first, on a scale centred on zero."""
-    shown = PARAMETERS[parameter]
+    first, second = named_apart([first, second])
+    shown = parameters_of([first, second])[parameter]
     difference = second[parameter] - first[parameter]
     top = colours.upper_limit([difference])
-    title = f"{shown.label}: {second.method} − {first.method}"
+    title = f"{shown.label}: {second.label} − {first.label}"
     column = Column(title, shown.display_unit, DIVERGING, -top, top, shown.display_scale)
     return MapGrid([column], {"difference": [difference]})
 
 
 def flicker_sheets(fits: Sequence[Maps], parameter: str) -> list[MapGrid]:
     """One map each, on one scale, to be shown in turn."""
-    column = _column(fits, parameter, PARAMETERS[parameter].label)
-    return [MapGrid([column], {maps.method: [maps[parameter]]}) for maps in fits]
+    column = _column(fits, parameters_of(fits)[parameter])
+    return [MapGrid([column], {maps.label: [maps[parameter]]}) for maps in named_apart(fits)]
 
 
 def motion_sheets(before: Series, after: Series, volume: int) -> list[MapGrid]:
@@ -104,8 +121,6 @@ def roi_colours(rois: Sequence[Roi]) -> list[str]:
     return [roi.colour or palette[index % len(palette)] for index, roi in enumerate(rois)]
 
 
-def _column(fits: Sequence[Maps], parameter: str, title: str) -> Column:
-    shown = PARAMETERS[parameter]
-    top = colours.upper_limit(maps[parameter] for maps in fits if parameter in maps.parameters)
-    colour_map = colours.COLOUR_MAPS[parameter]
-    return Column(title, shown.display_unit, colour_map, 0, top, shown.display_scale)
+def _column(fits: Sequence[Maps], shown: Parameter) -> Column:
+    top = colours.upper_limit(maps[shown.name] for maps in fits if shown.name in maps.parameters)
+    return Column(shown.label, shown.display_unit, shown.colour_map, 0, top, shown.display_scale)

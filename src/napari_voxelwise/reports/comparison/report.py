@@ -8,29 +8,38 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import ceil
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from napari_voxelwise.display import DisplayGrid
+from napari_voxelwise.formats import nifti
 from napari_voxelwise.formats.common.files import PathLike, refuse_existing, write_text, writing
 from napari_voxelwise.formats.tables import write_csv
-from napari_voxelwise.geometry import Array, Roi
+from napari_voxelwise.geometry import Array, Image, Roi
 from napari_voxelwise.ivim import decay as inspection
-from napari_voxelwise.ivim import models, statistics
-from napari_voxelwise.ivim.maps import Maps
+from napari_voxelwise.ivim import model_choice, statistics
+from napari_voxelwise.ivim.maps import Maps, named_apart, parameters_of
+from napari_voxelwise.ivim.models import Parameter
 from napari_voxelwise.ivim.series import Series
+from napari_voxelwise.parallel import batches
 from napari_voxelwise.progress import Progress, silent
 from napari_voxelwise.reports import html
 from napari_voxelwise.reports.comparison import charts, figures, map_grid, wording
 
 FILES = ("report.html", "rois.csv")
+CHOICE_FILES = ("models.csv", "model_choice.nii.gz")
 FIGURE_FOLDER = "figures"
-FIGURE_NAME = re.compile(r"(maps-slice-\d+|roi-\d+|agreement-.+)\.(png|svg)")
+FIGURE_NAME = re.compile(r"(maps-slice-\d+|roi-\d+|model-choice|agreement-.+)\.(png|svg)")
 # More would make a page that nobody prints; the tables hold every ROI.
 PLOTTED_ROIS = 8
 SLICES = 3
+# The most charts that are readable side by side.
+ROW = 4
+Item = TypeVar("Item")
 
 # A file name, a caption and the figure.
 Picture = tuple[str, str, Figure]
@@ -38,7 +47,7 @@ Picture = tuple[str, str, Figure]
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """`stale` says, by method, why a fit no longer matches its inputs. `notes` are sentences."""
+    """`stale` says, by a fit's name, why a fit no longer matches its inputs. `notes` are sentences."""
 
     series: Series
     fits: Sequence[Maps]
@@ -46,6 +55,9 @@ class Report:
     truth: Mapping[str, Array] | None = None
     stale: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fits", named_apart(self.fits))
 
     def write(self, path: PathLike, overwrite: bool = False, progress: Progress = silent) -> None:
         """Write the page."""
@@ -60,22 +72,66 @@ class Report:
         overwrite: bool = False,
         progress: Progress = silent,
     ) -> None:
-        """Write `FILES`, and with "png" or "svg" each figure as a file of its own too."""
+        """Write `FILES`, and with "png" or "svg" each figure as a file of its own too.
+
+        A comparison of models adds `CHOICE_FILES`.
+        """
         folder = Path(folder)
-        sections = self._map_pictures(), self._roi_pictures(), self._agreement_pictures()
+        sections = (
+            self._map_pictures(),
+            self._roi_pictures(),
+            self._agreement_pictures(),
+            self._choice_pictures(),
+        )
         pictures = {
             folder / FIGURE_FOLDER / f"{name}.{figure_format}": figure
             for name, _, figure in (itertools.chain(*sections) if figure_format else ())
         }
-        refuse_existing([*(folder / name for name in FILES), *pictures], overwrite)
+        names = FILES + CHOICE_FILES * bool(self._choices)
+        refuse_existing([*(folder / name for name in names), *pictures], overwrite)
         with writing(folder, progress) as transaction:
             if (folder / FILES[0]).exists():
                 earlier = (folder / FIGURE_FOLDER).glob("*")
                 transaction.remove(path for path in earlier if FIGURE_NAME.fullmatch(path.name))
+                transaction.remove(p for name in CHOICE_FILES if (p := folder / name).exists())
             write_csv(folder / FILES[1], statistics.COLUMNS, self._rows, overwrite)
+            if self._choices:
+                self._write_choices(*(folder / name for name in CHOICE_FILES), overwrite)
             for path, figure in pictures.items():
                 figures.save_figure(figure, path, overwrite)
             self.write(folder / FILES[0], overwrite, progress)
+
+    def _write_choices(self, table: Path, image: Path, overwrite: bool) -> None:
+        rows = [
+            (roi, model, self._models.index(model) + 1, probability, int(model == choice.best))
+            for roi, choice in self._choices.items()
+            for model, probability in choice.probabilities.items()
+        ]
+        write_csv(table, ("roi", "model", "map_value", "probability", "best"), rows, overwrite)
+        nifti.write_image(
+            image, Image(self._choice_map.best, self.series.affine), overwrite=overwrite
+        )
+
+    @cached_property
+    def _parameters(self) -> dict[str, Parameter]:
+        return parameters_of(self.fits)
+
+    @cached_property
+    def _models(self) -> list[str]:
+        return model_choice.compared_models(self.series, self.fits)
+
+    @cached_property
+    def _choices(self) -> dict[str, model_choice.ModelChoice]:
+        """For each ROI, if the fits are of several models."""
+        return {
+            roi.name: model_choice.choose_model(self.series, roi.mask, self._models)
+            for roi in (self._regions if self._models else ())
+        }
+
+    @cached_property
+    def _choice_map(self) -> model_choice.ChoiceMap:
+        (fitted,) = statistics.regions(self.fits, ())
+        return model_choice.choice_map(self.series, fitted.mask, self._models)
 
     @cached_property
     def _regions(self) -> list[Roi]:
@@ -90,7 +146,7 @@ class Report:
         """Every other method against the first."""
         first, *others = self.fits
         return {
-            second.method: [
+            second.label: [
                 statistics.agreement(first, second, name, roi)
                 for roi in self._regions
                 for name in statistics.shared_parameters(first, second)
@@ -116,10 +172,14 @@ class Report:
             agreement_pictures=reported(self._agreement_pictures()),
             rows=self._rows,
             columns=[name for name in wording.shown_columns(self._rows) if name not in hidden],
-            parameters={name: models.PARAMETERS[name] for name in statistics.estimated(self.fits)},
+            parameters=self._parameters,
+            fits={maps.name: maps for maps in self.fits},
+            models={maps.model: maps for maps in self.fits},
+            compared=self._models,
+            choices=self._choices,
+            choice_pictures=self._choice_pictures(),
             agreements=self._agreements,
             unplotted=len(self._regions[PLOTTED_ROIS:]),
-            convention=self.fits[0].equation,
             wording=wording,
         )
 
@@ -148,39 +208,63 @@ class Report:
     def _map_pictures(self) -> Iterator[Picture]:
         series, grid = self.series, self._grid
         sheet = map_grid.methods_sheet(self.fits, truth=self.truth)
-        underlay = series.signal[..., series.b_values.argmin()]
         for index in self._slices:
             caption = (
                 f"Slice {index + 1} of {grid.shape[grid.slice_axis]}, over the image at "
                 f"b = {series.b_values.min():g}. Each column has one colour scale."
             )
-            figure = figures.sheet_figure(sheet, grid, underlay, self.rois, index)
+            figure = figures.sheet_figure(sheet, grid, self._underlay, self.rois, index)
             yield f"maps-slice-{index + 1}", caption, figure
+
+    def _choice_pictures(self) -> Iterator[Picture]:
+        if self._choices:
+            index, side = self._slices[0], model_choice.WINDOW
+            caption = (
+                f"Slice {index + 1}: the model that the {side} × {side} voxels around each voxel "
+                "support best. At borders, the mixture of tissues counts as a further compartment."
+            )
+            sheet = map_grid.choice_sheet(self._choice_map)
+            figure = figures.sheet_figure(sheet, self._grid, self._underlay, (), index)
+            yield "model-choice", caption, figure
+
+    @property
+    def _underlay(self) -> Array:
+        return self.series.signal[..., self.series.b_values.argmin()]
 
     def _roi_pictures(self) -> Iterator[Picture]:
         for place, roi in enumerate(self._regions[:PLOTTED_ROIS], 1):
             decay = inspection.roi_decay(self.series, self.fits, roi.mask)
             curves = [charts.decay_chart(decay, log=True), charts.residual_chart(decay)]
-            names = statistics.estimated(self.fits)
-            histograms = [charts.histogram_chart(decay, name) for name in names]
-            yield f"roi-{place}", _caption(roi, decay), figures.chart_figure([curves, histograms])
+            histograms = [charts.histogram_chart(decay, each) for each in self._parameters.values()]
+            figure = figures.chart_figure([curves, *_in_rows(histograms)])
+            yield f"roi-{place}", _caption(roi, decay), figure
 
     def _agreement_pictures(self) -> Iterator[Picture]:
-        first, colours = self.fits[0].method, map_grid.roi_colours(self._regions[:PLOTTED_ROIS])
+        first, colours = self.fits[0].label, map_grid.roi_colours(self._regions[:PLOTTED_ROIS])
         for second, pairs in self._agreements.items():
             by_parameter = [
                 [pair for pair in pairs if pair.parameter == name][:PLOTTED_ROIS]
                 for name in dict.fromkeys(pair.parameter for pair in pairs)
             ]
             rows = [
-                [chart(some, colours, first, second) for some in by_parameter]
+                [
+                    chart(some, self._parameters[some[0].parameter], colours, first, second)
+                    for some in row
+                ]
+                for row in _in_rows(by_parameter)
                 for chart in (charts.scatter_chart, charts.bland_altman_chart)
             ]
             caption = (
-                f"{second} against {first}, voxel by voxel, with Bland–Altman plots below. Large "
+                f"{second} compared with {first}, voxel by voxel, with Bland–Altman plots below. Large "
                 "ROIs are sampled, and the axes leave out far outliers."
             )
-            yield f"agreement-{second}", caption, figures.chart_figure(rows)
+            name = re.sub(r"[^\w.]+", "-", second.lower()).strip("-")
+            yield f"agreement-{name}", caption, figures.chart_figure(rows)
+
+
+def _in_rows(items: list[Item]) -> list[list[Item]]:
+    rows = ceil(len(items) / ROW)
+    return [items[row] for row in batches(len(items), ceil(len(items) / rows))]
 
 
 def _caption(roi: Roi, decay: inspection.Decay) -> str:
@@ -190,6 +274,6 @@ def _caption(roi: Roi, decay: inspection.Decay) -> str:
     )
     for trace in decay.traces:
         if trace.method == inspection.MEAN_SIGNAL:
-            found = wording.parameter_list(trace.values)
+            found = wording.parameter_list(trace.values, decay.parameters)
             caption += f" Least squares of the mean signal: {found}. {wording.UNITS_NOTE}"
     return caption

@@ -1,14 +1,17 @@
 """Numbers and settings as a reader sees them, in the widget and in the report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
+from itertools import cycle
 from math import isfinite
 
 import numpy as np
 
 from napari_voxelwise import geometry, ivim
-from napari_voxelwise.ivim.maps import Maps
-from napari_voxelwise.ivim.models import PARAMETERS
+from napari_voxelwise.ivim.maps import IMPORTED, Maps, method_label
+from napari_voxelwise.ivim.methods.base import applies
+from napari_voxelwise.ivim.model_choice import ModelChoice
+from napari_voxelwise.ivim.models import IVIM, Parameter, model_named
 from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.ivim.statistics import IN_PARAMETER_UNITS, MapAgreement, RoiRow
 
@@ -47,8 +50,11 @@ METHOD_COLOURS = (
     "#cc79a7",
     "#e69f00",
 )
+OTHER_COLOURS = ("#8c564b", "#17becf", "#e377c2", "#1f3b73", "#7fbf3f", "#ff7f7f")
+GREY = "#8c8c8c"
+UNDETERMINED = "undetermined"
 NEEDS_TRUTH = ("bias", "mae")
-UNITS_NOTE = f"Diffusivities in {PARAMETERS['D'].display_unit}."
+UNITS_NOTE = f"Diffusivities in {IVIM.parameters['D'].display_unit}."
 
 
 def shown_columns(rows: Sequence[RoiRow]) -> list[str]:
@@ -57,9 +63,10 @@ def shown_columns(rows: Sequence[RoiRow]) -> list[str]:
     return [name for name in HEADINGS if has_truth or name not in NEEDS_TRUTH]
 
 
-def shown_value(row: RoiRow, column: str) -> str | float:
+def shown_value(row: RoiRow, column: str, parameter: Parameter) -> str | float:
     """A cell in the units that `HEADINGS` and the row's own unit state."""
-    parameter = PARAMETERS[row.parameter]
+    if column == "method":
+        return method_label(row.method)
     if column in ("parameter", "unit"):
         return parameter.label if column == "parameter" else parameter.display_unit
     factor = parameter.display_scale if column in IN_PARAMETER_UNITS else FACTORS.get(column, 1)
@@ -77,40 +84,56 @@ def number(value: str | float) -> str:
     return f"{value:z.{decimals}f}"
 
 
-def shown(value: float, parameter: str) -> str:
+def shown(value: float, parameter: Parameter) -> str:
     """A stored value of a parameter, in its display unit."""
-    return number(value * PARAMETERS[parameter].display_scale)
+    return number(value * parameter.display_scale)
 
 
-def shown_range(limits: tuple[float, float], parameter: str) -> str:
+def shown_range(limits: tuple[float, float], parameter: Parameter) -> str:
     """Tersely, to fit under an estimate."""
-    low, high = (value * PARAMETERS[parameter].display_scale for value in limits)
+    low, high = (value * parameter.display_scale for value in limits)
     decimals = 0 if high >= 20 else 1 if high >= 4 else 2
     return f"{low:.{decimals}f}–{high:.{decimals}f}"
 
 
-def parameter_list(values: Mapping[str, float]) -> str:
-    return ", ".join(f"{PARAMETERS[name].label} {shown(v, name)}" for name, v in values.items())
+def parameter_list(values: Mapping[str, float], parameters: Mapping[str, Parameter]) -> str:
+    return ", ".join(f"{parameters[k].label} {shown(v, parameters[k])}" for k, v in values.items())
 
 
 def voxel_count(count: int) -> str:
     return f"{count:,} voxel{'s' * (count != 1)}"
 
 
-def bias_and_limits(pair: MapAgreement) -> str:
-    bias, low, high = (shown(value, pair.parameter) for value in (pair.bias, pair.low, pair.high))
+def bias_and_limits(pair: MapAgreement, parameter: Parameter) -> str:
+    bias, low, high = (shown(value, parameter) for value in (pair.bias, pair.low, pair.high))
     return f"{bias} ({low} to {high})"
 
 
-def axis_title(parameter: str) -> str:
-    return f"{PARAMETERS[parameter].label} ({PARAMETERS[parameter].display_unit})"
+def axis_title(parameter: Parameter) -> str:
+    return f"{parameter.label} ({parameter.display_unit})"
 
 
-def method_colour(method: str) -> str:
-    """The same in every plot. What is not a method, such as the mean signal's fit, is grey."""
-    if method not in ivim.METHODS:
-        return "#8c8c8c"
-    return METHOD_COLOURS[list(ivim.METHODS).index(method) % len(METHOD_COLOURS)]
+def fit_colours(labels: Iterable[str], grey: Iterable[str] = ()) -> dict[str, str]:
+    """A method has the same colour in every plot; its further fits, and imported ones, get others."""
+    own = dict(zip(map(method_label, ivim.METHODS), cycle(METHOD_COLOURS)))
+    others = cycle(OTHER_COLOURS)
+    colours = dict.fromkeys(grey, GREY)
+    for label in labels:
+        if label not in colours:
+            colours[label] = own.pop(label.partition(" ")[0], None) or next(others)
+    return colours
+
+
+def choice_words(choice: ModelChoice) -> str:
+    if choice.best is None:
+        return "no signal"
+    return model_named(choice.best).label + ("" if choice.clear else " (not clear)")
+
+
+def probability(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return "> 99 %" if value > 0.99 else "< 1 %" if value < 0.01 else f"{100 * value:.0f} %"
 
 
 def acquisition_sentence(series: Series) -> str:
@@ -123,24 +146,35 @@ def acquisition_sentence(series: Series) -> str:
 
 def method_sentences(maps: Maps, series: Series) -> str:
     """How a fit was made, from its own record."""
-    record, method = maps.record, ivim.METHODS[maps.method]
-    settings = []
-    for item in fields(method.settings):
-        value, about = record["settings"][item.name], item.metadata
-        if about.get("engine", record["engine"]) != record["engine"]:
+    record = maps.record
+    notes = [note for note in record["notes"] if note not in series.notes]
+    model = f"Model: {maps.description['model_label']}."
+    if maps.method == IMPORTED:
+        return " ".join(["Maps made by another tool.", model, *notes])
+    sentences = [
+        model,
+        f"It fitted {voxel_count(record['voxels'])} on the {record['engine']} engine of version "
+        f"{record['version']}, with seed {record['seed']}.",
+    ]
+    if method := ivim.METHODS.get(maps.method):
+        sentences = [method.summary, *sentences, f"Settings: {'; '.join(_settings(maps))}."]
+    if not np.array_equal(record["b_values"], series.b_values):
+        sentences.append(f"It used b = {_b_values(record['b_values'])} s/mm².")
+    if floor := record.get("noise_floor_sd"):
+        sentences.append(f"It allowed for the floor of Rician noise with an SD of {number(floor)}.")
+    return " ".join([*sentences, *notes])
+
+
+def _settings(maps: Maps) -> Iterator[str]:
+    record = maps.record
+    for item in fields(ivim.METHODS[maps.method].settings):
+        value, about = record["settings"].get(item.name), item.metadata
+        if value is None or not applies(item, record["engine"], maps.parameters):
             continue
         text = ("no", "yes")[value] if isinstance(value, bool) else f"{value * about['scale']:g}"
         unit = f" {'× ' if about['scale'] != 1 else ''}{about['unit']}" if about["unit"] else ""
-        settings.append(f"{about['label']}: {text}{unit}")
-    sentences = [
-        method.summary,
-        f"It fitted {voxel_count(record['voxels'])} on the {record['engine']} engine of version "
-        f"{record['version']}, with seed {record['seed']}.",
-        f"Settings: {'; '.join(settings)}.",
-    ]
-    if not np.array_equal(record["b_values"], series.b_values):
-        sentences.append(f"It used b = {_b_values(record['b_values'])} s/mm².")
-    return " ".join([*sentences, *(note for note in record["notes"] if note not in series.notes)])
+        label = about["label"].replace(" D", " ADC") if maps.model == "adc" else about["label"]
+        yield f"{label}: {text}{unit}"
 
 
 def _b_values(b_values: Sequence[float] | geometry.Array) -> str:
