@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ class Outputs:
     parametric_map: bool = False
     dicom_series: bool = False
     seg: bool = False
+    model: str = "ivim"  # in BIDS names
 
     def __post_init__(self) -> None:
         if self.bids_prefix is not None and not BIDS_PREFIX.fullmatch(self.bids_prefix):
@@ -46,6 +47,10 @@ class Outputs:
     def dicom(self) -> bool:
         return self.parametric_map or self.dicom_series or self.seg
 
+    def of_model(self, name: str | None) -> "Outputs":
+        """BIDS allows no hyphen in a label. Fits of ADC are filed as IVIM's."""
+        return replace(self, model="ivim" if name in (None, "adc") else name.replace("-", ""))
+
     def check(self, series: Series) -> None:
         if self.dicom and dicom_of(series) is None:
             raise InputError("DICOM can be written only for a series that was read from DICOM.")
@@ -55,11 +60,11 @@ class Outputs:
             return f"{name}.nii.gz"
         parameter, _, kind = name.partition("_")
         description = f"_desc-{kind.replace('_', '')}" if kind else ""
-        return f"{self.bids_prefix}_model-ivim_param-{parameter}{description}_dwimap.nii.gz"
+        return f"{self.bids_prefix}_model-{self.model}_param-{parameter}{description}_dwimap.nii.gz"
 
     def name(self, plain: str) -> str:
         """The name of "fit.json", "rois.nii.gz", "rois.csv" or "rois.xlsx"."""
-        bids = {RECORD: "model-ivim_dwimap.json", "rois.nii.gz": "desc-rois_dseg.nii.gz"}
+        bids = {RECORD: f"model-{self.model}_dwimap.json", "rois.nii.gz": "desc-rois_dseg.nii.gz"}
         return f"{self.bids_prefix}_{bids.get(plain, plain)}" if self.bids_prefix else plain
 
 
@@ -87,7 +92,7 @@ def export_fit(
     Without `rois` the table describes all that was fitted. Overwriting also removes what the
     earlier fit wrote and this one does not, so that a folder never mixes two fits.
     """
-    folder = Path(folder)
+    folder, outputs = Path(folder), outputs.of_model(maps.model)
     outputs.check(series)
     source = dicom_of(series)
     body = "body" if maps.record.get("mask") != "given" else "all fitted"

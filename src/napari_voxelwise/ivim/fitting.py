@@ -165,7 +165,7 @@ def _no_estimate(method: Method, model: SignalModel) -> Estimate:
 def _columns(curves: Curves, estimate: Estimate, run: Run) -> dict[str, Array]:
     """Every map's values (n,). S0 is the amplitude that best fits each voxel's own data."""
     model = run.model
-    s0, rmse = np.empty((2, len(curves)), np.float32)
+    s0, rmse, worst = np.empty((3, len(curves)), np.float32)
 
     def measure(batch: slice) -> None:
         some = curves.of(batch)
@@ -177,10 +177,12 @@ def _columns(curves: Curves, estimate: Estimate, run: Run) -> dict[str, Array]:
         images = np.einsum("nm->n", some.count).clip(1)
         s0[batch] = amplitude * curves.scale
         rmse[batch] = np.sqrt((rss + some.scatter.sum(axis=1)) / images) * curves.scale
+        # Many repeats would hide a curve that misses their means.
+        worst[batch] = np.maximum(rmse[batch] / curves.scale, np.sqrt(rss / len(curves.b_values)))
 
     run.pool.map(measure, batches(len(curves), BATCH), run.progress, "Making the maps")
     columns = model.columns(estimate.values) | {"S0": s0, "rmse": rmse}
-    columns |= _flags(estimate, model, rmse > POOR_FIT_SDS * run.noise_sd * curves.scale)
+    columns |= _flags(estimate, model, worst > POOR_FIT_SDS * run.noise_sd)
     if estimate.low is not None and estimate.high is not None:
         for name, low, high in zip(model.names, estimate.low.T, estimate.high.T, strict=True):
             columns |= {f"{name}_low": low, f"{name}_high": high}

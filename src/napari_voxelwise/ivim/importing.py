@@ -168,6 +168,6 @@ def _unit(parameter: Parameter, values: Array) -> tuple[float, str]:
     elif parameter.unit == "fraction" and np.percentile(values, 95) <= 100 and median < 60:
         return 0.01, "per cent"
     raise InputError(
-        f"The imported {parameter.label} has a median of {median:.3g}, which fits none of the usual "
-        f"units. Save it {'in mm²/s' if parameter.unit == 'mm2/s' else 'without scaling'}."
+        f"The imported {parameter.label} has a median of {median:.3g}, which fits no usual "
+        f"unit. Save it {'in mm²/s' if parameter.unit == 'mm2/s' else 'without scaling'}."
     )

@@ -82,6 +82,9 @@ class Job:
     outputs: Outputs = PLAIN
     model: str | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "outputs", self.outputs.of_model(self.model))
+
     def portable(self) -> "Job":
         """The same job, meaning the same in any working folder."""
         bvals = self.loading.bvals

@@ -164,7 +164,7 @@ class Maps(Mapping[str, Array]):
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        """`model_record`'s keys. Records of version 1 name no model: they are of IVIM, or else of ADC."""
+        """`model_record`'s keys. Version 1 named no model: it had IVIM and ADC."""
         if "model" in self.record:
             return self.record
         return model_record(IVIM if "f" in self.parameters else ADC)
@@ -185,7 +185,7 @@ def method_label(name: str) -> str:
 
 
 def parameters_of(fits: Iterable[Maps]) -> dict[str, Parameter]:
-    """Those that any of the fits has. Where fits differ on a label, as on D and ADC, it has both."""
+    """Those that any of the fits has. A label that differs reads like "D or ADC"."""
     versions: dict[str, list[Parameter]] = {}
     for maps in fits:
         for name in maps.parameters:

@@ -27,9 +27,9 @@ from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress, part, silent
 
 # The SDs that the shared error may have, as fractions of the signal, and their prior probabilities.
-SHARED_ERRORS = {0: 0.3, 0.004: 0.175, 0.01: 0.175, 0.025: 0.175, 0.06: 0.175}
+SHARED_ERRORS = {0: 0.6, 0.004: 0.1, 0.01: 0.1, 0.025: 0.1, 0.06: 0.1}
 # By what fraction a parameter is expected to change the signal. It sets the cost of a parameter.
-EFFECT = 0.06
+EFFECT = 0.035
 # From this probability on, the data tell the best model from the others.
 CLEAR = 0.9
 # Each voxel of the map is judged on the mean of a square of this side, in the acquired plane.
@@ -38,7 +38,7 @@ WINDOW = 5
 
 @dataclass(frozen=True)
 class ModelChoice:
-    """The probability of each model by name, given `voxels` voxels. Without signal there is none."""
+    """Each model's probability by name, given the ROI's `voxels` with signal, if any."""
 
     probabilities: dict[str, float]
     voxels: int

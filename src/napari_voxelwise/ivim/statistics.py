@@ -12,7 +12,6 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array, Roi
 from napari_voxelwise.ivim.maps import Maps
 from napari_voxelwise.ivim.methods.registry import METHODS
-from napari_voxelwise.ivim.models import PARAMETERS
 
 Voxels = tuple[Array, ...]
 
@@ -84,7 +83,7 @@ def roi_table(
                     errors = finite(estimates - true[name])
                     numbers |= {"bias": _mean(errors), "mae": _mean(np.abs(errors))}
                 row = RoiRow(roi.name, maps.method, name, len(values), **numbers)  # type: ignore[arg-type]
-                rows.append(row._replace(roi_voxels=len(where[0]), unit=PARAMETERS[name].unit))
+                rows.append(row._replace(roi_voxels=len(where[0]), unit=maps.parameter(name).unit))
     return rows
 
 
@@ -106,7 +105,7 @@ def _mean(values: Array) -> float:
 
 
 def _truth_at(truth: Mapping[str, Array], where: Voxels) -> dict[str, Array]:
-    true = {name: truth[name][where] for name in PARAMETERS if name in truth}
+    true = {name: truth[name][where] for name in truth}
     if "f" in true and "Dstar" in true:
         true.setdefault("fDstar", true["f"] * true["Dstar"])
     return true

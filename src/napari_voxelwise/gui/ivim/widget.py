@@ -406,7 +406,7 @@ class Review(QObject):
             name, decay = self.live.decay
             for trace in decay.traces:
                 if trace.method == MEAN_SIGNAL:
-                    values = wording.parameter_list(trace.values, decay.parameters)
+                    values = wording.parameter_list(trace.values)
                     unit = f"D in {PARAMETERS['D'].display_unit}"
                     text = f"Mean curve of {name} ({unit}):\n{values}"
         self.mean_fit.setText(text)

@@ -6,10 +6,13 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine.curves import Curves
 from napari_voxelwise.ivim.engine.least_squares import Solver
 from napari_voxelwise.ivim.models import SignalModel
+from napari_voxelwise.ivim.models.base import rician_mean
 
 PAIRS = 512
 # Voxels this far apart share their tissue and its motion, but hardly any interpolated noise.
 LAG = 3
+# The SD sets the floor, and the floor changes the residuals.
+FLOOR_ROUNDS = 3
 # In the curves' units. Noise-free data still carry the rounding of float32.
 LEAST_SD = 1e-4
 # The median magnitude of noise alone, in SDs.
@@ -25,20 +28,10 @@ def noise_sd(curves: Curves, model: SignalModel) -> float:
     lag = min(LAG, len(curves) - 1)
     first = np.arange(0, len(curves) - lag, (len(curves) - lag) // PAIRS + 1)
     sample = curves.of(np.concatenate([first, first + lag]))
-    spare = np.count_nonzero(sample.count, axis=1) - len(model.estimated) - 1
-    weight = np.sqrt(sample.count, dtype=float)
-    if spare.max() > 0:
-        found = Solver(sample, model).full()
-        fitted = found.amplitude[:, None] * model.decay(sample.b_values, found.values)
-        residual = (sample.mean - fitted) * weight
-        variance = _variance(residual, spare)
-    else:
-        residual, spare = (sample.mean * weight)[:, -1:], np.ones_like(spare)
-        variance = np.inf if lag else 0
-    if lag:
-        differences = np.subtract(*np.split(residual, 2))
-        variance = min(variance, _variance(differences, np.maximum(*np.split(spare, 2))) / 2)
-    return max(float(np.sqrt(variance)), LEAST_SD)
+    sd = _sd(sample, model, 0, bool(lag))
+    for _ in range(FLOOR_ROUNDS * model.noise_floor):
+        sd = _sd(sample, model, floor_sd(curves, sd), bool(lag))
+    return sd
 
 
 def floor_sd(curves: Curves, sd: float) -> float:
@@ -47,6 +40,45 @@ def floor_sd(curves: Curves, sd: float) -> float:
     if (last < 0).any():  # real-valued images have no floor
         return 0.0
     return min(sd, float(np.median(last)) / RAYLEIGH_MEDIAN)
+
+
+def _sd(sample: Curves, model: SignalModel, floor: float, paired: bool) -> float:
+    """From two halves of `sample` that are `paired` voxel by voxel, given the `floor`'s SD."""
+    spare = np.count_nonzero(sample.count, axis=1) - len(model.estimated) - 1
+    if spare.max() > 0:
+        found = Solver(sample, model, floor).full()
+        signal = found.amplitude[:, None] * model.decay(sample.b_values, found.values)
+        residual = _whitened(sample, signal, floor)
+        spare += _idle(found.values, model).sum(axis=1)
+        variance = _variance(residual, spare)
+    else:
+        last = sample.at(sample.b_values == sample.b_values[-1])
+        signal = np.sqrt(max(np.median(last.mean**2) - (RAYLEIGH_MEDIAN * floor) ** 2, 0))
+        residual, spare = _whitened(last, signal, floor), np.ones_like(spare)
+        variance = np.inf if paired else 0
+    if paired:
+        differences = np.subtract(*np.split(residual, 2))
+        variance = min(variance, _variance(differences, np.add(*np.split(spare, 2)) / 2) / 2)
+    return max(float(np.sqrt(variance)), LEAST_SD)
+
+
+def _whitened(curves: Curves, signal: Array, floor: float) -> Array:
+    """Residuals with the variance of one image's noise. Near the floor, magnitudes vary less."""
+    if not floor:
+        return (curves.mean - signal) * np.sqrt(curves.count, dtype=float)
+    snr = np.minimum(signal / floor, 10)
+    share = snr**2 + 2 - rician_mean(snr, 1) ** 2
+    return (curves.mean - rician_mean(signal, floor)) * np.sqrt(curves.count / share)
+
+
+def _idle(values: Array, model: SignalModel) -> Array:
+    """The parameters that took no degree of freedom: those at a bound, or without a fraction."""
+    vanished = values <= 1.0001 * model.low
+    idle = vanished | (values >= 0.9999 * model.high)
+    for j, parameter in enumerate(model.estimated):
+        if parameter.fraction:
+            idle[:, j] |= vanished[:, model.names.index(parameter.fraction)]
+    return idle
 
 
 def _variance(residual: Array, spare: Array) -> float:

@@ -47,7 +47,7 @@ Picture = tuple[str, str, Figure]
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """`stale` says, by a fit's name, why a fit no longer matches its inputs. `notes` are sentences."""
+    """`stale` says, by name, why a fit no longer matches its inputs. `notes` are sentences."""
 
     series: Series
     fits: Sequence[Maps]
@@ -255,8 +255,8 @@ class Report:
                 for chart in (charts.scatter_chart, charts.bland_altman_chart)
             ]
             caption = (
-                f"{second} compared with {first}, voxel by voxel, with Bland–Altman plots below. Large "
-                "ROIs are sampled, and the axes leave out far outliers."
+                f"{second} compared with {first}, per voxel, with Bland–Altman plots below. "
+                "Large ROIs are sampled, and the axes leave out far outliers."
             )
             name = re.sub(r"[^\w.]+", "-", second.lower()).strip("-")
             yield f"agreement-{name}", caption, figures.chart_figure(rows)

@@ -114,7 +114,7 @@ def axis_title(parameter: Parameter) -> str:
 
 
 def fit_colours(labels: Iterable[str], grey: Iterable[str] = ()) -> dict[str, str]:
-    """A method has the same colour in every plot; its further fits, and imported ones, get others."""
+    """A method has one colour in every plot; its further fits and imported ones get others."""
     own = dict(zip(map(method_label, ivim.METHODS), cycle(METHOD_COLOURS)))
     others = cycle(OTHER_COLOURS)
     colours = dict.fromkeys(grey, GREY)

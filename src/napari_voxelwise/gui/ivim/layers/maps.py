@@ -29,7 +29,7 @@ from napari_voxelwise.gui.viewer.old_layers import (
 )
 from napari_voxelwise.gui.viewer.overlays import OrientationLetters
 from napari_voxelwise.ivim.models import PARAMETERS
-from napari_voxelwise.reports.colours import upper_limit, white_level
+from napari_voxelwise.reports.colours import COLOUR_MAPS, upper_limit, white_level
 
 _tops: WeakKeyDictionary[ivim.Maps, dict[str, float]] = WeakKeyDictionary()
 
@@ -97,10 +97,7 @@ class SeriesLayers(QObject):
         if (layer := self.map_layers.get(name)) is not None:
             colormap, limits = layer.colormap.name, tuple(layer.contrast_limits)
         else:
-            colormap, limits = (
-                PARAMETERS[name].colour_map if name in PARAMETERS else "turbo",
-                self._automatic_limits(name),
-            )
+            colormap, limits = COLOUR_MAPS.get(name, "turbo"), self._automatic_limits(name)
         style = {"colormap": colormap, "contrast_limits": limits, "rgb": False}
         return {
             "name": map_title(name),

@@ -20,7 +20,6 @@ from napari_voxelwise.gui.widgets.controls import (
 from napari_voxelwise.gui.widgets.old_tasks import Refresher, Work
 from napari_voxelwise.gui.widgets.tab import Tab
 from napari_voxelwise.ivim import statistics
-from napari_voxelwise.ivim.models import PARAMETERS
 from napari_voxelwise.ivim.statistics import shared_parameters
 from napari_voxelwise.reports.comparison import charts, map_grid, wording
 
@@ -89,12 +88,12 @@ class AgreementPanel(Tab):
         if (place := self.region.currentIndex()) < len(pairs):
             pairs, colours = [pairs[place]], [colours[place]]
             summary = (
-                f"Bias {wording.bias_and_limits(pairs[0], PARAMETERS[pairs[0].parameter])}; concordance "
+                f"Bias {wording.bias_and_limits(pairs[0])}; concordance "
                 f"{wording.number(pairs[0].concordance)} in {wording.voxel_count(pairs[0].voxels)}."
             )
         scatter = self.kinds.buttons["scatter"].isChecked()
         chart = charts.scatter_chart if scatter else charts.bland_altman_chart
-        self.view.show_chart(chart(pairs, PARAMETERS[pairs[0].parameter], colours, first, second))
+        self.view.show_chart(chart(pairs, colours, first, second))
         self.summary.setText(summary)
 
     def _save(self) -> None:

@@ -114,7 +114,7 @@ class Inspector(Tab):
             decay = inspection.voxel_decay(state.series, in_order(state.fits.values()), self.voxel)
             if not decay.traces:
                 with suppress(Cancelled):
-                    inspection.add_least_squares(decay, inspection.QUICK_FIT, _never_wait)
+                    inspection.add_least_squares(decay, "quick fit", _never_wait)
             title = "The pinned voxel." if self.pinned else "Under the mouse. Click to pin it."
         self.decay = decay
         self.title.setText(title)
@@ -126,7 +126,7 @@ class Inspector(Tab):
         self.residuals.show_chart(charts.residual_chart(decay) if decay else None)
         counted = decay if self.shows_roi else None
         self.histogram.show_chart(
-            charts.histogram_chart(counted, PARAMETERS[state.parameter]) if counted else None
+            charts.histogram_chart(counted, state.parameter) if counted else None
         )
         scrolled = self.numbers.verticalScrollBar().value()
         self.numbers.setHtml(self._numbers(decay) if decay else "")
@@ -138,7 +138,7 @@ class Inspector(Tab):
         heading = "".join(f"<th align=right>{each.label}</th>" for each in PARAMETERS.values())
         rows = [f"<tr><td width=34%>{'' if self.shows_roi else self.voxel}</td>{heading}</tr>"]
         for trace in decay.traces:
-            key = f"<span style='color: {charts.trace_colours(decay)[trace.method]}'>■</span>"
+            key = f"<span style='color: {wording.method_colour(trace.method)}'>■</span>"
             cells = "".join(_cell(trace, name) for name in PARAMETERS)
             rows.append(f"<tr><td><nobr>{key} {trace.method}</nobr></td>{cells}</tr>")
             stale = self._state.stale.get(trace.method)
@@ -168,7 +168,7 @@ def _never_wait(fraction: float, message: str) -> None:
 
 
 def _cell(trace: inspection.Trace, name: str) -> str:
-    text = wording.shown(trace.values[name], PARAMETERS[name]) if name in trace.values else "–"
+    text = wording.shown(trace.values[name], name) if name in trace.values else "–"
     if name in trace.limits:
-        text += f"<br><small><nobr>{wording.shown_range(trace.limits[name], PARAMETERS[name])}</nobr></small>"
+        text += f"<br><small><nobr>{wording.shown_range(trace.limits[name], name)}</nobr></small>"
     return f"<td align=right>{text}</td>"

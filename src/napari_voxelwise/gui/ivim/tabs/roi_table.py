@@ -16,7 +16,6 @@ from qtpy.QtWidgets import (
 from napari_voxelwise.formats.tables import table_text
 from napari_voxelwise.gui.widgets import controls
 from napari_voxelwise.gui.widgets.controls import plain_label, plain_tooltip
-from napari_voxelwise.ivim.models import PARAMETERS
 from napari_voxelwise.ivim.statistics import RoiRow
 from napari_voxelwise.reports.comparison import wording
 
@@ -57,7 +56,7 @@ class RowsModel(QAbstractTableModel):
         row, column = self.rows[index.row()], self.columns[index.column()]
         reason = self.stale.get(row.method)
         if role == Role.DisplayRole:
-            text = wording.number(wording.shown_value(row, column, PARAMETERS[row.parameter]))
+            text = wording.number(wording.shown_value(row, column))
             return f"{text} (stale)" if reason and column == "method" else text
         if role == Role.ForegroundRole and reason:
             return STALE_COLOUR
@@ -141,9 +140,7 @@ class RoiTable(QWidget):
         header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         body = ROW_HEIGHT * min(len(shown), MOST_ROWS) + 2 * self.view.frameWidth()
         self.view.setFixedHeight(header.sizeHint().height() + body)
-        self.title.setText(
-            wording.axis_title(PARAMETERS[parameter]) + (f", {method}" if method else "")
-        )
+        self.title.setText(wording.axis_title(parameter) + (f", {method}" if method else ""))
         reasons = {reason for name, reason in stale.items() if method in (None, name)}
         notes = [f"Stale: {reason}. Fit again." for reason in sorted(reasons)]
         self.note.setText(" ".join([*notes, remark]).strip())
@@ -157,10 +154,7 @@ class RoiTable(QWidget):
         columns = wording.shown_columns(self.rows)
         lines = [
             [
-                *(
-                    _cell(wording.shown_value(row, name, PARAMETERS[row.parameter]))
-                    for name in columns
-                ),
+                *(_cell(wording.shown_value(row, name)) for name in columns),
                 self.stale.get(row.method, ""),
             ]
             for row in self.rows
