@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+# A point this close to an outline is on it, in the units of the corners: voxels or millimetres.
+ON_OUTLINE = 2e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +22,16 @@ class Image:
 
 @dataclass(frozen=True, eq=False)
 class Roi:
-    """A named region. `mask` is boolean (x, y, z) on its series' grid; `colour` is #rrggbb."""
+    """A named region. `mask` is boolean (x, y, z) on its series' grid; `colour` is #rrggbb.
+
+    `reader` is who drew it, if that is known, and `label` its number in the file that it came from.
+    """
 
     name: str
     mask: Array
     colour: str | None = None
+    reader: str = ""
+    label: int | None = None
 
 
 def voxel_size(affine: Array) -> Array:
@@ -35,6 +42,16 @@ def voxel_size(affine: Array) -> Array:
 def voxel_volume(affine: Array) -> float:
     """Cubic millimetres."""
     return float(abs(np.linalg.det(affine[:3, :3])))
+
+
+def transform(affine: Array, points: Array) -> Array:
+    """`points` (n, 3) through a (4, 4) affine."""
+    return np.asarray(points @ affine[:3, :3].T + affine[:3, 3])
+
+
+def in_grid(voxels: Array, shape: Shape) -> Array:
+    """Which of the voxel coordinates (n, 3) lie within a grid."""
+    return np.asarray(((voxels >= -0.5) & (voxels < np.array(shape[:3]) - 0.5)).all(axis=1))
 
 
 def slice_axis(shape: Shape, affine: Array) -> int:
@@ -72,3 +89,49 @@ def resample(image: Image, shape: Shape, affine: Array, order: int = 0) -> Array
     )
     values[~inside] = 0
     return values
+
+
+def in_polygon(points: Array, corners: Array, outline: bool = True) -> Array:
+    """Which of `points` (m, 2) lie within the closed polygon of `corners` (n, 2).
+
+    `outline` is the answer for a point on the outline itself. By default it is inside, so that a
+    contour through the centres of border voxels keeps them all.
+    """
+    starts = np.asarray(corners, float)
+    ends = np.roll(starts, -1, axis=0)
+    order = np.argsort(points[:, 1], kind="stable")
+    heights = points[order, 1]
+    # Each edge meets only the points that are level with it.
+    first = np.searchsorted(heights, np.minimum(starts, ends)[:, 1] - ON_OUTLINE)
+    counts = np.searchsorted(heights, np.maximum(starts, ends)[:, 1] + ON_OUTLINE) - first
+    edge = np.repeat(np.arange(len(starts)), counts)
+    point = order[np.arange(counts.sum()) + np.repeat(first - counts.cumsum() + counts, counts)]
+    (x, y), (dx, dy) = (points[point] - starts[edge]).T, (ends - starts)[edge].T
+    spans = (y < 0) != (points[point, 1] < ends[edge, 1])
+    crossed = spans & ((x * dy < y * dx) == (dy > 0))
+    inside = np.bincount(point[crossed], minlength=len(points)) % 2 == 1
+    along = np.clip((x * dx + y * dy) / np.maximum(dx**2 + dy**2, 1e-30), 0, 1)
+    inside[point[np.hypot(x - along * dx, y - along * dy) <= ON_OUTLINE]] = outline
+    return inside
+
+
+def fill_polygon(corners: Array, shape: Shape) -> Array:
+    """A boolean plane of `shape`: the voxels whose centres lie within `corners` (n, 2).
+
+    Corners are in voxel coordinates, in which a centre is a whole number.
+    """
+    corners = np.asarray(corners, float)
+    low = np.clip(np.floor(corners.min(axis=0)), 0, shape).astype(int)
+    high = np.clip(np.ceil(corners.max(axis=0)) + 1, 0, shape).astype(int)
+    centres = np.indices(high - low).reshape(2, -1).T + low
+    plane = np.zeros(shape, bool)
+    plane[tuple(centres[in_polygon(centres, corners)].T)] = True
+    return plane
+
+
+def fill_ellipse(box: Array, shape: Shape) -> Array:
+    """As `fill_polygon`, for the ellipse within four corners (4, 2) that go round its box."""
+    box = np.asarray(box, float)
+    angle = np.linspace(0, 2 * np.pi, 720, endpoint=False)[:, None]
+    first, second = (box[1] - box[0]) / 2, (box[3] - box[0]) / 2
+    return fill_polygon(box.mean(axis=0) + np.cos(angle) * first + np.sin(angle) * second, shape)

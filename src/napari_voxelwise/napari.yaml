@@ -45,9 +45,16 @@ contributions:
   readers:
     - command: napari-voxelwise.read_series
       accepts_directories: true
+      # DICOM often has no suffix, or a number for one. "*" would offer this reader for every
+      # picture, and napari cannot match capitals, so these name what such files look like: they
+      # end in a number or, as DICOMDIR and the files that it lists, have up to 8 characters.
       filename_patterns:
-        ["*.nii", "*.nii.gz", "*.hdr", "*.nrrd", "*.nhdr", "*.par", "*.dcm", "*.ima", "*dicomdir",
-         "*.bval", "*.bvals", "*.voxelwise"]
+        ["*.nii", "*.nii.gz", "*.hdr", "*.nrrd", "*.nhdr", "*.par", "*.rec", "*.bval", "*.bvals",
+         "*.b", "*.voxelwise", "*.dcm", "*.dicom", "*.ima", "*.img", "*.dcm.gz", "*.ima.gz",
+         "*[0-9].gz", "*.zip", "*.tar", "*.tgz", "*.tar.gz", "*[0-9][0-9]", "*[._-][0-9]", "[!.]",
+         "[!.][!.]", "[!.][!.][!.]", "[!.][!.][!.][!.]", "[!.][!.][!.][!.][!.]",
+         "[!.][!.][!.][!.][!.][!.]", "[!.][!.][!.][!.][!.][!.][!.]",
+         "[!.][!.][!.][!.][!.][!.][!.][!.]"]
     - command: napari-voxelwise.read_study
       filename_patterns: ["*.mrsistudy", "*.nii", "*.nii.gz", "*.rda", "*.sdat", "*.spar"]
   sample_data:

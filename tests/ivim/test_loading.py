@@ -85,7 +85,7 @@ def test_par_rec(tmp_path):
     assert scan.b_values == (1000,) * 6 + (0, 1000)
     assert scan.include == (True,) * 7 + (False,)
     # This header's intercept is 0, and its scale slope 1.35565e-3.
-    assert scan.stack.image.data.sum(dtype=float) == pytest.approx(stored.sum() / 1.35565e-3)
+    assert scan.image.data.sum(dtype=float) == pytest.approx(stored.sum() / 1.35565e-3)
     with (tmp_path / "DTI.PAR").open() as file:
         assert np.allclose(
             scan.series.affine, nibabel.parrec.PARRECHeader.from_fileobj(file).get_affine()

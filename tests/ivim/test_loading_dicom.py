@@ -239,7 +239,7 @@ def test_public_series(shared_data):
                 ivim.load_series(folder)
         elif "probes" in expected:
             scan = read_scan(folder)
-            image = scan.stack.image
+            image = scan.image
             assert list(image.data.shape) == expected["shape"], folder.name
             ours, theirs = (
                 np.argsort(np.round(b), kind="stable") for b in (scan.b_values, expected["bvalues"])

@@ -8,7 +8,6 @@ from cyclopts import Parameter
 from napari_voxelwise import ivim
 from napari_voxelwise.cli import options
 from napari_voxelwise.cli.terminal import progress_bar
-from napari_voxelwise.formats import nifti
 
 
 def fit(
@@ -37,7 +36,6 @@ def fit(
         Give the files BIDS-style names that start with this, such as sub-01.
     """
     job = options.job(method, inputs, fitting, settings, formats.outputs(bids_prefix))
-    nifti.import_quickly()
     with options.option_hints(), progress_bar() as progress:
         maps = job.run(path, mask, out, fitting.threads, overwrite, progress)
     options.print_notes(maps.record["notes"])

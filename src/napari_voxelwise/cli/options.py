@@ -12,9 +12,9 @@ from cyclopts import Group, Parameter
 
 from napari_voxelwise import ivim
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.detect.series import SeveralSeries
+from napari_voxelwise.formats.detect.series import Candidate, SeveralSeries
 from napari_voxelwise.geometry import Roi
-from napari_voxelwise.ivim import export
+from napari_voxelwise.ivim import export, loading
 from napari_voxelwise.ivim.fitting import checked_method
 from napari_voxelwise.ivim.job import Job, Loading
 from napari_voxelwise.progress import Progress, silent
@@ -170,7 +170,23 @@ def option_hints() -> Iterator[None]:
     except ivim.MissingBValues as error:
         raise InputError(f"{error} Give them with --bvals.") from error
     except SeveralSeries as error:
-        raise InputError(f"{error} Use --series {error.candidates[0].key}, say.") from error
+        raise InputError(f"{error} {_series_hint(error.candidates)}".strip()) from error
+
+
+def _series_hint(candidates: Sequence[Candidate]) -> str:
+    """The values of --series that give most b-values, with their dates if those differ."""
+    found = loading.choices(candidates)
+    counts = [len({b for each in choice for b in each.b_values}) for choice in found]
+    least = min(max(counts, default=0), 4)  # as many as IVIM needs, if any has them
+    found = [choice for choice, count in zip(found, counts, strict=True) if count >= least][:4]
+    dated = len({choice[0].metadata.date for choice in found}) > 1
+    hints = []
+    for choice in found:
+        keys, date = ",".join(each.key for each in choice), choice[0].metadata.date
+        quoted = keys if re.fullmatch(r"[\w.,/][-\w.,/]*", keys) else f'"{keys}"'
+        hints.append(f"--series {quoted}" + (f" (of {date})" if dated and date else ""))
+    more = "" if least else ", and give the b-values in that order with --bvals"
+    return f"Use {' or '.join(hints)}{more}." if hints else ""
 
 
 def print_notes(notes: Iterable[str]) -> None:

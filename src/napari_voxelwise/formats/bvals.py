@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Sequence
 from functools import partial
 from itertools import dropwhile
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats import nifti
 from napari_voxelwise.formats.common.files import PathLike, read_text
+from napari_voxelwise.formats.common.records import scale_by_gradients
 from napari_voxelwise.geometry import Array
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
@@ -21,8 +23,9 @@ UNIT = re.compile(r"s(ec)?\s*/\s*mm\^?[2²]|\bb\s*=", re.IGNORECASE)
 B_WORD = re.compile(r"(?<![a-z])b[-_ ]?val(ue)?s?(?![a-z])")
 B_COLUMN = re.compile(r"b([-_ ]?(val(ue)?s?|factor))?\W*")
 STARTS_WITH_NUMBER = re.compile(r"[\s,;|]*[-+.]?\d[-+\d.,e]*([\s;|]|$)", re.IGNORECASE)
-FILE_NAME = re.compile(r"(\.[a-z]{3,5}|bvals?)$", re.IGNORECASE)
+FILE_NAME = re.compile(r"(\.[a-z]{3,5}|\.b|bvals?)$", re.IGNORECASE)
 SERIES_WORDS = {"dwi", "ivim", "data", "diffusion"}
+MRTRIX = ".b"
 TEXT_SUFFIXES = {"", ".bval", ".bvals", ".txt", ".csv", ".tsv", ".json"}
 
 
@@ -32,7 +35,7 @@ def read_bvals(path: PathLike, count: int | None = None) -> Array:
 
 
 def parse_bvals(text: str, count: int | None = None, name: str = "The list") -> Array:
-    """A row or a column of numbers, or a table with a column headed b.
+    """A row or a column of numbers, a table with a column headed b, or MRtrix's gradient table.
 
     `count` settles whether commas separate numbers or mark decimals.
     """
@@ -42,6 +45,8 @@ def parse_bvals(text: str, count: int | None = None, name: str = "The list") -> 
     lines = [_bare(line) for line in cells or lines]
     if not cells:
         lines = list(dropwhile(lambda line: not STARTS_WITH_NUMBER.match(line), lines))  # titles
+    if gradients := _gradient_table(lines, count):
+        return check_bvals(gradients, count, name)
     readings = [_split(lines, separators) for separators in SEPARATORS]
     # Where counts do not decide, decimals win: a list seldom mixes its separators.
     words = min(
@@ -75,7 +80,13 @@ def find_bvals(image: Path) -> Path | None:
     """The b-value file that belongs to an image beyond doubt, or None."""
     folder = image.absolute().parent
     files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    # MRtrix's table serves only where FSL's is absent, as the two often lie side by side.
     lists = [path for path in files if is_list(path)]
+    fsl = [path for path in lists if path.suffix.lower() != MRTRIX]
+    return _own_list(image, files, fsl) or _own_list(image, files, lists)
+
+
+def _own_list(image: Path, files: list[Path], lists: list[Path]) -> Path | None:
     stem = nifti.stem(image).lower()
     for path in lists:
         if path.stem.lower() == stem or path.stem.lower() == image.name.lower():
@@ -100,12 +111,30 @@ def find_bvals(image: Path) -> Path | None:
     return None
 
 
+def scaled_by_bvecs(path: Path, b_values: Sequence[float]) -> list[float]:
+    """The b-values of the file at `path`, scaled by the vectors in FSL's file beside it, if any."""
+    bvecs = path.with_name(path.name.replace("bval", "bvec"))
+    if bvecs == path or not bvecs.is_file():
+        return list(b_values)
+    try:
+        text = read_text(bvecs, max_megabytes=1)
+        vectors = np.array([line.split() for line in text.splitlines() if line.strip()], float)
+    except (ValueError, OSError):
+        return list(b_values)
+    for each in (vectors, vectors.T):
+        if each.shape == (3, len(b_values)):
+            return scale_by_gradients(b_values, np.square(each).sum(axis=0).tolist())
+    return list(b_values)
+
+
 def is_list(path: Path) -> bool:
+    if path.suffix.lower() == MRTRIX:
+        return True
     return path.suffix.lower() in TEXT_SUFFIXES and bool(B_WORD.search(path.name.lower()))
 
 
 def _words(name: str) -> list[str]:
-    name = re.sub(r"\.(txt|csv|tsv|json)$", "", name.lower())
+    name = re.sub(r"\.(txt|csv|tsv|json)$|(grad|encoding)?\.b$", "", name.lower())
     return re.findall(r"[^\W_]+", B_WORD.sub(" ", name))
 
 
@@ -143,6 +172,23 @@ def _b_column(lines: list[str]) -> list[str]:
                 return lines[row + 1 :]
             if len(rows) > 1 and all(len(cells) == len(heads) for cells in rows):
                 return [cells[columns[0]] for cells in rows]
+    return []
+
+
+def _gradient_table(lines: list[str], count: int | None) -> list[float]:
+    """The b-values of rows (x, y, z, b), or of four such columns; none for anything else.
+
+    As in MRtrix, a vector shorter than 1 scales its b-value by its squared length.
+    """
+    for separators in SEPARATORS:
+        rows = [_split([line], separators) for line in lines]
+        if len({*map(len, rows)}) != 1 or not all(_is_number(word) for row in rows for word in row):
+            continue
+        table = np.array([[float(word.replace(",", ".")) for word in row] for row in rows])
+        for each in (table, table.T):
+            if each.shape[1] == 4 and each.size != count and np.abs(each[:, :3]).max() < 1.5:
+                squares = np.square(each[:, :3]).sum(axis=1)
+                return scale_by_gradients(each[:, 3].tolist(), squares.tolist())
     return []
 
 

@@ -1,11 +1,9 @@
 """NIfTI images. Only voxels and geometry pass through: header text can name a patient."""
 
-import csv
 import json
 import math
-import re
-import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,29 +12,25 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.archive import check_version
-from napari_voxelwise.formats.common import files
-from napari_voxelwise.formats.common.files import PathLike, atomic_path, read_text
-from napari_voxelwise.formats.common.records import MAX_SEGMENTS, Segment, split_labels
-from napari_voxelwise.geometry import Array, Image, Roi
+from napari_voxelwise.formats.common import files, records
+from napari_voxelwise.formats.common.files import PathLike, atomic_path
+from napari_voxelwise.formats.common.records import Candidate, Metadata, Volume
+from napari_voxelwise.formats.common.segments import (
+    FEW_VALUES,
+    MAX_SEGMENTS,
+    Segment,
+    distinct_labels,
+    split_labels,
+    valid_colour,
+)
+from napari_voxelwise.geometry import Array, Image, Roi, Shape, voxel_size
 
 SUFFIXES = (".nii.gz", ".nii", ".hdr", ".img")
 MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI's code for metres and micrometres
 COMMENT = 6  # the code of a header extension that holds text
+SCANNER = 1  # the code of an affine to the scanner's own coordinates
 ANNOTATION_KEY = "napari-voxelwise"
-
-
-def import_quickly() -> None:
-    """For a command, before it starts any thread.
-
-    nibabel imports pydicom if it can, for a header extension that is not used here. That is two
-    thirds of its import time, and a sixth of a small fit.
-    """
-    if "pydicom" not in sys.modules:
-        sys.modules["pydicom"] = None  # type: ignore[assignment]
-        try:
-            import nibabel  # noqa: F401
-        finally:
-            del sys.modules["pydicom"]
+VERSION = 1  # of the annotation that names ROIs
 
 
 def is_nifti(path: PathLike) -> bool:
@@ -80,13 +74,45 @@ def read_voxels(opened: Any) -> Array:
 
 
 def world_affine(opened: Any) -> Array:
-    """Voxels to RAS millimetres: the sform if it is set and usable, else the qform."""
-    header = opened.header
-    for affine in (opened.affine, header.get_qform(coded=True)[0]):
-        if affine is not None and np.isfinite(affine).all() and np.linalg.det(affine):
-            scale = MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
-            return np.diag([scale, scale, scale, 1.0]) @ affine
-    raise InputError(f"{Path(opened.get_filename()).name} has no usable voxel size or orientation.")
+    """Voxels to RAS millimetres.
+
+    Where the sform and the qform disagree, this is ITK's choice: the sform if it is marked as the
+    scanner's, and otherwise the qform. A sheared sform also stands, as no qform can express it.
+    """
+    usable = _usable_affines(opened)
+    if not usable:
+        name = Path(opened.get_filename()).name
+        raise InputError(f"{name} has no usable voxel size or orientation.")
+    if placements(opened) and opened.header["sform_code"] != SCANNER:
+        axes = usable[0][:3, :3] / voxel_size(usable[0])
+        return usable[int(np.allclose(axes.T @ axes, np.eye(3), atol=1e-3))]
+    return usable[0]
+
+
+def placements(opened: Any) -> tuple[Array, ...]:
+    """The sform and the qform, if both are set and they disagree."""
+    usable = _usable_affines(opened)
+    if len(usable) < 2:
+        return ()
+    drift = np.abs(np.linalg.inv(usable[0]) @ usable[1] - np.eye(4)) @ [*_grid_shape(opened), 1]
+    return tuple(usable) if drift.max() > 0.25 else ()  # voxels, at the far corner
+
+
+def _usable_affines(opened: Any) -> list[Array]:
+    affines = [opened.affine]  # the sform, if it is set
+    if opened.header["sform_code"]:
+        with suppress(ValueError):  # not a quaternion
+            affines.append(opened.header.get_qform(coded=True)[0])
+    scale = MILLIMETRES.get(int(opened.header["xyzt_units"]) % 8, 1.0)
+    return [
+        np.diag([scale, scale, scale, 1.0]) @ affine
+        for affine in affines
+        if affine is not None and np.isfinite(affine).all() and np.linalg.det(affine)
+    ]
+
+
+def _grid_shape(opened: Any) -> Shape:
+    return (*opened.shape, 1, 1)[:3]
 
 
 def is_placed(opened: Any) -> bool:
@@ -100,8 +126,41 @@ def read_image(path: PathLike) -> Image:
     volumes = [length for length in opened.shape[3:] if length > 1]
     if len(volumes) > 1:
         raise InputError(f"{Path(path).name} has more than four dimensions: {opened.shape}.")
-    shape = (*(*opened.shape, 1, 1)[:3], *volumes)
+    shape = (*_grid_shape(opened), *volumes)
     return Image(read_voxels(opened).reshape(shape), world_affine(opened))
+
+
+def describe(path: Path) -> Candidate:
+    """The series in a file, without b-values. A BIDS sidecar tells of its exam."""
+    opened = open_nifti(path)
+    affine, both = world_affine(opened), placements(opened)
+    notes = []
+    if both:
+        used = "sform" if np.array_equal(affine, both[0]) else "qform"
+        notes.append(
+            f"The header gives two positions in space, and its {used} was used. A mask that "
+            "matches either is placed voxel for voxel; check any other."
+        )
+    volumes = [Volume(None)] * max(opened.shape[3:], default=1)
+    metadata = replace(read_sidecar(path), placements=both)
+    return records.file_candidate(
+        path, read_image, volumes, _grid_shape(opened), affine, notes, metadata
+    )
+
+
+def read_sidecar(image: Path) -> Metadata:
+    """From the JSON file that dcm2niix writes beside an image. No result depends on it."""
+    try:
+        with image.with_name(f"{stem(image)}.json").open("rb") as file:
+            value = json.loads(file.read(2**20)).get
+    except (OSError, ValueError, AttributeError, RecursionError):
+        return Metadata()
+    scanner = map(value, ("Manufacturer", "ManufacturersModelName", "MagneticFieldStrength"))
+    return Metadata(
+        records.parse_date(str(value("AcquisitionDateTime"))),
+        records.scanner_name(*scanner),
+        str(value("ProtocolName") or value("SeriesDescription") or ""),
+    )
 
 
 def read_annotation(opened: Any) -> Any:
@@ -134,44 +193,42 @@ def write_image(
         written.to_filename(partial)
 
 
-# ROIs as NIfTI: a label map, or one volume an ROI where they overlap.
-
-VERSION = 1
-
-
-def read_segments(path: Path) -> list[Segment]:
-    """Names come from our own header extension, or from a BIDS table beside the file."""
-    segments = split_labels(read_image(path), path.name)
-    annotation = read_annotation(open_nifti(path))
-    table = path.with_name(f"{stem(path)}.tsv")
-    rows = []
-    if annotation is not None:
-        check_version(annotation, VERSION, path.name)
-        rows = annotation.get("rois", [])
-    elif table.is_file():
-        rows = list(csv.DictReader(read_text(table, 1).splitlines(), delimiter="\t"))
-    with files.reading(path if annotation else table if rows else path, "a table of labels"):
-        named = {int(row["index"]): row for row in rows if "index" in row and "name" in row}
-    return [
-        replace(segment, name=str(row["name"]), colour=_colour(row.get("color")))
-        if (row := named.get(segment.label))
-        else segment
-        for segment in segments
-    ]
+def read_segments(path: Path, series_volumes: int = 0) -> list[Segment]:
+    """The labels of a mask, with the names and colours that `write_rois` gave them."""
+    opened, image = open_nifti(path), read_image(path)
+    proxy = opened.dataobj
+    if (proxy.slope, proxy.inter) != (1, 0) and proxy.dtype.kind in "iu":
+        # A mask that inherits the scaling of its image has its labels as the stored values.
+        with files.reading(path, "a NIfTI image"):
+            stored = proxy.get_unscaled().reshape(image.data.shape)
+        if 0 <= stored.min() <= stored.max() < 100 and len(np.unique(stored)) <= FEW_VALUES:
+            image = Image(stored, image.affine)
+    segments = split_labels(image, path.name, series_volumes)
+    if (annotation := read_annotation(opened)) is None:
+        return segments
+    check_version(annotation, VERSION, path.name)
+    with files.reading(path, "a mask with names"):
+        named = {int(row["index"]): row for row in annotation.get("rois", [])}
+        return [
+            replace(segment, name=str(row["name"]), colour=valid_colour(row.get("color")))
+            if (row := named.get(segment.label))
+            else segment
+            for segment in segments
+        ]
 
 
 def write_rois(path: PathLike, rois: Sequence[Roi], affine: Array, overwrite: bool = False) -> None:
-    """ROI n has label n, and its name and colour are kept in the header."""
+    """A label map, or a volume for each ROI if they overlap. Names and colours are in the header.
+
+    An ROI keeps the label that it was read with, if no earlier ROI has it.
+    """
     if not 0 < len(rois) <= MAX_SEGMENTS:
         raise InputError(f"A mask file holds 1 to {MAX_SEGMENTS} ROIs, not {len(rois)}.")
-    volumes = np.stack([roi.mask * np.uint8(label) for label, roi in enumerate(rois, 1)])
-    overlap = np.count_nonzero(volumes) > np.count_nonzero(labels := volumes.max(axis=0))
-    rows = [
-        {"index": label, "name": roi.name, "color": roi.colour} for label, roi in enumerate(rois, 1)
-    ]
-    image = Image(np.moveaxis(volumes, 0, 3) if overlap else labels, affine)
+    labels = distinct_labels([roi.label if (roi.label or 0) > 0 else None for roi in rois])
+    number = np.min_scalar_type(max(labels)).type
+    pairs = list(zip(labels, rois, strict=True))
+    volumes = np.stack([roi.mask * number(label) for label, roi in pairs])
+    overlap = np.count_nonzero(volumes) > np.count_nonzero(label_map := volumes.max(axis=0))
+    rows = [{"index": label, "name": roi.name, "color": roi.colour} for label, roi in pairs]
+    image = Image(np.moveaxis(volumes, 0, 3) if overlap else label_map, affine)
     write_image(path, image, overwrite, {"format_version": VERSION, "rois": rows})
-
-
-def _colour(text: object) -> str | None:
-    return text if isinstance(text, str) and re.fullmatch("#[0-9a-fA-F]{6}", text) else None

@@ -1,8 +1,6 @@
 """The five-point scale and the record of one score, as every score file and study holds them."""
 
 import csv
-import io
-import itertools
 import re
 import unicodedata
 from collections import Counter
@@ -13,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.common.files import PathLike, read_text
-from napari_voxelwise.formats.tables import FORMULA_STARTS, write_csv
+from napari_voxelwise.formats.common.files import PathLike
+from napari_voxelwise.formats.tables import find_header, read_lines, tidy, write_csv
 
 Value = int | str
 REJECT, OUTSIDE = "reject", "outside"
@@ -145,7 +143,6 @@ REQUIRED = ("case", "x", "y", "z", "reader", "score")
 LEFT_OUT = "left_out"  # the column that says why a score does not count
 OPTIONAL = ("mode", "repeat", "meaning", "time", "seconds", LEFT_OUT)
 MAX_MEGABYTES = 200
-MAX_TITLE_LINES = 50
 NO_SCORE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 BY_WORDS = {words: value for value, words in WORDS.items()} | {"rejected": REJECT}
 MODES = {"": IMPORTED, "blind": BLINDED, "with anatomy": ANATOMY}
@@ -158,8 +155,8 @@ def read_scores(path: PathLike, reversed_scale: bool = False, counted: bool = Fa
     score are passed over and, with `counted`, so are those marked as left out.
     """
     name = Path(path).name
-    lines = io.StringIO(read_text(path, MAX_MEGABYTES).lstrip("\ufeff"), newline=None)
-    header_line, delimiter, header = _find_header(lines, name)
+    lines = read_lines(path, MAX_MEGABYTES)
+    header_line, delimiter, header = find_header(lines, name, REQUIRED, OPTIONAL)
     columns = [header.index(each) if each in header else None for each in REQUIRED + OPTIONAL]
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     scores = []
@@ -167,7 +164,7 @@ def read_scores(path: PathLike, reversed_scale: bool = False, counted: bool = Fa
         for row in rows:
             if any(cell.strip() for cell in row[len(header) :]):
                 raise InputError("there are more cells than columns.")
-            cells = [_tidy(row[at]) if at is not None and at < len(row) else "" for at in columns]
+            cells = [tidy(row[at]) if at is not None and at < len(row) else "" for at in columns]
             if not any(cells) or tuple(map(str.lower, cells[:6])) == REQUIRED:
                 continue
             if (score := _parse_row(cells[:-1], reversed_scale)) and not (counted and cells[-1]):
@@ -233,27 +230,6 @@ def timestamp(time: float | None) -> str:
     return "" if time is None else datetime.fromtimestamp(time, UTC).isoformat("T", "milliseconds")
 
 
-def _find_header(lines: Iterable[str], name: str) -> tuple[int, str, list[str]]:
-    """Read up to the header. The delimiter is the one that parts it into the columns we need."""
-    missing = list(REQUIRED)
-    for number, line in enumerate(itertools.islice(lines, MAX_TITLE_LINES), 1):
-        for delimiter in ",;\t| ":
-            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
-            header = [_tidy(cell).lower() for cell in cells]
-            absent = [column for column in REQUIRED if column not in header]
-            missing = min(missing, absent, key=len)
-            if absent:
-                continue
-            for column in REQUIRED + OPTIONAL:
-                if header.count(column) > 1:
-                    raise InputError(f"{name} has two columns named {column}.")
-            return number, delimiter, header
-    raise InputError(
-        f"{name} has no column named {' or '.join(missing)}. A table of scores has a header with "
-        f"{', '.join(REQUIRED)}, and optionally mode and repeat."
-    )
-
-
 def _parse_row(cells: list[str], reversed_scale: bool) -> Score | None:
     case, x, y, z, reader, text, mode, repeat, meaning, time, seconds = cells
     if not case or not reader:
@@ -279,13 +255,6 @@ def _time(text: str) -> float | None:
 
 def _seconds(text: str) -> float | None:
     return float(text.replace(",", ".")) if re.fullmatch(r"\d{1,9}([.,]\d+)?", text) else None
-
-
-@lru_cache(maxsize=4096)
-def _tidy(cell: str) -> str:
-    """A cell without stray spaces, or the apostrophe that keeps a spreadsheet from running it."""
-    cell = " ".join(unicodedata.normalize("NFC", cell).split())
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
 @lru_cache(maxsize=1024)

@@ -1,13 +1,59 @@
-"""Tables for spreadsheets, as CSV files or as text for the clipboard."""
+"""Tables as people and spreadsheets save them, and for them: CSV, Excel or the clipboard."""
 
 import csv
 import io
+import itertools
 import math
+import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
-from napari_voxelwise.formats.common.files import PathLike, atomic_path, write_text
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.common.files import PathLike, atomic_path, read_text, write_text
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+MAX_TITLE_LINES = 50
+
+
+class MissingColumns(InputError):
+    """No line of a file is the header of the table that was expected."""
+
+
+def read_lines(path: PathLike, max_megabytes: int) -> io.StringIO:
+    return io.StringIO(read_text(path, max_megabytes).lstrip("\ufeff"), newline=None)
+
+
+def find_header(
+    lines: Iterable[str], name: str, required: Sequence[str], optional: Sequence[str] = ()
+) -> tuple[int, str, list[str]]:
+    """Read past any title up to the header: its line number, delimiter and lower-case columns.
+
+    The delimiter is the one that parts it into the `required` columns.
+    """
+    missing = list(required)
+    for number, line in enumerate(itertools.islice(lines, MAX_TITLE_LINES), 1):
+        for delimiter in ",;\t| ":
+            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
+            header = [tidy(cell).lower() for cell in cells]
+            absent = [column for column in required if column not in header]
+            missing = min(missing, absent, key=len)
+            if absent:
+                continue
+            for column in (*required, *optional):
+                if header.count(column) > 1:
+                    raise InputError(f"{name} has two columns named {column}.")
+            return number, delimiter, header
+    raise MissingColumns(
+        f"{name} has no column named {' or '.join(missing)}. "
+        f"The table needs a header with {', '.join(required)}."
+    )
+
+
+@lru_cache(maxsize=4096)
+def tidy(cell: str) -> str:
+    """A cell without stray spaces, or the apostrophe that keeps a spreadsheet from running it."""
+    cell = " ".join(unicodedata.normalize("NFC", cell).split())
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
 def table_text(
@@ -35,9 +81,6 @@ def _cell(value: object) -> object:
     if isinstance(value, float) and math.isnan(value):
         return None
     return value
-
-
-# Tables as Excel workbooks.
 
 
 def write_xlsx(

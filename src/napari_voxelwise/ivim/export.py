@@ -16,7 +16,6 @@ from napari_voxelwise.formats.nifti import write_rois
 from napari_voxelwise.formats.tables import write_csv, write_xlsx
 from napari_voxelwise.geometry import Image, Roi
 from napari_voxelwise.ivim.maps import Maps
-from napari_voxelwise.ivim.scan import dicom_of
 from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.ivim.statistics import COLUMNS, roi_table
 from napari_voxelwise.progress import Progress, silent
@@ -52,7 +51,7 @@ class Outputs:
         return replace(self, model="ivim" if name in (None, "adc") else name.replace("-", ""))
 
     def check(self, series: Series) -> None:
-        if self.dicom and dicom_of(series) is None:
+        if self.dicom and series.dicom is None:
             raise InputError("DICOM can be written only for a series that was read from DICOM.")
 
     def map_name(self, name: str) -> str:
@@ -94,7 +93,7 @@ def export_fit(
     """
     folder, outputs = Path(folder), outputs.of_model(maps.model)
     outputs.check(series)
-    source = dicom_of(series)
+    source = series.dicom
     body = "body" if maps.record.get("mask") != "given" else "all fitted"
     rois = rois or [Roi(body, maps.mask)]
     tables = ["rois.csv", "rois.xlsx"] if outputs.xlsx else ["rois.csv"]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,21 +15,13 @@ from numpy.typing import ArrayLike
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats import bvals
 from napari_voxelwise.formats.common.files import PathLike
-from napari_voxelwise.formats.common.records import DicomSource, Stack, Volume
+from napari_voxelwise.formats.common.records import NO_METADATA, Metadata, Volume
 from napari_voxelwise.geometry import Array, Image
-from napari_voxelwise.ivim.series import Series
+from napari_voxelwise.ivim import signal_checks
+from napari_voxelwise.ivim.series import Fact, FactKind, Series
 
 # A file, typed text, or numbers.
 BValues = PathLike | ArrayLike
-# Perfusion takes some 3 % of the signal by b = 10; the mean of a volume is steadier than that.
-DECAY = 0.025
-
-
-@dataclass(frozen=True, eq=False)
-class LoadedSeries(Series):
-    """A series that knows its DICOM files, if it came from any."""
-
-    dicom: DicomSource | None = field(default=None, repr=False)
 
 
 class VolumeRow(NamedTuple):
@@ -45,28 +37,41 @@ class VolumeRow(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """Every volume read, and the `b_values` and `include` that now hold for each.
+    """Every volume read, as an (x, y, z, n) `image`, and what now holds for each.
 
-    `origin` has the (path, key) of each series that was read; none for data made in memory.
+    `b_values` and `include` start as the `volumes` have them. `origin` has the (path, key) of each
+    series that was read; none for data made in memory.
     """
 
-    stack: Stack = field(repr=False)
-    b_values: tuple[float, ...]
-    include: tuple[bool, ...]
+    image: Image = field(repr=False)
+    volumes: tuple[Volume, ...] = field(repr=False)
+    notes: tuple[str, ...] = ()
+    metadata: Metadata = field(default=NO_METADATA, repr=False)
     origin: tuple[tuple[Path, str], ...] = field(default=(), repr=False)
+    b_values: tuple[float, ...] = ()
+    include: tuple[bool, ...] = ()
 
-    @classmethod
-    def of(cls, stack: Stack, origin: Sequence[tuple[Path, str]] = ()) -> Self:
-        """Uncorrected. Every volume has a b-value."""
-        b_values = tuple(volume.b_value or 0.0 for volume in stack.volumes)
-        include = tuple(not volume.set_aside for volume in stack.volumes)
-        return cls(stack, b_values, include, tuple(origin))
+    def __post_init__(self) -> None:
+        if not self.b_values:
+            b_values = tuple(volume.b_value or 0.0 for volume in self.volumes)
+            object.__setattr__(self, "b_values", b_values)
+        if not self.include:
+            object.__setattr__(self, "include", tuple(not each.set_aside for each in self.volumes))
 
     @classmethod
     def from_series(cls, series: Series) -> Self:
         volumes = tuple(Volume(b_value, "given") for b_value in series.b_values.tolist())
-        image = Image(series.signal, series.affine)
-        return cls.of(Stack(image, volumes, series.notes, dicom_of(series)))
+        return cls(Image(series.signal, series.affine), volumes, series.notes, series.metadata)
+
+    @property
+    def has_b_values(self) -> bool:
+        """Whether every volume came with one, and they are not all zero."""
+        found = [volume.b_value for volume in self.volumes]
+        return None not in found and any(found)
+
+    def with_volumes(self, volumes: Sequence[Volume]) -> Self:
+        """The same images described anew, without corrections."""
+        return self._changed(volumes=tuple(volumes), b_values=(), include=())
 
     def corrected(
         self, b_values: BValues | None = None, include: Sequence[bool] | None = None
@@ -77,70 +82,52 @@ class Scan:
         if len(include) != count or not any(include):
             raise InputError(f"At least one of the {count} volumes must be included.")
         values = self.b_values if b_values is None else given_b_values(b_values, count)
-        scan = replace(self, b_values=values, include=include)
-        # These depend on the pixels alone, and are slow to find.
-        kept = {"fingerprint", "_means"} & set(vars(self))
-        vars(scan).update({name: vars(self)[name] for name in kept})
-        return scan
+        return self._changed(b_values=values, include=include)
 
     @cached_property
-    def series(self) -> LoadedSeries:
-        """The included volumes, with every correction recorded in its notes."""
-        image, include = self.stack.image, np.array(self.include)
-        signal = image.data if include.all() else image.data.T[include].T
-        notes = (*self.stack.notes, *self._corrections(), *self.warnings)
+    def series(self) -> Series:
+        """The included volumes, with every correction and doubt among its facts."""
+        include = np.array(self.include)
+        signal = self.image.data if include.all() else self.image.data.T[include].T
         b_values = np.array(self.b_values)[include]
-        notes = tuple(dict.fromkeys(notes))
-        return LoadedSeries(signal, b_values, image.affine, notes, self.stack.dicom)
+        series = Series(signal, b_values, self.image.affine, self.notes, metadata=self.metadata)
+        return series.noting(*self._corrections(), *self._doubts())
 
     @property
     def table(self) -> list[VolumeRow]:
         rows = []
-        decayed = self._decayed()
-        for index, volume in enumerate(self.stack.volumes):
-            b_value = self.b_values[index]
-            source = volume.source
+        weak = self._weak_repeats()
+        for index, volume in enumerate(self.volumes):
+            b_value, source, remark = self.b_values[index], volume.source, volume.set_aside
             if b_value != volume.b_value:
                 source = f"corrected from {volume.b_value:g}"
-            remark = f"{decayed[index]:.0%} weaker than b = 0" if index in decayed else ""
-            mean, include = float(self._means[index]), self.include[index]
-            rows.append(
-                VolumeRow(index + 1, b_value, source, mean, include, volume.set_aside or remark)
-            )
+            if index in weak and not remark:
+                remark = f"{weak[index]:.0%} weaker than b = {b_value:g}"
+            mean = float(self.means[index])
+            rows.append(VolumeRow(index + 1, b_value, source, mean, self.include[index], remark))
         return rows
 
     @property
     def warnings(self) -> list[str]:
         """Sentences on b-values that the signal contradicts."""
-        warnings = []
-        if decayed := self._decayed():
-            warnings.append(
-                f"{_volumes(list(decayed))} at b = 0 with up to {max(decayed.values()):.0%} less "
-                "signal than another. Some scanners report a small b-value as 0: check the "
-                "protocol, and correct the table of volumes."
-            )
-        b_values, means = np.array([self.b_values, self._means])[:, np.array(self.include)]
-        far_higher = b_values[:, None] > 2 * b_values + 150
-        if (far_higher & (means[:, None] > 1.1 * means) & (means > 0)).any():
-            warnings.append(
-                "The signal rises with b between some volumes. Check that the b-values are in "
-                "the order of the volumes."
-            )
-        return warnings
+        return [fact.text for fact in self._doubts()]
 
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the pixels and their grid, by which saved work knows its data."""
-        image = self.stack.image
-        grid = (image.data.shape, (image.affine.round(2) + 0.0).tolist())
+        image = self.image
+        # Of two positions it takes the sform, as the digests in saved work do.
+        affine = (*self.metadata.placements, image.affine)[0]
+        grid = (image.data.shape, (affine.round(2) + 0.0).tolist())
         digest = hashlib.sha256(repr(grid).encode())
         for volume in image.data.T:
             digest.update(np.ascontiguousarray(_magnitude(volume), "<f4").data)
         return digest.hexdigest()
 
     @cached_property
-    def _means(self) -> Array:
-        data = self.stack.image.data
+    def means(self) -> Array:
+        """(n,): the mean signal of each volume, over the brighter part of the image."""
+        data = self.image.data
         step = math.ceil(math.sqrt(math.prod(data.shape[:3]) / 50_000))
         sample = np.nan_to_num(_magnitude(data[::step, ::step]), posinf=0, neginf=0)
         sample = sample.reshape(-1, data.shape[3], order="F")
@@ -148,38 +135,55 @@ class Scan:
         bright = brightness >= min(brightness.mean(), brightness.max())
         return sample[bright].mean(axis=0, dtype=float)
 
-    def _decayed(self) -> dict[int, float]:
-        """The fraction of signal lost by each b = 0 volume that lies well below the others.
+    def _changed(self, **fields: Any) -> Self:
+        scan = replace(self, **fields)
+        # These depend on the pixels alone, and are slow to find.
+        kept = {"fingerprint", "means"} & set(vars(self))
+        vars(scan).update({name: vars(self)[name] for name in kept})
+        return scan
 
-        Breathing scatters true repeats too; those at other b-values show by how much.
-        """
+    def _weak_repeats(self) -> dict[int, float]:
         b_values = np.where(self.include, self.b_values, np.nan)
-        zeros = np.flatnonzero(b_values == 0)
-        if len(zeros) < 2 or not (top := self._means[zeros].max()) > 0:
-            return {}
-        repeats = [self._means[b_values == b] for b in np.unique(b_values[b_values > 0])]
-        scatters = [means.std(ddof=1) / top for means in repeats if len(means) > 1]
-        zeros = zeros[np.argsort(-self._means[zeros])]
-        losses = 1 - self._means[zeros] / top
-        below = np.cumsum(np.diff(losses, prepend=0) > max(DECAY, 2 * np.median(scatters or 0))) > 0
-        return dict(sorted(zip(zeros[below].tolist(), losses[below].tolist(), strict=True)))
+        traces = all(volume.isotropic for volume in self.volumes if volume.b_value)
+        return signal_checks.weak_repeats(b_values, self.means, traces)
 
-    def _corrections(self) -> list[str]:
-        changed = []
+    def _doubts(self) -> list[Fact]:
+        facts = []
+        weak = self._weak_repeats()
+        for b_value in dict.fromkeys(self.b_values[index] for index in weak):
+            indices = [index for index in weak if self.b_values[index] == b_value]
+            cause = "Some scanners report a small b-value as 0"
+            cause = "The b-values may be wrong, or the patient moved" if b_value else cause
+            text = (
+                f"{_volumes(indices)} at b = {b_value:g} with up to "
+                f"{max(weak[index] for index in indices):.0%} less signal than another. {cause}: "
+                "check the protocol, and correct the table of volumes."
+            )
+            facts.append(Fact(FactKind.B_DOUBTFUL, text, tuple(indices)))
+        if signal_checks.rises(*np.array([self.b_values, self.means])[:, np.array(self.include)]):
+            text = (
+                "The signal rises with b between some volumes. Check that the b-values are in "
+                "the order of the volumes."
+            )
+            facts.append(Fact(FactKind.B_DOUBTFUL, text))
+        return facts
+
+    def _corrections(self) -> list[Fact]:
+        changed = {}
         left_out: dict[str, list[int]] = {}
-        for index, volume in enumerate(self.stack.volumes):
+        for index, volume in enumerate(self.volumes):
             if not self.include[index]:
                 left_out.setdefault(volume.set_aside or "by choice", []).append(index)
             elif self.b_values[index] != volume.b_value:
-                changed.append(f"{index + 1} from {volume.b_value:g} to {self.b_values[index]:g}")
-        notes = [f"{_volumes(group)} left out ({why})." for why, group in left_out.items()]
+                changed[index] = f"{index + 1} from {volume.b_value:g} to {self.b_values[index]:g}"
+        facts = [
+            Fact(FactKind.VOLUMES_LEFT_OUT, f"{_volumes(group)} left out ({why}).", tuple(group))
+            for why, group in left_out.items()
+        ]
         if changed:
-            notes.append(f"b-values were corrected: volume {', '.join(changed)}.")
-        return notes
-
-
-def dicom_of(series: Series) -> DicomSource | None:
-    return series.dicom if isinstance(series, LoadedSeries) else None
+            text = f"b-values were corrected: volume {', '.join(changed.values())}."
+            facts.append(Fact(FactKind.B_CORRECTED, text, tuple(changed)))
+        return facts
 
 
 def given_b_values(given: BValues, count: int) -> tuple[float, ...]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from napari_voxelwise import geometry
 from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.common.records import NO_METADATA, DicomSource, Metadata
 from napari_voxelwise.geometry import Array, Shape
 from napari_voxelwise.ivim.samples import SampleRange, sample_range, unwrapped
 
@@ -55,6 +56,7 @@ class Series:
     affine: Array
     notes: tuple[str, ...] = ()
     facts: tuple[Fact, ...] = field(default=(), kw_only=True)
+    metadata: Metadata = field(default=NO_METADATA, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         signal = np.asarray(self.signal)
@@ -87,6 +89,11 @@ class Series:
     def shape(self) -> Shape:
         """(x, y, z)."""
         return self.signal.shape[:3]
+
+    @property
+    def dicom(self) -> DicomSource | None:
+        """Its DICOM files, if it came from any."""
+        return self.metadata.dicom
 
     @property
     def slice_axis(self) -> int:

@@ -13,8 +13,9 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.archive import Reader, Writer, read_archive, write_archive
 from napari_voxelwise.formats.common import hashed_paths
 from napari_voxelwise.formats.common.files import PathLike, data_folder
-from napari_voxelwise.formats.common.records import Stack, Volume
+from napari_voxelwise.formats.common.records import Volume
 from napari_voxelwise.formats.detect.kinds import WORKSPACE_SUFFIX
+from napari_voxelwise.formats.detect.series import BESIDE
 from napari_voxelwise.geometry import Image, Roi
 from napari_voxelwise.ivim import loading
 from napari_voxelwise.ivim.maps import Maps
@@ -56,11 +57,11 @@ def save_workspace(
     with write_archive(path, VERSION, overwrite, progress) as writer:
         writer.document = {
             "origin": origin,
-            "image": None if origin else writer.image(scan.stack.image),
+            "image": None if origin else writer.image(scan.image),
             "fingerprint": scan.fingerprint,
-            "affine": scan.stack.image.affine.tolist(),
-            "volumes": [vars(volume) for volume in scan.stack.volumes],
-            "notes": scan.stack.notes,
+            "affine": scan.image.affine.tolist(),
+            "volumes": [vars(volume) for volume in scan.volumes],
+            "notes": scan.notes,
             "b_values": scan.b_values,
             "include": scan.include,
             "rois": [writer.roi(roi) for roi in workspace.rois],
@@ -89,8 +90,7 @@ def open_workspace(
         fits = [_read_fit(reader, stored, affine) for stored in document["fits"]]
         anatomy = document["anatomy"] and reader.image(document["anatomy"])
         if document["image"]:
-            stack = Stack(reader.image(document["image"]), volumes, tuple(document["notes"]))
-            found = iter([Scan.of(stack)])
+            found = iter([Scan(reader.image(document["image"]), volumes, tuple(document["notes"]))])
         else:
             found = _scans(document["origin"], volumes, path, data, progress)
         changed = None
@@ -109,7 +109,7 @@ def open_workspace(
                 f"The {what} of the series have changed since {path.name} was saved, "
                 "so its fits do not describe them."
             )
-        grid = changed.stack.image
+        grid = changed.image
         rois = [
             replace(
                 roi,
@@ -150,23 +150,23 @@ def _scans(
                 if hashed_paths.digest(each.key, way["salt"]) == way["key"]
             ]
             chosen = chosen if len(chosen) == len(origin) else loading.choose(listed[where[0]])
-            beside = volumes[0].source == loading.BESIDE
-            stack = loading.read_chosen(chosen, part(progress, 0.6, 1), beside)
-            yield Scan.of(_with_saved_b_values(stack, volumes), loading.origin_of(chosen))
+            beside = volumes[0].source == BESIDE
+            yield _with_saved_b_values(
+                loading.read_chosen(chosen, part(progress, 0.6, 1), beside), volumes
+            )
         except InputError as error:
             failures.append(error)
     if failures and len(failures) == len(tried):
         raise DataMissing(f"The series of {path.name} cannot be read. {failures[0]}")
 
 
-def _with_saved_b_values(stack: Stack, saved: tuple[Volume, ...]) -> Stack:
+def _with_saved_b_values(scan: Scan, saved: tuple[Volume, ...]) -> Scan:
     """b-values that were typed, or in a file that was left behind, are only in the workspace."""
-    found = [volume.b_value for volume in stack.volumes]
-    if None not in found and any(found):
-        return stack
-    if len(saved) != len(found):
-        raise InputError(f"It now has {len(found)} volumes, and had {len(saved)}.")
-    return replace(stack, volumes=saved)
+    if scan.has_b_values:
+        return scan
+    if len(saved) != len(scan.volumes):
+        raise InputError(f"It now has {len(scan.volumes)} volumes, and had {len(saved)}.")
+    return scan.with_volumes(saved)
 
 
 def _write_fit(writer: Writer, maps: Maps) -> dict[str, Any]:

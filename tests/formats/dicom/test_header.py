@@ -45,7 +45,8 @@ def test_damaged_bytes_are_read_or_refused(sample, damage):
     path, whole = sample
     path.write_bytes(bytes(damage.get(place, byte) for place, byte in enumerate(whole)))
     try:
-        stack = find_candidates(path.parent)[0].read(silent)
+        candidate = find_candidates(path.parent)[0]
+        image = candidate.read(silent)
     except InputError:
         return
-    assert stack.image.data.shape[3] == len(stack.volumes)
+    assert image.data.shape[3] == len(candidate.volumes)

@@ -5,6 +5,7 @@ A set of files is replaced whole or not at all, by one writer at a time. Every w
 database's transaction, and all take their places when the block ends.
 """
 
+import locale
 import math
 import os
 import shutil
@@ -225,8 +226,15 @@ def _with_folder(path: Path) -> Path:
     return path
 
 
+# One name is too little to tell the code pages of the Latin alphabet apart, so only one is tried:
+# this computer's own if it has one, and otherwise the Western one.
+CODE_PAGE = locale.getencoding() if locale.getencoding().startswith("cp12") else "cp1252"
+UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+ENCODINGS = [*UNICODE, CODE_PAGE, "cp1251", "cp932", "gbk", "cp949"]
+
+
 def read_text(path: PathLike, max_megabytes: int) -> str:
-    """The text of a file in any common encoding."""
+    """The text of a file in Unicode, or as Excel saves it on Windows."""
     import charset_normalizer
 
     path = Path(path)
@@ -234,7 +242,7 @@ def read_text(path: PathLike, max_megabytes: int) -> str:
         raise InputError(f"There is no file at {path}.")
     if path.stat().st_size > max_megabytes * 2**20:
         raise InputError(f"{path.name} is larger than the limit of {max_megabytes} MB.")
-    text = charset_normalizer.from_path(path).best()
+    text = charset_normalizer.from_path(path, cp_isolation=ENCODINGS).best()
     if text is None:
         raise InputError(f"{path.name} is not a text file.")
     return str(text)

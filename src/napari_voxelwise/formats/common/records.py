@@ -1,15 +1,17 @@
-"""What the readers of series return, whatever the format, and joining several into one."""
+"""What the readers of series return, whatever the format."""
 
+import datetime
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.common import files
-from napari_voxelwise.geometry import Array, Image
+from napari_voxelwise.geometry import Array, Image, Shape
+from napari_voxelwise.progress import Progress
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # and back
 SAME_TIME = 0.6  # ms
@@ -32,12 +34,22 @@ class Volume:
 
 @dataclass(frozen=True, repr=False)
 class DicomSource:
-    """Whose images these are, and a (file, frame from 0) for each slice of the grid."""
+    """Whose images these are, their UIDs, and a (file, frame from 0) for each slice."""
 
     slices: tuple[tuple[Path, int], ...]
     frame_of_reference: str
     patient: tuple[str, str]
     repetition_time: float = 0
+    study: str = ""
+    series: tuple[str, ...] = ()
+
+    def same_exam(self, other: "DicomSource | None") -> bool:
+        """Whether positions in the two are known to be comparable."""
+        if other is None:
+            return False
+        if self.frame_of_reference and other.frame_of_reference:
+            return self.frame_of_reference == other.frame_of_reference
+        return self.study == other.study
 
     def refuse_other(self, name: str, patient: tuple[str, str], frame_of_reference: str) -> None:
         """Refuse to lay `name` over these images if it is of another patient or examination."""
@@ -52,21 +64,138 @@ class DicomSource:
             )
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Metadata:
+    """What the files tell besides the signal. It may identify a patient, so it stays in memory.
+
+    `scanner` is the maker, model and field strength, and `protocol` the name of the protocol.
+    `placements` are the sform and the qform of a NIfTI file in which the two disagree.
+    """
+
+    date: datetime.date | None = None
+    scanner: str = ""
+    protocol: str = ""
+    placements: tuple[Array, ...] = ()
+    dicom: DicomSource | None = None
+
+
+NO_METADATA = Metadata()
+
+
 @dataclass(frozen=True, eq=False)
-class Stack:
-    """An (x, y, z, n) image and its n volumes. `notes` never name a patient or a path."""
+class Candidate:
+    """A series as its headers describe it. It can be read, or has a `problem` that says why not.
 
-    image: Image
-    volumes: tuple[Volume, ...]
+    `key` is its DICOM series number or its file's name, unique among those found at `path`.
+    `read` gives the (x, y, z, n) image of its n `volumes`. `computed` marks a scanner's map, or a
+    computed or phase image. `other_b_values` are those of the fields that were not preferred, by
+    their source. `notes` never name a patient or a path.
+    """
+
+    path: Path
+    key: str
+    name: str
+    read: Callable[[Progress], Image] = field(repr=False)
+    files: tuple[str, ...] = field(repr=False)
+    volumes: tuple[Volume, ...] = field(default=(), repr=False)
+    shape: Shape = ()
+    affine: Array = field(default_factory=lambda: np.eye(4), repr=False)
+    problem: str = ""
+    computed: bool = False
     notes: tuple[str, ...] = ()
-    dicom: DicomSource | None = field(default=None, repr=False)
+    other_b_values: Mapping[str, Sequence[float]] = field(default_factory=dict, repr=False)
+    metadata: Metadata = field(default=NO_METADATA, repr=False)
+
+    @property
+    def b_values(self) -> list[float]:
+        """The distinct ones, ascending."""
+        return sorted({volume.b_value for volume in self.volumes if volume.b_value is not None})
+
+    @property
+    def summary(self) -> str:
+        """Its name, size and b-values."""
+        parts = [self.name, " × ".join(map(str, self.shape))]
+        if any(b_values := self.b_values):
+            few = ", ".join(f"{b_value:g}" for b_value in b_values)
+            many = f"{len(b_values)} b-values, {b_values[0]:g} to {b_values[-1]:g}"
+            parts.append(f"b = {few}" if len(b_values) < 5 else many)
+        return ", ".join(filter(None, parts))
+
+    @property
+    def label(self) -> str:
+        """One line for a list on screen: the summary, after the exam's date."""
+        date = self.metadata.date
+        return f"{date}, {self.summary}" if date else self.summary
+
+    def difference(self, other: "Candidate") -> str:
+        """What keeps the two from being joined; empty if they were acquired alike."""
+        mine, theirs = self.metadata.dicom, other.metadata.dicom
+        times = [("echo time (TE)", self.volumes[0].echo_time, other.volumes[0].echo_time)]
+        if mine and theirs:
+            if mine.patient != theirs.patient:
+                return "patient"
+            if mine.frame_of_reference != theirs.frame_of_reference:
+                return "frame of reference"
+            if not mine.frame_of_reference and self.metadata.date != other.metadata.date:
+                return "date"
+            times.append(("repetition time (TR)", mine.repetition_time, theirs.repetition_time))
+        if self.shape != other.shape:
+            return "geometry (matrix size or number of slices)"
+        drift = np.abs(np.linalg.inv(self.affine) @ other.affine - np.eye(4))
+        if (drift @ [*self.shape, 1]).max() > 0.25:  # voxels, at the far corner
+            return "geometry (position, orientation or voxel size)"
+        for what, first, second in times:
+            if abs(first - second) > max(SAME_TIME, first / 200):
+                return f"{what}, {second:g} and {first:g} ms"
+        return ""
 
 
-def as_stack(image: Image, volumes: Sequence[Volume] | None = None) -> Stack:
-    """A 3D or 4D image as a stack; without `volumes`, one whose b-values are not known."""
-    data = image.data.reshape(*image.data.shape[:3], -1, order="A")
-    volumes = volumes or [Volume(None)] * data.shape[3]
-    return Stack(Image(data, image.affine), set_aside(volumes))
+def file_candidate(
+    path: Path,
+    read: Callable[[Path], Image],
+    volumes: Sequence[Volume],
+    shape: Shape,
+    affine: Array,
+    notes: Sequence[str] = (),
+    metadata: Metadata = NO_METADATA,
+) -> Candidate:
+    """The series that is one file. `read` may give a 3D image."""
+
+    def read_4d(progress: Progress) -> Image:
+        image = read(path)
+        return Image(image.data.reshape(*image.data.shape[:3], -1, order="A"), image.affine)
+
+    described = Candidate(path, path.name, path.name, read_4d, (str(path),), set_aside(volumes))
+    return replace(described, shape=shape, affine=affine, notes=tuple(notes), metadata=metadata)
+
+
+def b_values_agree(some: Sequence[float], others: Sequence[float]) -> bool:
+    """Within what rounding, and the weighting by the imaging gradients, can explain."""
+    pairs = zip(some, others, strict=True)
+    return all(abs(one - other) <= 5 + 0.04 * min(one, other) for one, other in pairs)
+
+
+def scale_by_gradients(b_values: Sequence[float], squares: Sequence[float]) -> list[float]:
+    """Each b-value times the squared length of its gradient vector, where that is short of 1.
+
+    A zero vector marks a trace image, and leaves its b-value as it is.
+    """
+    pairs = zip(b_values, squares, strict=True)
+    return [round(b * square, 1) if 1e-6 < square < 0.975 else b for b, square in pairs]
+
+
+def parse_date(text: str) -> datetime.date | None:
+    """Of text that starts with the year, month and day. Anonymisers leave anything there."""
+    with suppress(ValueError):
+        date = datetime.date.fromisoformat("".join(filter(str.isdigit, text))[:8])
+        return date if date.year > 1900 else None
+    return None
+
+
+def scanner_name(maker: object, model: object, tesla: object) -> str:
+    """Such as "SIEMENS Skyra 3 T". Any part may be missing."""
+    strength = f"{tesla:.2g} T" if tesla and isinstance(tesla, int | float) else ""
+    return " ".join(part for part in (maker, model, strength) if part and isinstance(part, str))
 
 
 def set_aside(volumes: Sequence[Volume]) -> tuple[Volume, ...]:
@@ -83,89 +212,3 @@ def set_aside(volumes: Sequence[Volume]) -> tuple[Volume, ...]:
         return ""
 
     return tuple(replace(volume, set_aside=reason(volume)) for volume in volumes)
-
-
-def join(stacks: Sequence[Stack], names: Sequence[str]) -> Stack:
-    """One stack of several that were acquired alike. `names` are for messages."""
-    first, *others = stacks
-    if not others:
-        return first
-    for name, stack in zip(names[1:], others, strict=True):
-        if difference := _difference(first, stack):
-            raise InputError(f"{name} cannot be joined to {names[0]}: they differ in {difference}.")
-    volumes = [volume for stack in stacks for volume in stack.volumes]
-    files.check_size((*first.image.data.shape[:3], len(volumes)), "The joined series")
-    data = np.concatenate([stack.image.data.T for stack in stacks]).T
-    notes = (
-        *dict.fromkeys(note for stack in stacks for note in stack.notes),
-        f"{len(stacks)} series were joined, which assumes that the scanner kept its gain.",
-    )
-    return Stack(Image(data, first.image.affine), set_aside(volumes), notes, first.dicom)
-
-
-def _difference(one: Stack, other: Stack) -> str:
-    if one.dicom and other.dicom:
-        if one.dicom.patient != other.dicom.patient:
-            return "patient"
-        if one.dicom.frame_of_reference != other.dicom.frame_of_reference:
-            return "frame of reference"
-    shape = one.image.data.shape[:3]
-    if shape != other.image.data.shape[:3]:
-        return "geometry (matrix size or number of slices)"
-    drift = np.abs(np.linalg.inv(one.image.affine) @ other.image.affine - np.eye(4))
-    if (drift @ [*shape, 1]).max() > 0.25:  # voxels, at the far corner
-        return "geometry (position, orientation or voxel size)"
-    times = [("echo time (TE)", one.volumes[0].echo_time, other.volumes[0].echo_time)]
-    if one.dicom and other.dicom:
-        pair = (one.dicom.repetition_time, other.dicom.repetition_time)
-        times.append(("repetition time (TR)", *pair))
-    for what, first, second in times:
-        if abs(first - second) > max(SAME_TIME, first / 200):
-            return f"{what}, {second:g} and {first:g} ms"
-    return ""
-
-
-# What the readers of masks return, whatever the format.
-
-MAX_SEGMENTS = 255
-
-
-@dataclass(frozen=True, eq=False)
-class Segment:
-    """The voxels of a 3D `image` that equal `label`. Segments may share an image."""
-
-    image: Image
-    label: int
-    name: str | None = None
-    colour: str | None = None
-
-
-def split_labels(image: Image, name: str) -> list[Segment]:
-    """A segment for each label of each volume. Fractions count as inside from one half."""
-    volumes = np.moveaxis(image.data.reshape(*image.data.shape[:3], -1), 3, 0)
-    segments = []
-    for volume in volumes:
-        labels = Image(_whole_numbers(volume, name), image.affine)
-        values = np.unique(labels.data[labels.data != 0])
-        segments += [Segment(labels, int(value)) for value in values[: MAX_SEGMENTS + 1]]
-        if len(segments) > MAX_SEGMENTS:
-            raise InputError(
-                f"{name} has more than {MAX_SEGMENTS} different values: it is an image, not a mask."
-            )
-    return segments
-
-
-def hex_colour(red: float, green: float, blue: float) -> str:
-    """#rrggbb of components from 0 to 1."""
-    return "#" + "".join(f"{round(255 * min(max(part, 0), 1)):02x}" for part in (red, green, blue))
-
-
-def _whole_numbers(volume: Array, name: str) -> Array:
-    if volume.dtype.kind in "biu":
-        return volume
-    volume = np.nan_to_num(volume.real, posinf=0, neginf=0)
-    rounded = np.floor(volume + 0.5)
-    largest = np.abs(rounded).max()
-    if largest >= 2**31 or (largest > 1 and np.abs(volume - rounded).max() > 0.05):
-        raise InputError(f"{name} holds values that are not labels: it is an image, not a mask.")
-    return rounded.astype(np.int32)

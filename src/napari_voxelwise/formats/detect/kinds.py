@@ -1,18 +1,32 @@
 """What a file holds, judged by its name and header."""
 
 import os
+import re
 from pathlib import Path
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats import nifti, nrrd, parrec
+from napari_voxelwise.formats import bvals, nifti, nrrd, parrec
 from napari_voxelwise.formats.common.files import PathLike
 from napari_voxelwise.formats.dicom import header as tags
-from napari_voxelwise.formats.dicom import series
 from napari_voxelwise.formats.dicom.header import read_header
+from napari_voxelwise.formats.dicom.packed import MAX_FILES, Unpacker, is_archive
 
 WORKSPACE_SUFFIX = ".voxelwise"
-REGION_CLASSES = (*series.SEGMENTATION_CLASSES, series.STRUCTURE_SET_CLASS)
-MAX_FILES = 200_000
+MASK_WORD = re.compile(r"(?<![a-z])([a-z]*masks?|d?seg(mentation)?s?|[rv]ois?|labels?)(?![a-z])")
+UNREAD_IMAGES = (
+    ".mha",
+    ".mhd",
+    ".mif",
+    ".mif.gz",
+    ".mih",
+    ".mgz",
+    ".mgh",
+    ".mnc",
+    ".mat",
+    ".tif",
+    ".tiff",
+)
+UNREAD_ARCHIVES = (".7z", ".rar", ".iso", ".bz2", ".xz")
 
 
 def format_of(path: PathLike) -> str:
@@ -26,16 +40,26 @@ def format_of(path: PathLike) -> str:
 
 
 def kind_of(path: PathLike) -> str | None:
-    """One of "series", "image" (3D: anatomy or a mask), "rois" and "workspace", or None.
+    """One of "series", "image" (3D: anatomy or a mask), "rois", "b-values", "workspace", or None.
 
-    DICOM images and folders that hold any are "series": only reading them all tells more.
+    DICOM images, and folders and archives that hold any, are "series": only reading them all
+    tells more.
     """
     path = Path(path)
     try:
-        if path.is_dir():
-            files = list_files(path, limit=2000, refuse=False)
-            return "series" if any(kind_of(file) == "series" for file in files) else None
-        return "workspace" if path.suffix.lower() == WORKSPACE_SUFFIX else _kind_of_file(path)
+        with Unpacker() as unpacker:
+            if not (path.is_dir() or is_archive(path)):
+                return _kind_of_file(path, unpacker)
+            files = list_files(path, 2000, refuse=False) if path.is_dir() else [str(path)]
+            kinds = set()
+            for file in files:
+                members = unpacker.members(file)[:2000] if is_archive(file) else None
+                for member in [file] if members is None else members:
+                    kind_of_file = _kind_of_file if members is None else _kind_of_dicom
+                    kinds.add(kind_of_file(Path(member), unpacker))
+                    if "series" in kinds:
+                        return "series"
+            return "rois" if kinds - {None} == {"rois"} else None
     except InputError:
         return "series"  # so that opening it gives the cause
     except OSError:
@@ -46,7 +70,33 @@ def is_dicom_regions(path: Path) -> bool:
     """Whether a file is a SEG or RTSTRUCT; quick enough to ask of every file in a cohort."""
     with path.open("rb") as file:
         start = file.read(1024)
-    return any(uid.encode() in start for uid in REGION_CLASSES) and kind_of(path) == "rois"
+    likely = path.name.lower().endswith(".dcm.gz") or any(
+        uid.encode() in start for uid in tags.REGION_CLASSES
+    )
+    return likely and kind_of(path) == "rois"
+
+
+def why_unread(root: Path, files: list[str], unpacker: Unpacker) -> str:
+    """The reason that the `files` at `root` gave no image series."""
+    for file in files[:2000]:
+        name = Path(file).name
+        if name.lower().endswith(UNREAD_ARCHIVES):
+            return f"{name} is a kind of archive that is not read. Unpack it, and open the folder."
+        if name.lower().endswith(UNREAD_IMAGES):
+            return f"{name} is in a format that is not read. Convert it to NIfTI or NRRD."
+        if format_of(file):
+            return f"Only DICOM is read within an archive. Unpack {root.name}, and open {name}."
+        header = read_header(file, unpacker)
+        if header and header.storage_class in tags.REGION_CLASSES:
+            return f"{name} holds ROIs, not images. Open its series first."
+        if header and header.has_pixels:
+            return (
+                f"{name} is DICOM, but not a greyscale MR image with a position in the patient. "
+                "Export the original series."
+            )
+    if root.name.upper() == "DICOMDIR":
+        return "The images that DICOMDIR lists are not beside it. Copy the whole folder."
+    return f"{root.name} holds no DICOM, NIfTI, NRRD or PAR/REC image series."
 
 
 def list_files(root: Path, limit: int = MAX_FILES, refuse: bool = True) -> list[str]:
@@ -76,7 +126,12 @@ def _has_header(path: Path) -> bool:
     return path.with_suffix(".hdr").exists() or path.with_suffix(".HDR").exists()
 
 
-def _kind_of_file(path: Path) -> str | None:
+def _kind_of_file(path: Path, unpacker: Unpacker) -> str | None:
+    if path.suffix.lower() == WORKSPACE_SUFFIX:
+        return "workspace"
+    if bvals.is_list(path) and path.is_file():
+        return "b-values"
+    named_as_mask = bool(MASK_WORD.search(path.name.lower()))
     match format_of(path):
         case "nifti":
             opened = nifti.open_nifti(path)
@@ -84,19 +139,30 @@ def _kind_of_file(path: Path) -> str | None:
                 return None
             if nifti.read_annotation(opened) is not None:
                 return "rois"
-            return "series" if max(opened.shape[3:], default=1) > 1 else "image"
+            if max(opened.shape[3:], default=1) == 1:
+                return "image"
+            # A mask that was drawn over a series has as many volumes, but no b-values.
+            whole = named_as_mask and opened.get_data_dtype().kind in "iu"
+            return "rois" if whole and not bvals.find_bvals(path) else "series"
         case "nrrd":
             fields = nrrd.read_header(path)
             if "Segment0_Name" in fields:
                 return "rois"
             return "series" if nrrd.volume_count(fields) > 1 else "image"
         case "parrec":
-            return "series" if len(parrec.read_volumes(path)) > 1 else "image"
-    header = read_header(path)
-    if header is None:
+            return "series" if len(parrec.describe(path).volumes) > 1 else "image"
+    return _kind_of_dicom(path, unpacker)
+
+
+def _kind_of_dicom(path: Path, unpacker: Unpacker) -> str | None:
+    if (header := read_header(path, unpacker)) is None:
         return None
-    storage = series.storage_class(header)
-    if storage in REGION_CLASSES:
+    if header.storage_class in tags.REGION_CLASSES:
         return "rois"
-    is_image = storage in series.IMAGE_CLASSES and (header.damaged or tags.ROWS in header.elements)
-    return "series" if is_image or storage == series.DIRECTORY_CLASS else None
+    is_image = header.storage_class in tags.IMAGE_CLASSES and (
+        header.damaged or tags.ROWS in header.elements
+    )
+    is_placed = header.storage_class == tags.SECONDARY_CAPTURE and tags.POSITION in header.elements
+    return (
+        "series" if is_image or is_placed or header.storage_class == tags.DIRECTORY_CLASS else None
+    )

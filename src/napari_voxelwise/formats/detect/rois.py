@@ -1,20 +1,33 @@
-"""ROIs from a mask file in any format, placed on a grid through world coordinates."""
+"""ROIs from a mask in any format, placed on a grid through world coordinates."""
 
+import itertools
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from napari_voxelwise import geometry
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats import nifti, nrrd
+from napari_voxelwise.formats import label_tables, nifti, nrrd
 from napari_voxelwise.formats.common.files import PathLike
-from napari_voxelwise.formats.common.records import DicomSource, Segment
+from napari_voxelwise.formats.common.records import NO_METADATA, Candidate, Metadata
+from napari_voxelwise.formats.common.segments import (
+    Segment,
+    check_count,
+    distinct_labels,
+    split_labels,
+)
 from napari_voxelwise.formats.detect import kinds
-from napari_voxelwise.formats.dicom import rois as regions
+from napari_voxelwise.formats.detect.kinds import MASK_WORD
+from napari_voxelwise.formats.detect.series import find_candidates
+from napari_voxelwise.formats.dicom import rois as dicom_rois
+from napari_voxelwise.formats.dicom.header import REGION_CLASSES, read_header
+from napari_voxelwise.formats.dicom.packed import Unpacker, is_archive, unreadable
 from napari_voxelwise.geometry import Array, Image, Roi, Shape
+from napari_voxelwise.progress import silent
 
 # A file's name may be a patient's, so only these words of it ever name an ROI.
 ANATOMY = re.compile(
@@ -22,74 +35,83 @@ ANATOMY = re.compile(
     "liver|kidney|cortex|medulla|spleen|pancreas|placenta|uterus|cervix|rectum|bladder|breast|"
     "brain|cord|muscle|marrow|parotid|tonsil|thyroid|lung|gtv|ctv|ptv|wm|gm|csf"
 )
-MASK_WORD = re.compile(r"(?<![a-z])([a-z]*masks?|d?seg(mentation)?s?|[rv]ois?|labels?)(?![a-z])")
 
 
 @dataclass(frozen=True, eq=False)
 class PlacedRois:
-    """`labels` are the file's own where those are distinct. `notes` tell of ROIs cut or lost."""
+    """`notes` tell of ROIs that were cut or lost."""
 
     rois: list[Roi]
-    labels: list[int]
     notes: list[str]
 
     def label_map(self) -> Array:
         """Integers (x, y, z). Where ROIs overlap the smaller shows, as a lesion in a gland."""
         labels = np.zeros(self.rois[0].mask.shape, np.int32)
-        pairs = zip(self.rois, self.labels, strict=True)
+        pairs = zip(self.rois, distinct_labels([roi.label for roi in self.rois]), strict=True)
         for roi, label in sorted(pairs, key=lambda pair: -np.count_nonzero(pair[0].mask)):
             labels[roi.mask] = label
         return labels
 
 
 def read_rois(
-    path: PathLike,
+    source: PathLike | Candidate,
     shape: Shape,
     affine: Array,
-    dicom: DicomSource | None = None,
+    metadata: Metadata = NO_METADATA,
     safe_words: Collection[str] = (),
+    volumes: int = 0,
 ) -> PlacedRois:
-    """The ROIs of a file on the grid of `shape` (x, y, z) and `affine`.
+    """The ROIs of a mask on the grid of `shape` (x, y, z) and `affine`.
 
-    A SEG or RTSTRUCT of another patient or examination than `dicom` is refused. `safe_words`
-    are known to be no patient's name, and so may pass from the file's name to an ROI's.
+    `metadata` and `volumes` are those of the series: DICOM of another patient or examination is
+    refused. `safe_words` are known to be no patient's name, and so may pass from the file's name
+    to an ROI's.
     """
-    path = Path(path)
-    match kinds.format_of(path):
-        case "nifti":
-            segments = nifti.read_segments(path)
-        case "nrrd":
-            segments = nrrd.read_segments(path)
-        case _:
-            segments = regions.read_segments(path, shape, affine, dicom)
-    if not segments:
+    path = source.path if isinstance(source, Candidate) else Path(source)
+    if not path.exists():
+        raise InputError(f"There is no file or folder at {path}.")
+    segments = _read_segments(source, path, shape, affine, metadata, volumes)
+    check_count(len(segments), path.name)
+    images = list(dict.fromkeys(segment.image for segment in segments if segment.image))
+    if not images:
         raise InputError(f"{path.name} is empty: it marks no voxel.")
-    _refuse_unplaced(segments[0].image, shape, affine, path)
-    labels = [segment.label for segment in segments]
-    if len(set(labels)) < len(labels):
-        labels = list(range(1, len(labels) + 1))
-    images = {segment.image for segment in segments}
-    on_grid = {image: geometry.resample(image, shape, affine) for image in images}
-    placed = PlacedRois([], [], [])
+    placed = PlacedRois([], [])
+    to_world = np.eye(4)
+    if segments[0].points is None:
+        _refuse_unplaced(images[0], shape, affine, path)
+        to_world = _agreed_world(images[0], path, shape, affine, metadata, placed.notes)
+    on_grid = {
+        image: geometry.resample(Image(image.data, to_world @ image.affine), shape, affine)
+        for image in images
+    }
+    labels = distinct_labels([segment.label for segment in segments])
     for segment, label in zip(segments, labels, strict=True):
         fallback = (len(segments) == 1 and _name_from(path, safe_words)) or f"ROI {label}"
         name = unused_name(segment.name or fallback, [roi.name for roi in placed.rois])
-        mask = on_grid[segment.image] == segment.label
-        if not mask.any():
-            placed.notes.append(f"“{name}” covers no voxel of the series and was left out.")
+        if segment.image is None:
+            placed.notes.append(f"“{name}” is empty in the file and was left out.")
             continue
-        if on_grid[segment.image] is not segment.image.data:
-            outside = _fraction_outside(segment, shape, affine)
-            if outside > 0.05:
-                placed.notes.append(f"{outside:.0%} of “{name}” lies outside the series.")
-        placed.rois.append(Roi(name, mask, segment.colour))
-        placed.labels.append(label)
+        mask = on_grid[segment.image] == segment.value
+        if segment.points is not None or on_grid[segment.image] is not segment.image.data:
+            points = (
+                _points(segment.image, segment.value) if segment.points is None else segment.points
+            )
+            voxels = geometry.transform(np.linalg.inv(affine) @ to_world, points)
+            placed.notes.extend(_check_coverage(mask, voxels, name))
+        if mask.any():
+            placed.rois.append(Roi(name, mask, segment.colour, label=label))
     if not placed.rois:
         raise InputError(
             f"The mask {path.name} lies elsewhere in space: it covers no voxel of the series. "
             "Check that it was drawn on this examination."
         )
     return placed
+
+
+def referenced_uids(path: PathLike) -> set[str]:
+    """The study, frames of reference and series that a SEG or RTSTRUCT names; else none."""
+    found = None if kinds.format_of(path) else _dicom_regions(Path(path))
+    return dicom_rois.referenced_uids(found[0]) if found else set()
 
 
 def unused_name(name: str, taken: list[str]) -> str:
@@ -114,6 +136,61 @@ def _name_from(path: Path, safe_words: Collection[str]) -> str:
     )
 
 
+def _read_segments(
+    source: PathLike | Candidate,
+    path: Path,
+    shape: Shape,
+    affine: Array,
+    metadata: Metadata,
+    volumes: int,
+) -> list[Segment]:
+    if (kind := kinds.format_of(path)) in ("nifti", "nrrd") and not path.is_dir():
+        read = nifti.read_segments if kind == "nifti" else nrrd.read_segments
+        segments = read(path, volumes)
+        if any(segment.name for segment in segments):
+            return segments
+        table = label_tables.read_beside(path)
+        return [
+            replace(each, name=row[0], colour=row[1]) if (row := table.get(each.label)) else each
+            for each in segments
+        ]
+    if not isinstance(source, Candidate):
+        if found := _dicom_regions(path):
+            try:
+                return dicom_rois.read_segments(*found, shape, affine, metadata.dicom)
+            except (InputError, MemoryError):
+                raise
+            except Exception as error:  # pydicom raises almost anything on damaged bytes
+                raise unreadable(found[1]) from error
+        source, *others = find_candidates(path, measured_only=False)
+        if others:
+            raise InputError(f"{path.name} holds several series. Choose a file of the mask itself.")
+        if not source.metadata.dicom and source.path != path:
+            return _read_segments(source, source.path, shape, affine, metadata, volumes)
+    if metadata.dicom and (own := source.metadata.dicom):
+        metadata.dicom.refuse_other(path.name, own.patient, own.frame_of_reference)
+    return split_labels(source.read(silent), path.name, volumes)
+
+
+def _dicom_regions(path: Path) -> tuple[Any, Path] | None:
+    """The data set and path of the one SEG or RTSTRUCT in a file, folder or archive."""
+    with Unpacker() as unpacker:
+        files = [str(path)]
+        if path.is_dir() or is_archive(path):
+            files = kinds.list_files(path) if path.is_dir() else unpacker.members(path)
+        headers = ((file, read_header(file, unpacker)) for file in files)
+        found = [
+            (file, each) for file, each in headers if each and each.storage_class in REGION_CLASSES
+        ]
+        if len(found) > 1:
+            raise InputError(
+                f"{path.name} holds {len(found)} sets of ROIs. Choose the file of one."
+            )
+        if found and found[0][1].damaged:
+            raise unreadable(found[0][0])
+        return (unpacker.read_dataset(found[0][0]), Path(found[0][0])) if found else None
+
+
 def _refuse_unplaced(mask: Image, shape: Shape, affine: Array, path: Path) -> None:
     """A script that saves an array without its affine leaves a mask that may overlap by chance."""
     if np.allclose(mask.affine, affine, atol=1e-3):
@@ -127,9 +204,64 @@ def _refuse_unplaced(mask: Image, shape: Shape, affine: Array, path: Path) -> No
         )
 
 
-def _fraction_outside(segment: Segment, shape: Shape, affine: Array) -> float:
-    to_grid = np.linalg.inv(affine) @ segment.image.affine
-    voxels = np.flatnonzero(segment.image.data == segment.label)
-    sample = np.unravel_index(voxels[:: 1 + len(voxels) // 100_000], segment.image.data.shape)
-    index = np.transpose(sample) @ to_grid[:3, :3].T + to_grid[:3, 3]
-    return float(((index < -0.5) | (index > np.array(shape) - 0.5)).any(axis=1).mean())
+def _agreed_world(
+    mask: Image, path: Path, shape: Shape, affine: Array, metadata: Metadata, notes: list[str]
+) -> Array:
+    """The move in RAS that puts a mask on the series, where either file has two positions.
+
+    Tools differ in which they read, and so in which they give the mask. The pair of positions in
+    which the two grids coincide is the one that it was drawn in.
+    """
+    own = nifti.placements(nifti.open_nifti(path)) if kinds.format_of(path) == "nifti" else ()
+    if not (own or metadata.placements):
+        return np.eye(4)
+    pairs = list(itertools.product([affine, *metadata.placements], [mask.affine, *own]))
+    matches = [_match(np.linalg.inv(grid) @ drawn, mask.data.shape, shape) for grid, drawn in pairs]
+    if not max(matches):
+        notes.append(
+            "The mask or the series has two positions in space, and they match in neither. "
+            "Check where the ROIs lie."
+        )
+    grid, drawn = pairs[int(np.argmax(matches))]
+    return np.asarray(affine @ np.linalg.inv(grid) @ drawn @ np.linalg.inv(mask.affine))
+
+
+def _match(to_grid: Array, mask_shape: Shape, shape: Shape) -> int:
+    """2 if a mask has the voxels of the grid, 1 if it is cropped from them, and 0 otherwise."""
+    corners = geometry.transform(
+        to_grid, np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(mask_shape) - 1)
+    )
+    if (
+        np.abs(corners - np.rint(corners)).max() > 0.1
+        or np.abs(to_grid - np.rint(to_grid)).max() > 0.1
+    ):
+        return 0
+    inside = geometry.in_grid(corners, shape).all()
+    return int(inside) + int(inside and sorted(mask_shape) == sorted(shape))
+
+
+def _points(image: Image, value: int) -> Array:
+    """The centres of up to 200,000 of the voxels that have a value, in RAS mm."""
+    voxels = np.flatnonzero(value == image.data.T)
+    sample = np.unravel_index(voxels[:: 1 + len(voxels) // 200_000], image.data.T.shape)
+    return geometry.transform(image.affine, np.transpose(sample[::-1]))
+
+
+def _check_coverage(mask: Array, voxels: Array, name: str) -> list[str]:
+    """Notes on an ROI whose points are at `voxels` (n, 3) of the series' grid.
+
+    An ROI that slips between the centres of the voxels is given those that hold most of it.
+    """
+    inside = geometry.in_grid(voxels, mask.shape)
+    notes = []
+    if not mask.any():
+        if not inside.any():
+            return [f"“{name}” covers no voxel of the series and was left out."]
+        nearest, counts = np.unique(
+            np.floor(voxels[inside] + 0.5).astype(int), axis=0, return_counts=True
+        )
+        mask[tuple(nearest[2 * counts >= counts.max()].T)] = True
+        notes.append(f"“{name}” is thinner than a voxel, and was given the nearest voxels.")
+    if inside.mean() < 0.95:
+        notes.append(f"{1 - inside.mean():.0%} of “{name}” lies outside the series.")
+    return notes

@@ -1,5 +1,6 @@
 """The slices in one file, alike for classic, enhanced, Siemens mosaic and UIH grid images."""
 
+import datetime
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,24 +11,34 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.common import files
+from napari_voxelwise.formats.common.records import parse_date, scanner_name
 from napari_voxelwise.formats.dicom import header as tags
 from napari_voxelwise.formats.dicom import vendors
 from napari_voxelwise.formats.dicom.header import Elements, Header, number, numbers, text
 
 Vector = tuple[float, ...]
 # These differ from slice to slice. All else is interpreted once for the slices that share it.
-OWN = (tags.SOP_INSTANCE, tags.INSTANCE_NUMBER, tags.POSITION, tags.SLOPE, tags.INTERCEPT)
+SCALING = (tags.SLOPE, tags.INTERCEPT, tags.REAL_WORLD_SLOPE, tags.REAL_WORLD_INTERCEPT)
+OWN = (tags.SOP_INSTANCE, tags.INSTANCE_NUMBER, tags.ACQUISITION_NUMBER, tags.POSITION, *SCALING)
 
 
 @dataclass(frozen=True, eq=False)
 class FrameAcquisition:
-    """What many slices share. `size` is (rows, columns) of a stored frame; times are in ms."""
+    """What many slices share. `size` is (rows, columns) of a stored frame; times are in ms.
 
+    `identity` is all that labels the series: its UID, number, description, study and time.
+    """
+
+    identity: tuple[str, ...]
     series: str
+    study: str
     number: int
     description: str
     patient: tuple[str, str]
     frame_of_reference: str
+    date: datetime.date | None
+    scanner: str
+    protocol: str
     vendor: str
     types: set[str]
     not_signal: str
@@ -42,6 +53,10 @@ class FrameAcquisition:
     bits_stored: int
     philips_scale: float
 
+    @property
+    def exam(self) -> tuple[str, str]:
+        return self.study, self.frame_of_reference
+
 
 class Frame(NamedTuple):
     """One slice. `position` is in LPS mm, and signal = stored * `slope` + `intercept`.
@@ -53,6 +68,7 @@ class Frame(NamedTuple):
     acquisition: FrameAcquisition
     path: str
     order: tuple[float, int]
+    acquisition_number: str
     position: Vector
     slope: float
     intercept: float
@@ -76,36 +92,57 @@ def read_frames(path: str, header: Header, known: dict[Any, FrameAcquisition]) -
     per_frame = top.pop(tags.FRAME_GROUPS, None) or [{}]
     shared = top.pop(tags.SHARED_GROUPS, None) or [{}]
     tiles = top.pop(tags.UIH_TILES, None)
-    csa = top.pop(tags.SIEMENS_CSA, None)
-    if csa and tags.SIEMENS_B not in top and vendors.csa_numbers(csa[1], b"B_value"):
-        top[tags.SIEMENS_CSA] = csa
-    instance = number(top, tags.INSTANCE_NUMBER, 0)
     for index, group in enumerate(per_frame):
+        if tags.B_VALUE in group:  # a private b-value for the whole file is then not the frame's
+            for tag, _ in vendors.PRIVATE_B.values():
+                top.pop(tag, None)
         elements = top | shared[0] | group
-        position = numbers(elements, tags.POSITION)
-        slope = number(elements, tags.SLOPE) or 1.0
-        intercept = number(elements, tags.INTERCEPT, 0.0)
-        for tag in OWN:
-            elements.pop(tag, None)
+        csa = elements.pop(tags.SIEMENS_CSA, (b"", b""))[1]
+        if csa and (stated := vendors.csa_numbers(csa, b"B_value")):
+            elements[tags.SIEMENS_CSA_B] = (b"DS", str(stated[0]).encode(), "<")
+        own = {tag: elements.pop(tag) for tag in OWN if tag in elements}
+        position = numbers(own, tags.POSITION)
         key = tuple(elements.items())
         acquisition = known.get(key) or known.setdefault(key, _acquisition(elements, header.order))
         if len(acquisition.orientation) != 6 or not (len(position) == 3 or tiles):
             return
         if index == 0:
             _check_size(path, header, acquisition, len(per_frame))
-        if scale := acquisition.philips_scale:
-            slope, intercept = 1 / scale, intercept / (slope * scale)
-        offset = header.pixels[0] if header.pixels else None
-        window = (0, 0, *acquisition.size)
         frame = Frame(
-            acquisition, path, (instance, index), position, slope, intercept, index, offset, window
+            acquisition,
+            path,
+            (number(own, tags.INSTANCE_NUMBER, 0), index),
+            text(own, tags.ACQUISITION_NUMBER),
+            position,
+            *_scaling(own, acquisition.philips_scale),
+            index,
+            header.pixels[0] if header.pixels else None,
+            (0, 0, *acquisition.size),
         )
         if tiles:
             yield from _tiles(frame, [numbers(tile, tags.POSITION) for tile in tiles])
         elif "MOSAIC" in acquisition.types:
-            yield from _tiles(frame, _mosaic_positions(frame, top, csa[1] if csa else b""))
+            yield from _tiles(frame, _mosaic_positions(frame, elements, csa))
         else:
             yield frame
+
+
+def _scaling(elements: Elements, philips_scale: float) -> tuple[float, float]:
+    """The slope and intercept from stored values to signal.
+
+    As in dcm2niix, a real-world mapping overrules the rescale attributes. Philips' scale slope
+    overrules both, because only it makes the images of a series comparable.
+    """
+    slope, intercept = number(elements, tags.SLOPE) or 1.0, number(elements, tags.INTERCEPT, 0.0)
+    if real_slope := number(elements, tags.REAL_WORLD_SLOPE):
+        real = real_slope, number(elements, tags.REAL_WORLD_INTERCEPT, 0.0)
+        if not all(
+            math.isclose(*pair, rel_tol=1e-4) for pair in zip(real, (slope, intercept), strict=True)
+        ):
+            slope, intercept = real
+    if philips_scale:
+        return 1 / philips_scale, intercept / (slope * philips_scale)
+    return slope, intercept
 
 
 def _acquisition(elements: Elements, order: str) -> FrameAcquisition:
@@ -114,8 +151,16 @@ def _acquisition(elements: Elements, order: str) -> FrameAcquisition:
     is_grey = number(elements, tags.SAMPLES, 1) == 1 and bits in (8, 16, 32)
     spacing = number(elements, tags.SLICE_SPACING) or number(elements, tags.THICKNESS) or 1.0
     kind = "i" if number(elements, tags.SIGNED) else "u"
+    labels = (tags.SERIES, tags.SERIES_NUMBER, tags.DESCRIPTION, tags.STUDY, tags.SERIES_TIME)
+    dates = text(elements, tags.STUDY_DATE), text(elements, tags.SERIES_DATE)
+    maker, model = words(elements, tags.MANUFACTURER), words(elements, tags.MODEL)
     return FrameAcquisition(
+        identity=(*(text(elements, tag) for tag in labels), dates[0]),
         series=text(elements, tags.SERIES),
+        study=text(elements, tags.STUDY),
+        date=parse_date(dates[0]) or parse_date(dates[1]),
+        scanner=scanner_name(maker, model, number(elements, tags.FIELD_STRENGTH)),
+        protocol=words(elements, tags.PROTOCOL) or words(elements, tags.DESCRIPTION),
         number=int(number(elements, tags.SERIES_NUMBER, 0)),
         description=words(elements, tags.DESCRIPTION),
         patient=patient_key(words(elements, tags.PATIENT_ID), words(elements, tags.PATIENT_NAME)),

@@ -4,6 +4,7 @@ pydicom makes an object of every element, which for thousands of files takes sev
 as a whole conversion by dcm2niix. This steps over the elements and keeps only the wanted bytes.
 """
 
+import io
 import mmap
 import struct
 import zlib
@@ -11,8 +12,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-# The attributes that place an image and give its b-value, with their value representations.
+from napari_voxelwise.formats.dicom.packed import Unpacker
 
+STORAGE = "1.2.840.10008.5.1.4.1.1."
+# MR and CT, each classic, enhanced and converted from classic.
+IMAGE_CLASSES = {STORAGE + end for end in ("4", "4.1", "4.4", "2", "2.1", "2.2")}
+SEGMENTATION_CLASSES = {STORAGE + "66.4", STORAGE + "66.7"}
+STRUCTURE_SET_CLASS = STORAGE + "481.3"
+REGION_CLASSES = {*SEGMENTATION_CLASSES, STRUCTURE_SET_CLASS}
+SECONDARY_CAPTURE = STORAGE + "7"
+DIRECTORY_CLASS = "1.2.840.10008.1.3.10"
+
+# The value representation of each wanted attribute, for files that do not state it.
 VRS: dict[int, bytes] = {}
 
 
@@ -27,8 +38,12 @@ CHARACTER_SET = _tag(0x0008_0005, b"CS")
 IMAGE_TYPE = _tag(0x0008_0008, b"CS")
 SOP_CLASS = _tag(0x0008_0016, b"UI")
 SOP_INSTANCE = _tag(0x0008_0018, b"UI")
+STUDY_DATE = _tag(0x0008_0020, b"DA")
+SERIES_DATE = _tag(0x0008_0021, b"DA")
+SERIES_TIME = _tag(0x0008_0031, b"TM")
 MANUFACTURER = _tag(0x0008_0070, b"LO")
 DESCRIPTION = _tag(0x0008_103E, b"LO")
+MODEL = _tag(0x0008_1090, b"LO")
 FRAME_TYPE = _tag(0x0008_9007, b"CS")
 COMPLEX_COMPONENT = _tag(0x0008_9208, b"CS")
 CONTRAST = _tag(0x0008_9209, b"CS")
@@ -38,13 +53,18 @@ SEQUENCE_NAME = _tag(0x0018_0024, b"SH")
 THICKNESS = _tag(0x0018_0050, b"DS")
 REPETITION_TIME = _tag(0x0018_0080, b"DS")
 ECHO_TIME = _tag(0x0018_0081, b"DS")
+FIELD_STRENGTH = _tag(0x0018_0087, b"DS")
 SLICE_SPACING = _tag(0x0018_0088, b"DS")
+PROTOCOL = _tag(0x0018_1030, b"LO")
 DIRECTIONALITY = _tag(0x0018_9075, b"CS")
 EFFECTIVE_ECHO_TIME = _tag(0x0018_9082, b"FD")
 B_VALUE = _tag(0x0018_9087, b"FD")
 GRADIENT = _tag(0x0018_9089, b"FD")
+B_MATRIX_DIAGONAL = [_tag(0x0018_9600 + element, b"FD") for element in (2, 5, 7)]
+STUDY = _tag(0x0020_000D, b"UI")
 SERIES = _tag(0x0020_000E, b"UI")
 SERIES_NUMBER = _tag(0x0020_0011, b"IS")
+ACQUISITION_NUMBER = _tag(0x0020_0012, b"IS")
 INSTANCE_NUMBER = _tag(0x0020_0013, b"IS")
 POSITION = _tag(0x0020_0032, b"DS")
 ORIENTATION = _tag(0x0020_0037, b"DS")
@@ -60,15 +80,19 @@ BITS_STORED = _tag(0x0028_0101, b"US")
 SIGNED = _tag(0x0028_0103, b"US")
 INTERCEPT = _tag(0x0028_1052, b"DS")
 SLOPE = _tag(0x0028_1053, b"DS")
+REAL_WORLD_INTERCEPT = _tag(0x0040_9224, b"FD")
+REAL_WORLD_SLOPE = _tag(0x0040_9225, b"FD")
 
 # Private attributes mean what their names say only in that vendor's files.
 SIEMENS_MOSAIC_COUNT = _tag(0x0019_100A, b"US")
 SIEMENS_B = _tag(0x0019_100C, b"IS")
 SIEMENS_DIRECTIONALITY = _tag(0x0019_100D, b"CS")
 SIEMENS_GRADIENT = _tag(0x0019_100E, b"FD")
+SIEMENS_B_MATRIX = _tag(0x0019_1027, b"FD")
 SIEMENS_IMAGE_TYPE = _tag(0x0021_1175, b"CS")
 SIEMENS_SEQUENCE_NAME = _tag(0x0021_1177, b"LO")
 SIEMENS_CSA = _tag(0x0029_1010, b"OB")
+SIEMENS_CSA_B = _tag(0x0029_FFFF, b"DS")  # in no file: the b-value within the CSA header
 GE_GRADIENT = [_tag(0x0019_10BB + axis, b"DS") for axis in range(3)]
 GE_COMPONENT = _tag(0x0043_102F, b"SS")
 GE_B = _tag(0x0043_1039, b"IS")
@@ -102,7 +126,17 @@ def _values(*numbers: int) -> Wanted:
     return dict.fromkeys(numbers)
 
 
-_DIFFUSION = _values(B_VALUE, DIRECTIONALITY) | {0x0018_9076: _values(GRADIENT)}
+_B_MATRIX = {0x0018_9601: _values(*B_MATRIX_DIAGONAL)}
+_DIFFUSION = _values(B_VALUE, DIRECTIONALITY) | {0x0018_9076: _values(GRADIENT)} | _B_MATRIX
+_REAL_WORLD = {0x0040_9096: _values(REAL_WORLD_SLOPE, REAL_WORLD_INTERCEPT)}
+_MOVED = {group << 16 | block: False for group in CREATORS for block in range(0x11, 0x20)}
+_CLASSIC: Wanted = _values(*VRS) | _MOVED | _REAL_WORLD | {0x0018_9117: _DIFFUSION}
+# A legacy converted image keeps the attributes of its classic images that it has no place for.
+_CONVERTED = {
+    tag: kept
+    for tag, kept in _CLASSIC.items()
+    if tag not in (SERIES, SERIES_NUMBER, SERIES_TIME, DESCRIPTION, FRAME_COUNT)
+}
 _SIEMENS = _values(SIEMENS_IMAGE_TYPE, SIEMENS_SEQUENCE_NAME)
 _GROUPS: Wanted = {
     0x0018_9112: _values(REPETITION_TIME),
@@ -111,22 +145,15 @@ _GROUPS: Wanted = {
     0x0018_9226: _values(FRAME_TYPE, COMPLEX_COMPONENT, CONTRAST) | _SIEMENS,
     0x0020_9113: _values(POSITION),
     0x0020_9116: _values(ORIENTATION),
+    0x0020_9170: _CONVERTED,
+    0x0020_9171: _CONVERTED,
     0x0021_11FE: _SIEMENS,
     0x0028_9110: _values(PIXEL_SPACING, THICKNESS, SLICE_SPACING),
     0x0028_9145: _values(SLOPE, INTERCEPT),
     0x2005_140F: _values(IMAGE_TYPE, PHILIPS_B, PHILIPS_SCALE),
+    **_REAL_WORLD,
 }
-_MOVED = {group << 16 | block: False for group in CREATORS for block in range(0x11, 0x20)}
-WANTED: Wanted = (
-    _values(*VRS)
-    | _MOVED
-    | {
-        0x0018_9117: _DIFFUSION,
-        UIH_TILES: _values(POSITION),
-        SHARED_GROUPS: _GROUPS,
-        FRAME_GROUPS: _GROUPS,
-    }
-)
+WANTED = _CLASSIC | {UIH_TILES: _values(POSITION), SHARED_GROUPS: _GROUPS, FRAME_GROUPS: _GROUPS}
 # The items of these stay apart; those of other sequences are merged into their parent.
 LISTS = {UIH_TILES, FRAME_GROUPS, SHARED_GROUPS}
 
@@ -140,7 +167,7 @@ BINARY_VRS = {b"US": "H", b"SS": "h", b"UL": "I", b"SL": "i", b"FL": "f", b"FD":
 MAX_INFLATED = 2**30
 NOTHING: Wanted = {}
 
-# By tag: (value representation, bytes, byte order), or a list of the same for `tags.LISTS`.
+# By tag: (value representation, bytes, byte order), or a list of the same for `LISTS`.
 Elements = dict[int, Any]
 
 
@@ -154,25 +181,39 @@ class Header:
     has_pixels: bool = False
     damaged: bool = False
 
+    @property
+    def storage_class(self) -> str:
+        return text(self.elements, SOP_CLASS) or text(self.elements, STORAGE_CLASS)
 
-def is_dicom(start: bytes) -> bool:
-    """By a file's first 132 bytes. Old archives write no preamble and begin with group 2 or 8."""
-    return start[128:132] == b"DICM" or (start[:2] in (b"\2\0", b"\x08\0") and start[3:4] == b"\0")
+    @property
+    def number(self) -> int:
+        """That of its series."""
+        return int(number(self.elements, SERIES_NUMBER, 0))
 
 
-def read_header(path: Path | str) -> Header | None:
+def read_header(path: Path | str, unpacker: Unpacker | None = None) -> Header | None:
     """None if the file is not DICOM. A damaged file gives what came before the damage."""
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path costs more than the read)
-        start = file.read(132)
-        if not is_dicom(start):
-            return None
-        header = Header()
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            try:
-                _parse(data, 132 if start[128:] == b"DICM" else 0, header)
-            except (struct.error, zlib.error, ValueError, RecursionError):
-                header.damaged = True
-    return header if start[128:] == b"DICM" or SOP_CLASS in header.elements else None
+    if unpacker is None:
+        with Unpacker() as own:
+            return read_header(path, own)
+    if (file := unpacker.open(path)) is None:
+        return None
+    header = Header()
+    with file:
+        data: Any
+        if isinstance(file, io.BytesIO):
+            data = file.getvalue()
+        else:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        has_preamble = data[128:132] == b"DICM"
+        try:
+            _parse(data, 132 * has_preamble, header)
+        except (struct.error, zlib.error, ValueError, RecursionError):
+            header.damaged = True
+        finally:
+            if isinstance(data, mmap.mmap):
+                data.close()
+    return header if has_preamble or SOP_CLASS in header.elements else None
 
 
 def text(elements: Elements, tag: int) -> str:

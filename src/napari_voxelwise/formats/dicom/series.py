@@ -1,10 +1,10 @@
-"""The image series among a set of files."""
+"""A series' slices as volumes on a regular grid, or why they make none."""
 
-import os
+import io
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from io import BufferedReader
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -16,24 +16,19 @@ from napari_voxelwise.formats.common import files
 from napari_voxelwise.formats.common.records import (
     LPS_TO_RAS,
     DicomSource,
-    Stack,
+    Metadata,
     Volume,
     set_aside,
 )
-from napari_voxelwise.formats.dicom import header as tags
 from napari_voxelwise.formats.dicom import vendors
-from napari_voxelwise.formats.dicom.frames import Frame, FrameAcquisition, read_frames
-from napari_voxelwise.formats.dicom.header import Header, read_header, text
+from napari_voxelwise.formats.dicom.frames import Frame, FrameAcquisition
+from napari_voxelwise.formats.dicom.packed import Unpacker, unreadable
 from napari_voxelwise.geometry import Array, Image
 from napari_voxelwise.progress import Progress, silent
 
-STORAGE = "1.2.840.10008.5.1.4.1.1."
-# MR and CT, each classic, enhanced and converted from classic.
-IMAGE_CLASSES = {STORAGE + end for end in ("4", "4.1", "4.4", "2", "2.1", "2.2")}
-SEGMENTATION_CLASSES = {STORAGE + "66.4", STORAGE + "66.7"}
-STRUCTURE_SET_CLASS = STORAGE + "481.3"
-SECONDARY_CAPTURE = STORAGE + "7"
-DIRECTORY_CLASS = "1.2.840.10008.1.3.10"
+SAME_PLANE = 0.05  # mm; archives round positions to as few as two decimals
+SAME_DIRECTION = 2e-3
+EVEN_SPACING = 0.05  # of the step between slices
 
 
 @dataclass(eq=False)
@@ -45,92 +40,26 @@ class DicomSeries:
 
     frames: list[Frame] = field(default_factory=list)
     damage: str = ""
+    notes: tuple[str, ...] = ()
 
     @property
     def first(self) -> FrameAcquisition:
         return self.frames[0].acquisition
 
-
-def storage_class(header: Header) -> str:
-    return text(header.elements, tags.SOP_CLASS) or text(header.elements, tags.STORAGE_CLASS)
-
-
-def scan_files(
-    paths: Sequence[str], progress: Progress = silent, only: set[str] | None = None
-) -> list[DicomSeries]:
-    """Series in order of their numbers; with `only`, just those of these UIDs."""
-    found: dict[str, DicomSeries] = {}
-    known: dict[Any, FrameAcquisition] = {}
-    instances = set()
-    damaged = []
-    for done, path in enumerate(paths):
-        if done % 16 == 0:
-            progress(done / len(paths), "Looking through the files")
-        header = read_header(path)
-        if header is None:
-            if path.lower().endswith((".dcm", ".ima")) and os.path.getsize(path) < 132:  # noqa: PTH202
-                damaged.append((path, "", _unreadable(path)))
-            continue
-        uid = text(header.elements, tags.SERIES)
-        instance = (uid, text(header.elements, tags.SOP_INSTANCE) or path)
-        if not _is_image(header) or (only and uid and uid not in only) or instance in instances:
-            continue
-        try:
-            if not header.has_pixels:
-                raise InputError(_unreadable(path))
-            if frames := list(read_frames(path, header, known)):
-                found.setdefault(uid, DicomSeries()).frames.extend(frames)
-                instances.add(instance)
-        except InputError as error:
-            damaged.append((path, uid, str(error)))
-    if damaged and not found:
-        raise InputError(damaged[0][2])
-    lost = {}
-    folders = {uid: Path(series.frames[0].path).parent for uid, series in found.items()}
-    for path, owner, message in damaged:
-        # A file cut off before its series' UID could be of any series in its folder.
-        known_owner = owner in found or (owner and not any(uid.startswith(owner) for uid in found))
-        spoilt = [
-            uid
-            for uid in found
-            if (uid == owner if known_owner else folders[uid] == Path(path).parent)
-        ]
-        for uid in spoilt:
-            found[uid].damage = message
-        if not spoilt:
-            lost[owner] = DicomSeries([], message)
-    _refuse_mixed_patients([frame for series in found.values() for frame in series.frames])
-    return [*sorted(found.values(), key=lambda series: series.first.number), *lost.values()]
-
-
-def _is_image(header: Header) -> bool:
-    kind = storage_class(header)
-    if kind == SECONDARY_CAPTURE:
-        return header.has_pixels
-    # A file may be cut off in the middle of this very UID.
-    is_cut = not header.has_pixels and any(each.startswith(kind) for each in IMAGE_CLASSES)
-    return is_cut or kind in IMAGE_CLASSES
-
-
-def _unreadable(path: str) -> str:
-    return f"{Path(path).name} is truncated or damaged. Export the series again."
-
-
-def _refuse_mixed_patients(frames: list[Frame]) -> None:
-    for frame in frames:
-        if frame.acquisition.patient != frames[0].acquisition.patient:
-            one, other = (Path(*Path(each.path).parts[-2:]) for each in (frames[0], frame))
-            raise InputError(
-                f"The files {one} and {other} are of different patients. "
-                "Open a folder that holds one patient only."
-            )
-
-
-# Sorting slices into volumes on a regular grid, or saying why they do not make one.
-
-SAME_PLANE = 0.05  # mm; archives round positions to as few as two decimals
-SAME_DIRECTION = 2e-3
-EVEN_SPACING = 0.05  # of the step between slices
+    def metadata(self, slices: Sequence[Frame] = ()) -> Metadata:
+        """`slices` are those of the first volume."""
+        first, acquisitions = self.first, dict.fromkeys(frame.acquisition for frame in self.frames)
+        # A frame of reference that differs from file to file is an anonymiser's.
+        shared = len({each.frame_of_reference for each in acquisitions}) == 1
+        source = DicomSource(
+            tuple((Path(frame.path).absolute(), frame.stored) for frame in slices),
+            first.frame_of_reference if shared else "",
+            first.patient,
+            first.repetition_time,
+            first.study,
+            tuple(dict.fromkeys(each.series for each in acquisitions)),
+        )
+        return Metadata(first.date, first.scanner, first.protocol, dicom=source)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,6 +70,7 @@ class Layout:
     affine: Array
     volumes: tuple[Volume, ...]
     notes: tuple[str, ...]
+    other_b_values: dict[str, list[float]]
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -169,7 +99,14 @@ def arrange(series: DicomSeries, measured_only: bool = True) -> Layout:
         plane.sort(key=_contrast)
     _check_complete(planes)
     ordered = sorted(zip(*planes, strict=True), key=lambda volume: volume[0].order)
-    layout = Layout(ordered, affine, _volumes([volume[0] for volume in ordered]), notes)
+    acquisitions = [volume[0].acquisition for volume in ordered]
+    diffusion = [each.diffusion for each in acquisitions]
+    b_values, others = vendors.series_b_values(diffusion, acquisitions[0].vendor)
+    volumes = [
+        Volume(*b_value, each.echo_time, each.diffusion.directional, each.diffusion.isotropic)
+        for b_value, each in zip(b_values, acquisitions, strict=True)
+    ]
+    layout = Layout(ordered, affine, set_aside(volumes), (*series.notes, *notes), others)
     files.check_size(layout.shape, f"The series of {frames[0].name}")
     return layout
 
@@ -177,7 +114,8 @@ def arrange(series: DicomSeries, measured_only: bool = True) -> Layout:
 def _contrast(frame: Frame) -> tuple[object, ...]:
     acquisition = frame.acquisition
     diffusion = acquisition.diffusion
-    return diffusion.b_value or 0, round(acquisition.echo_time), diffusion.direction, frame.order
+    contrast = diffusion.b_value or 0, round(acquisition.echo_time), diffusion.direction
+    return *contrast, frame.order, frame.acquisition_number.zfill(12)
 
 
 def _check_alike(frames: list[Frame]) -> None:
@@ -194,6 +132,12 @@ def _check_alike(frames: list[Frame]) -> None:
                     f"{frame.name} differs in {what} from {usual.name}, "
                     "so the images do not share one geometry."
                 )
+    unscaled = [frame for frame in frames if not frame.acquisition.philips_scale]
+    if 0 < len(unscaled) < len(frames):
+        raise InputError(
+            f"{unscaled[0].name} lacks the Philips scale slope that the other images have, so "
+            "their signals cannot be compared. Export the series again with its private attributes."
+        )
 
 
 def _planes(frames: list[Frame]) -> tuple[list[list[Frame]], Array]:
@@ -249,83 +193,66 @@ def _check_complete(planes: list[list[Frame]]) -> None:
         )
 
 
-def _volumes(frames: list[Frame]) -> tuple[Volume, ...]:
-    acquisitions = [frame.acquisition for frame in frames]
-    weighted = any(each.diffusion.b_value for each in acquisitions)
-    volumes = []
-    for each in acquisitions:
-        b_value, source, _, directional, isotropic = each.diffusion
-        if b_value is None and weighted and each.vendor in vendors.OMIT_ZERO:
-            b_value, source = 0.0, "omitted, as this vendor does at b = 0"
-        volumes.append(Volume(b_value, source, each.echo_time, directional, isotropic))
-    return set_aside(volumes)
-
-
-# The signal of arranged slices.
-
-
-def read_stack(layout: Layout, progress: Progress = silent) -> Stack:
+def read_image(layout: Layout, progress: Progress = silent) -> Image:
+    """The (x, y, z, n) signal."""
     signal = np.empty(layout.shape[::-1], np.float32)
-    places = [
-        (frame, (volume, plane))
-        for volume, frames in enumerate(layout.frames)
-        for plane, frame in enumerate(frames)
-    ]
-    places.sort(key=lambda place: (place[0].path, place[0].stored))
-    done = 0
-    for path, group in groupby(places, lambda place: place[0].path):
-        in_file = list(group)
-        with open(path, "rb") as file:  # noqa: PTH123
-            stored_values = _frame_reader(file, in_file[0][0])
+    planes = signal.reshape(-1, *signal.shape[2:])
+    frames = [frame for volume in layout.frames for frame in volume]
+    with Unpacker() as unpacker:
+        for done, (index, stored) in enumerate(read_stored(frames, unpacker)):
+            if done % 8 == 0:
+                progress(done / len(frames), "Reading the images")
+            frame, plane = frames[index], planes[index]
+            plane[...] = stored
+            if frame.slope != 1:
+                plane *= frame.slope
+            if frame.intercept:
+                plane += frame.intercept
+    return Image(signal.T, layout.affine)
+
+
+def read_stored(frames: Sequence[Frame], unpacker: Unpacker) -> Iterator[tuple[int, Array]]:
+    """The index and unscaled (rows, columns) values of each frame, file by file."""
+    order = sorted(range(len(frames)), key=lambda index: (frames[index].path, frames[index].stored))
+    for path, group in groupby(order, lambda index: frames[index].path):
+        indices = list(group)
+        if (file := unpacker.open(path)) is None:
+            raise unreadable(path)
+        with file:
+            first = frames[indices[0]]
+            read = _decoder(file, first) if first.offset is None else partial(_plain, file, first)
             held = None
-            for frame, index in in_file:
-                if done % 8 == 0:
-                    progress(done / len(places), "Reading the images")
-                done += 1
+            for index in indices:
+                frame = frames[index]
                 if held != frame.stored:
-                    held, stored = frame.stored, stored_values(frame.stored)
+                    held, stored = frame.stored, read(frame.stored)
                 top, left, rows, columns = frame.window
-                target = signal[index]
-                target[...] = stored[top : top + rows, left : left + columns]
-                if frame.slope != 1:
-                    target *= frame.slope
-                if frame.intercept:
-                    target += frame.intercept
-    first = layout.frames[0][0].acquisition
-    slices = tuple((Path(frame.path).absolute(), frame.stored) for frame in layout.frames[0])
-    source = DicomSource(slices, first.frame_of_reference, first.patient, first.repetition_time)
-    return Stack(Image(signal.T, layout.affine), layout.volumes, layout.notes, source)
+                yield index, stored[top : top + rows, left : left + columns]
 
 
-def _frame_reader(file: BufferedReader, frame: Frame) -> Callable[[int], Array]:
-    """A function from the number of a stored frame to its (rows, columns) values."""
-    acquisition, offset = frame.acquisition, frame.offset
-    if offset is None:
-        return _decoder(Path(frame.path))
-
-    def read(stored: int) -> Array:
-        values = np.empty(acquisition.size, acquisition.dtype)
-        file.seek(offset + stored * values.nbytes)
-        if file.readinto(values.data) < values.nbytes:
-            raise files.truncated(Path(frame.path))
-        # The bits above those stored may hold an overlay, or lack the sign.
-        if 0 < (unused := 8 * values.itemsize - acquisition.bits_stored) < 8 * values.itemsize:
-            values <<= unused
-            values >>= unused
-        return values
-
-    return read
+def _plain(file: Any, frame: Frame, stored: int) -> Array:
+    acquisition = frame.acquisition
+    values = np.empty(acquisition.size, acquisition.dtype)
+    file.seek((frame.offset or 0) + stored * values.nbytes)
+    if file.readinto(values.data) < values.nbytes:
+        raise files.truncated(Path(frame.path))
+    # The bits above those stored may hold an overlay, or lack the sign.
+    if 0 < (unused := 8 * values.itemsize - acquisition.bits_stored) < 8 * values.itemsize:
+        values <<= unused
+        values >>= unused
+    return values
 
 
-def _decoder(path: Path) -> Callable[[int], Array]:
+def _decoder(file: Any, frame: Frame) -> Callable[[int], Array]:
     import pydicom.pixels
 
-    kind = "compressed in a way that can be read"
-    with files.reading(path, kind):
-        dataset = pydicom.dcmread(path)
+    problem = f"{frame.name} is damaged, or compressed in a way that cannot be read."
+    dataset = cache(lambda: pydicom.dcmread(io.BytesIO(file.read()), force=True))
 
     def decode(stored: int) -> Array:
-        with files.reading(path, kind):
-            return pydicom.pixels.pixel_array(dataset, index=stored, raw=True)
+        try:
+            return pydicom.pixels.pixel_array(dataset(), index=stored, raw=True)
+        except Exception as error:  # a decoder raises almost anything on damaged bytes
+            raise InputError(problem) from error
 
     return decode

@@ -15,9 +15,9 @@ from pydicom.valuerep import DS
 
 from napari_voxelwise import __version__, geometry
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.common import files
 from napari_voxelwise.formats.common.records import LPS_TO_RAS, DicomSource
 from napari_voxelwise.formats.dicom.frames import patient_key
+from napari_voxelwise.formats.dicom.packed import Unpacker
 from napari_voxelwise.geometry import Array, Roi
 
 EQUIPMENT = {
@@ -65,10 +65,12 @@ class SourceStudy:
         """The headers of the files that hold the first volume, mended as highdicom needs."""
         images = []
         frame_of_reference = self.source.frame_of_reference or highdicom.UID()
-        study = highdicom.UID()
-        for path in dict.fromkeys(path for path, _ in self.source.slices):
-            with files.reading(path, "DICOM"):
-                image = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+        study = self.source.study or highdicom.UID()
+        series = next(iter(self.source.series), "") or highdicom.UID()
+        with Unpacker() as unpacker:
+            paths = dict.fromkeys(path for path, _ in self.source.slices)
+            read = {path: unpacker.read_dataset(path, stop_before_pixels=True) for path in paths}
+        for path, image in read.items():
             self._name = str(image.get("PatientName", ""))
             patient = patient_key(image.get("PatientID", ""), self._name)
             self.source.refuse_other(path.name, patient, image.get("FrameOfReferenceUID", ""))
@@ -79,7 +81,7 @@ class SourceStudy:
             if not re.fullmatch(r"\d{3}[DWMY]", str(image.get("PatientAge"))):
                 image.pop("PatientAge", None)
             image.FrameOfReferenceUID = frame_of_reference
-            image.StudyInstanceUID = image.get("StudyInstanceUID") or study
+            image.StudyInstanceUID, image.SeriesInstanceUID = study, series
             self._unify_geometry(image)
             images.append(image)
         return images

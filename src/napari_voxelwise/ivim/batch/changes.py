@@ -8,7 +8,7 @@ from pathlib import Path
 from napari_voxelwise import __version__
 from napari_voxelwise.formats import bvals, nifti
 from napari_voxelwise.formats.detect import kinds
-from napari_voxelwise.formats.dicom.header import is_dicom
+from napari_voxelwise.formats.dicom.packed import GZIP, is_archive, is_dicom
 from napari_voxelwise.ivim.batch.patients import Patient
 from napari_voxelwise.ivim.job import Job
 from napari_voxelwise.ivim.scan import is_file_name
@@ -71,4 +71,5 @@ def _is_data(path: Path) -> bool:
     if kinds.format_of(path) or bvals.is_list(path) or path.suffix.lower() in DATA_SUFFIXES:
         return True
     with path.open("rb") as file:
-        return is_dicom(file.read(132))
+        start = file.read(132)
+    return is_dicom(start) or start.startswith(GZIP) or is_archive(path)

@@ -10,7 +10,8 @@ from pathlib import Path
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats import bvals, nifti
 from napari_voxelwise.formats.detect import kinds
-from napari_voxelwise.formats.detect.rois import ANATOMY, MASK_WORD
+from napari_voxelwise.formats.detect.kinds import MASK_WORD
+from napari_voxelwise.formats.detect.rois import ANATOMY
 from napari_voxelwise.formats.dicom import header
 from napari_voxelwise.formats.dicom.frames import words
 from napari_voxelwise.formats.dicom.header import read_header
