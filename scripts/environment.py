@@ -3,14 +3,17 @@
 import hashlib
 import importlib.util
 import os
+import platform
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
+WITH_WHEELS = [(3, 11), (3, 12), (3, 13)]
 # Debian's names. Qt's wheels bring all they need on Windows and macOS.
 QT_LIBRARIES = [
     "libdbus-1-3",
@@ -35,8 +38,8 @@ def run(*command):
 
 def prepare(extras, system_packages=()):
     """Install the project with these extras into .venv, unless that is done already."""
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("napari-voxelwise needs Python 3.11 or newer.")
+    if problem := unsupported(sys.platform, sysconfig.get_platform(), sys.version_info[:2]):
+        sys.exit(problem)
     debian_splits_venv = [] if importlib.util.find_spec("ensurepip") else ["python3-venv"]
     _install_system([*QT_LIBRARIES, *debian_splits_venv, *system_packages])
     recipe = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
@@ -46,10 +49,35 @@ def prepare(extras, system_packages=()):
         return
     print("Installing into .venv. This takes a few minutes, once.", flush=True)
     run(sys.executable, "-m", "venv", VENV)
-    pip = [PROGRAMS / "python", "-m", "pip", "install", "--quiet"]
-    run(*pip, "-c", ROOT / "constraints.txt", "-e", f"{ROOT}[{','.join(extras)}]")
+    _install_project(extras)
     for stamp in stamps:
         stamp.touch()
+
+
+def unsupported(system, build, version):
+    """Which Python to use instead, if some dependency has no wheels for this one."""
+    advice = "Install the 64-bit Python 3.13 from python.org, and run this script with it"
+    if system == "win32" and (build != "win-amd64" or version not in WITH_WHEELS):
+        return (
+            f"On Windows this needs Python 3.11 to 3.13 for x64. {advice}: py -3.13 scripts/start"
+        )
+    if system == "darwin" and version not in WITH_WHEELS:
+        return f"On macOS this needs Python 3.11 to 3.13. {advice}: python3.13 scripts/start"
+    return "napari-voxelwise needs Python 3.11 or newer." if version < (3, 11) else None
+
+
+def _install_project(extras):
+    """The tested versions or, on Intel Macs and before macOS 14, the newest that have wheels."""
+    pip = [PROGRAMS / "python", "-m", "pip", "install", "--quiet"]
+    pip += ["-e", f"{ROOT}[{','.join(extras)}]"]
+    if sys.platform != "linux":  # where few have a compiler
+        pip += ["--only-binary", ":all:"]
+    if sys.platform == "darwin":
+        release, _, machine = platform.mac_ver()
+        if machine != "arm64" or int(release.split(".")[0]) < 14:
+            run(*pip)
+            return
+    run(*pip, "-c", ROOT / "constraints.txt")
 
 
 def _install_system(packages):

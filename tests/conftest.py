@@ -15,7 +15,8 @@ settings.load_profile("quick")
 def shared_data():
     """Public scanner files, which are kept outside the project."""
     if not (SHARED / "data").is_dir():
-        pytest.skip("../shared/data is absent")
+        absent = pytest.fail if os.environ.get("VOXELWISE_REQUIRE_DATA") else pytest.skip
+        absent("../shared/data is absent")
     return SHARED / "data"
 
 

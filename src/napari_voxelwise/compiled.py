@@ -12,17 +12,20 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, cast
 
 import numba
+import numpy as np
 from numba.core import event
 
 from napari_voxelwise.progress import Progress, silent
 
 COMPILING = "Compiling for this computer (first use only)"
 TYPICAL_SECONDS = 8
+PLAIN_VALUES = (str, bytes, int, float, complex, type(None), np.generic, numba.types.Type)
 
 _pending: dict[str, list[tuple[Any, str]]] = {}
 _compilers: dict[str, subprocess.Popen[bytes]] = {}
@@ -30,30 +33,21 @@ _lock = threading.Lock()
 
 
 def kernel(
-    signature: str, variant: str = "", sources: tuple[Path, ...] = (), **options: Any
+    signature: str, variant: str = "", **options: Any
 ) -> Callable[[Callable[..., Any]], Any]:
     """Declare a nogil kernel, to be made ready by `load` before it is called.
 
-    A `variant` is loaded by itself, as "module:variant". `sources` are further folders whose code
-    goes into the kernel.
+    A `variant` is loaded by itself, as "module:variant".
     """
 
     def declare(function: Callable[..., Any]) -> Any:
-        # numba notices changes to the kernel's own file only, not to what it calls beside it.
-        folders = Path(function.__code__.co_filename).parent, *sources
-        function.__qualname__ += f"_{variant}{_digest(folders)}"
-        dispatcher = numba.njit(nogil=True, cache=True, error_model="numpy", **options)(function)
+        function.__qualname__ += f"_{variant}"
+        dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
         name = f"{function.__module__}:{variant}" if variant else function.__module__
         _pending.setdefault(name, []).append((dispatcher, signature))
         return dispatcher
 
     return declare
-
-
-@functools.cache
-def _digest(folders: tuple[Path, ...]) -> str:
-    files = (path for folder in folders for path in sorted(folder.glob("*.py")))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:8]
 
 
 def load(*modules: str, progress: Progress = silent) -> None:
@@ -111,6 +105,110 @@ def _compile(module: str) -> None:
     kernels = _pending.get(module, [])
     while kernels:
         dispatcher, signature = kernels[-1]
+        if dispatcher.stats.cache_path is None:
+            # numba notices changes to the kernel's own file only, so its name carries the rest.
+            dispatcher.py_func.__qualname__ += _Dependencies(dispatcher).digest
+            dispatcher.enable_caching()
         dispatcher.compile(signature)
         dispatcher.disable_compile()
         kernels.pop()
+
+
+class _Dependencies:
+    """A digest of the code and constants that a kernel reaches, outside other libraries."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        self._hash = hashlib.sha256()
+        self._seen: dict[int, object] = {}
+        package = sys.modules[dispatcher.__module__.partition(".")[0]]
+        self._root = str(Path(package.__file__ or "").parent)
+        self._add(dispatcher)
+        self.digest = self._hash.hexdigest()[:8]
+
+    def _add(self, item: Any) -> None:
+        if isinstance(item, PLAIN_VALUES):
+            self._hash.update(repr(item).encode())
+        elif isinstance(item, np.ndarray):
+            self._add((item.shape, item.dtype.str, item.tobytes()))
+        else:
+            for part in self._parts(item):
+                self._add(part)
+
+    def _parts(self, item: Any) -> Iterable[object]:
+        if isinstance(item, tuple | list):
+            return type(item), len(item), *item
+        if isinstance(item, set | frozenset):
+            return sorted(item, key=repr)
+        if isinstance(item, CodeType):
+            return [_bytecode(item)]
+        if id(item) in self._seen:
+            return ()
+        self._seen[id(item)] = item
+        if isinstance(item, Mapping):
+            return item.items()
+        if isinstance(item, functools.partial):
+            return item.func, item.args, item.keywords
+        if isinstance(item, property | functools.cached_property):
+            return [item.fget if isinstance(item, property) else item.func]
+        if isinstance(item, ModuleType):
+            return self._registrations(item)
+        if hasattr(item, "__wrapped__") and not isinstance(item, FunctionType):
+            return item.__wrapped__, getattr(item, "targetoptions", None)
+        module = sys.modules.get(getattr(item, "__module__", None) or "")
+        if not self._is_ours(module):
+            return getattr(item, "__name__", None), getattr(item, "__wrapped__", None)
+        if isinstance(item, FunctionType):
+            cells = [cell.cell_contents for cell in item.__closure__ or ()]
+            named = _named([item.__code__], item.__globals__, self._is_ours)
+            return module, item.__code__, item.__defaults__, item.__kwdefaults__, cells, named
+        if isinstance(item, type):
+            members = [
+                each for name, each in vars(item).items() if callable(each) or name[0] != "_"
+            ]
+            return module, item.__bases__, members
+        # Not what an object has cached since it was made, which differs between processes.
+        fields = getattr(item, "__dataclass_fields__", ())
+        return type(item), [getattr(item, name) for name in fields]
+
+    def _registrations(self, module: ModuleType) -> Iterable[object]:
+        """No name leads to what a module registers with numba, so such a module counts whole."""
+        origins = {getattr(each, "__module__", None) for each in vars(module).values()}
+        if not self._is_ours(module) or "numba.core.extending" not in origins:
+            return ()
+        code = cast(Any, module.__loader__).get_code(module.__name__)
+        return code, _named(_inner(code), vars(module), self._is_ours)
+
+    def _is_ours(self, module: object) -> bool:
+        file = getattr(module, "__file__", None) if isinstance(module, ModuleType) else None
+        return bool(file and file != __file__ and file.startswith(self._root))
+
+
+@functools.cache
+def _bytecode(code: CodeType) -> bytes:
+    """A digest that leaves out line numbers and paths."""
+    constants = [
+        sorted(map(repr, each)) if isinstance(each, frozenset) else each
+        for each in code.co_consts
+        if not isinstance(each, CodeType)
+    ]
+    parts = code.co_code, code.co_names, constants, [*map(_bytecode, _inner(code))]
+    return hashlib.sha256(repr(parts).encode()).digest()
+
+
+def _inner(code: CodeType) -> list[CodeType]:
+    return [each for each in code.co_consts if isinstance(each, CodeType)]
+
+
+def _named(
+    codes: list[CodeType], scope: dict[str, Any], is_ours: Callable[[object], bool]
+) -> list[object]:
+    """The globals that this code names, and the attributes of our modules among those."""
+    for code in codes:
+        codes += _inner(code)
+    names = sorted({name for code in codes for name in code.co_names if name[:2] != "__"})
+    scopes, found = [scope], []
+    for each in scopes:
+        found += (values := [each[name] for name in names if name in each])
+        inner = (vars(value) for value in values if is_ours(value))
+        scopes += [new for new in inner if not any(new is old for old in scopes)]
+    return found

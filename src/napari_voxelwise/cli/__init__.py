@@ -1,5 +1,6 @@
 """The `voxelwise` command: argument handling only."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -24,6 +25,10 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for bad input."""
+    for stream in sys.stdout, sys.stderr:
+        # Redirected output on Windows is in a code page that lacks most characters.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     app = App(
         name="voxelwise",
         help="IVIM fitting and prostate MRSI scoring.",

@@ -6,7 +6,6 @@ what remains is the arithmetic that it did on its `Traced` arguments, in registe
 
 import operator
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from numba.extending import intrinsic
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from napari_voxelwise.compiled import kernel
-from napari_voxelwise.ivim import models
 from napari_voxelwise.ivim.engine import simd, simd_math
 from napari_voxelwise.ivim.models.derivatives import SMALLEST, Dual
 
@@ -128,5 +126,4 @@ def unrolled(function: Callable[..., Any]) -> Any:
 
 def model_kernel(name: str, signature: str) -> Callable[[Callable[..., Any]], Any]:
     """Declare a module's kernel for one model. `compiled.load` knows it as "module:name"."""
-    folders = tuple(map(Path, models.__path__))
-    return kernel(signature, variant=name, sources=folders, _nrt=False)
+    return kernel(signature, variant=name, _nrt=False)

@@ -35,8 +35,10 @@ class CmdStan:
 
     @property
     def environment(self) -> dict[str, str]:
-        """conda's build links only with its own compiler, which activation would have chosen."""
+        """A CmdStan links only with the compiler that built it: conda's own, or RTools."""
         variables = {"CMDSTAN": str(self.folder)}
+        for toolchain in sorted(self.folder.parent.glob("RTools*/")):
+            variables["CMDSTAN_TOOLCHAIN"] = str(toolchain)
         prefix = self.folder.joinpath(*[".."] * len(IN_CONDA.parts)).resolve()
         if (prefix / "conda-meta").is_dir():
             programs = [str(prefix / folder) for folder in CONDA_PROGRAMS]

@@ -7,6 +7,7 @@ that calls it. So it gets a process of its own.
 import json
 import logging
 import os
+import platform
 import shutil
 import sys
 import threading
@@ -27,6 +28,12 @@ _leaving = threading.Lock()
 def install(folder: str, cores: int) -> None:
     if not cmdstanpy.install_cmdstan(dir=folder, compiler=True, overwrite=True, cores=cores):
         sys.exit(1)
+
+
+def _use_toolchain() -> None:
+    """Put our RTools first on the PATH: compiling needs its make, and a program its libraries."""
+    if platform.system() == "Windows" and "CMDSTAN_TOOLCHAIN" in os.environ:
+        cmdstanpy.utils.cxx_toolchain_path()
 
 
 def compile_model(source: str) -> None:
@@ -58,9 +65,17 @@ def sample(program: str, names: list[str], options: dict[str, Any]) -> None:
     np.savez("summary.npz", **summary)  # type: ignore[arg-type]
 
 
-def _end_with_parent(folder: Path) -> None:
-    """Standard input closes when the parent dies, however it does."""
-    os.read(sys.stdin.fileno(), 1)
+def _take_standard_input() -> int:
+    """Keep it from the programs that we start: on Windows they hang on a pipe being read."""
+    pipe, null = os.dup(0), os.open(os.devnull, os.O_RDONLY)
+    os.dup2(null, 0)
+    os.close(null)
+    return pipe
+
+
+def _end_with_parent(pipe: int, folder: Path) -> None:
+    """The pipe closes when the parent dies, however it does."""
+    os.read(pipe, 1)
     _leaving.acquire()
     while children := psutil.Process().children():
         for child in children:
@@ -72,9 +87,11 @@ def _end_with_parent(folder: Path) -> None:
 
 def main(task: str, arguments: str) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
-    threading.Thread(target=_end_with_parent, args=[Path.cwd()], daemon=True).start()
+    pipe = _take_standard_input()
+    threading.Thread(target=_end_with_parent, args=[pipe, Path.cwd()], daemon=True).start()
     tasks: dict[str, Any] = {"install": install, "compile": compile_model, "sample": sample}
     try:
+        _use_toolchain()
         tasks[task](**json.loads(arguments))
     except (ValueError, RuntimeError) as error:
         sys.exit(f"\f{str(error).partition('Command and output files:')[0]}")

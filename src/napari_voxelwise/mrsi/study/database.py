@@ -58,6 +58,9 @@ class Database:
             )
         try:
             self._file = path.stat()
+            if sqlite3.sqlite_version_info < (3, 37):
+                # Studies of version 1 have STRICT tables. An older SQLite then ignores the word.
+                self.rows("PRAGMA writable_schema = ON")
             self.rows("PRAGMA trusted_schema = OFF")
             self.rows("PRAGMA synchronous = FULL")
             self.rows("PRAGMA fullfsync = ON")
@@ -155,7 +158,7 @@ class Database:
             self.rows(f"PRAGMA application_id = {APPLICATION_ID}")
             self.rows(f"PRAGMA user_version = {VERSION}")
             for table, columns in TABLES.items():
-                self.rows(f"CREATE TABLE {table} ({columns}) STRICT")
+                self.rows(f"CREATE TABLE {table} ({columns})")
                 for change in ("UPDATE", "DELETE"):
                     self.rows(
                         f"CREATE TRIGGER no_{change}_{table} BEFORE {change} ON {table} "
