@@ -8,6 +8,7 @@ from napari_voxelwise.parallel import thread_count
 
 TOPICS = [
     "ivim_speed",
+    "signal_models",
     "ivim_scaling",
     "stan_speed",
     "loading",

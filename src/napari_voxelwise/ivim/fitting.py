@@ -70,7 +70,8 @@ def fit_by(
         run = Run(series, volumes, engine, seed, pool, part(progress, 0.05, 0.95), model)
         if len(curves):
             sd = noise.noise_sd(curves, model)
-            floor = noise.floor_sd(curves, sd) if model.noise_floor else 0.0
+            has_floor = model.noise_floor and settings.allow_for_floor
+            floor = noise.floor_sd(curves, sd) if has_floor else 0.0
             run = replace(run, noise_sd=sd, floor_sd=floor)
             estimate = method.fit(curves, settings, run)
         else:

@@ -204,7 +204,7 @@ def named_apart(fits: Iterable[Maps]) -> list[Maps]:
     for maps in fits:
         namesakes = [other for other in fits if other.name == maps.name]
         own, others = _choices(maps), list(map(_choices, namesakes))
-        words = [text for key, text in own.items() if any(o.get(key) != text for o in others)]
+        words = [text for key, text in own.items() if any(o.get(key, text) != text for o in others)]
         name = f"{maps.name} ({', '.join(words)})" if words else maps.name
         taken[name] += 1
         name += f" #{taken[name]}" * (taken[name] > 1)

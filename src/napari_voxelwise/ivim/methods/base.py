@@ -28,7 +28,8 @@ def setting(
 def applies(item: Field[Any], engine: str, parameters: Collection[str]) -> bool:
     """Whether a setting has any effect on this engine, for a model with these parameters."""
     about = item.metadata
-    return about.get("engine", engine) == engine and about.get("needs", "D") in parameters
+    needed = about.get("needs", "D").split()
+    return about.get("engine", engine) == engine and any(name in parameters for name in needed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,10 @@ class Settings:
         f"Use b above {HIGH_B}",
         f"Keep b-values above {HIGH_B} s/mm2 even when the others suffice.",
     )
+
+    @property
+    def allow_for_floor(self) -> bool:
+        return True
 
     def __post_init__(self) -> None:
         for item in fields(self):

@@ -62,6 +62,16 @@ class FullSettings(AdcSettings):
     d_star_max: float = setting(
         D_STAR.high, "Highest D*", "Upper bound of D*.", 1e-5, 5, needs="f", **DIFFUSIVITY
     )
+    ignore_floor: bool = setting(
+        False,
+        "Ignore the noise floor",
+        "Fit the plain equation at high b, as most other tools do.",
+        needs="K alpha",
+    )
+
+    @property
+    def allow_for_floor(self) -> bool:
+        return not self.ignore_floor
 
 
 @dataclass(frozen=True, kw_only=True)

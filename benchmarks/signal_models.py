@@ -1,0 +1,154 @@
+"""The signal models: least squares beside scipy and peers, pooling, the noise floor, the choice.
+
+`python -m benchmarks.signal_models [speed] [pooling] [floor] [choice]`; by default all.
+"""
+
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import best_time, print_table, run_peer
+from napari_voxelwise import ivim
+from tests import equations
+from tests.equations import ABDOMEN_B, WIDE_B
+
+PEERS = {"kurtosis": ("dipy==1.12.1", 3000), "triexp": ("ivimfit==0.1.7.2", 50)}
+PROSTATE_B = np.array([0, 50, 100, 200, 400, 800, 1200, 1600, 2000.0])
+
+
+def speed(rng):
+    rows = []
+    for name, model in ivim.MODELS.items():
+        b = equations.b_values(name)[equations.b_values(name) >= model.b_range[0]]
+        truth = equations.tissues(name, 200 * 200, rng, 0.3)
+        series = equations.scan(equations.curves(name, b, truth.reshape(200, 200, -1)), b, 40, rng)
+        signal = series.signal.reshape(len(truth), -1) / 1e3
+        fit = partial(ivim.fit, series, "lsq-full", np.ones(series.shape), threads=1, model=name)
+        ours = 1e6 * best_time(fit) / len(truth)
+        some = [partial(equations.scipy_rss, name, b, signal[k], truth[k]) for k in range(100)]
+        scipy = 1e6 * sum(best_time(each, 1) for each in some) / len(some)
+        shares = [
+            100 * np.mean(equations.rss_ratios(name, 30, 400, rng, ignore) <= 1.01)
+            for ignore in [True, False][: 1 + model.noise_floor]
+        ]
+        peer = ["", ""]
+        if name in PEERS:
+            requirement, count = PEERS[name]
+            with tempfile.TemporaryDirectory() as scratch:
+                np.savez(case := Path(scratch) / "case.npz", b=b, signal=signal[:count])
+                peer = [requirement, 1e6 * run_peer("other_models", [requirement], name, case)]
+        rows.append([name, ours, scipy, scipy / ours, *[*shares, ""][:2], *peer])
+    columns = ["Model", "µs per voxel", "scipy", "Ratio", "Within 1 % (%)", "With the floor (%)"]
+    print_table("lsq-full beside scipy and peers", [*columns, "Peer", "Its µs"], rows)
+
+
+def kurtosis_phantom(rng, snr):
+    """The abdomen phantom, with a K for each tissue, out to b = 2,000."""
+    phantom = ivim.phantoms.make("abdomen", seed=int(rng.integers(1000)), shape=(96, 96, 1))
+    k = np.array([0, 0.8, 0.5, 0.9, 1.1, 0.8, 0.55, 1.2, 1.2])[phantom.labels]
+    truth = phantom.truth | {"K": k}
+    values = np.stack([truth[name] for name in ivim.MODELS["ivim-kurtosis"].names], axis=-1)
+    s0 = ivim.phantoms.make("abdomen", 1e6, shape=(96, 96, 1)).series.signal[..., 0]
+    body = phantom.labels > 0
+    s0 = np.where(body, s0.clip(400), 0) / s0[body].mean()
+    decay = equations.curves("ivim-kurtosis", WIDE_B, values * equations.scale("ivim-kurtosis"))
+    return np.nan_to_num(s0[..., None] * decay)[:, :, 0], truth, phantom.labels
+
+
+def pooling(rng):
+    rows, names = [], ivim.MODELS["ivim-kurtosis"].names
+    cases = []
+    for _ in range(3):
+        clean, truth, labels = kurtosis_phantom(rng, 60)
+        series = equations.scan(clean, WIDE_B, 60, rng)
+        fits = [
+            ivim.fit(series, method, labels > 0, model="ivim-kurtosis")
+            for method in ("lsq-full", "adaptive")
+        ]
+        cases.append((truth, labels > 0, *fits))
+    for name in names:
+        errors = [
+            [100 * np.mean(abs(maps[name] / truth[name].clip(1e-9) - 1)[body]) for maps in fits]
+            for truth, body, *fits in cases
+        ]
+        covered = [
+            ((maps[f"{name}_low"] <= truth[name]) & (truth[name] <= maps[f"{name}_high"]))[body]
+            for truth, body, _, maps in cases
+        ]
+        plain, pooled = np.mean(errors, axis=0)
+        rows.append([name, plain, pooled, pooled / plain, 100 * np.mean(np.concatenate(covered))])
+    columns = ["Parameter", "lsq-full (%)", "adaptive (%)", "Ratio", "Coverage (%)"]
+    print_table("Mean absolute error of IVIM-kurtosis at SNR 60", columns, rows)
+
+    rows = []
+    for radius in (1.5, 2.5, 4):
+        kept = [contrast(name, radius, rng) for name in ("ivim", "ivim-kurtosis")]
+        rows.append([radius, *kept])
+    columns = ["Radius (voxels)", "ivim", "ivim-kurtosis"]
+    print_table("Share of a lesion's fall in D that adaptive reports", columns, rows)
+
+
+def contrast(name, radius, rng, change=-0.45):
+    """Discs in the liver, with and without the change, under the same noise."""
+    kept = []
+    for _ in range(6):
+        _, truth, labels = kurtosis_phantom(rng, 60)
+        model, body = ivim.MODELS[name], labels[..., 0] > 0
+        values = np.stack([truth[key][..., 0] for key in model.names], -1) * equations.scale(name)
+        rows, columns = np.indices(body.shape)
+        centre = np.array([69, 45]) + rng.integers(-2, 3, 2)
+        disc = np.hypot(rows - centre[0], columns - centre[1]) <= radius
+        seed, means = rng.integers(1 << 30), []
+        for fall in (0, change):
+            changed = values + fall * disc[..., None] * (np.arange(len(model.names)) == 0)
+            clean = np.nan_to_num(equations.curves(name, equations.b_values(name), changed))
+            series = equations.scan(
+                clean, equations.b_values(name), 60, np.random.default_rng(seed)
+            )
+            means.append(
+                ivim.fit(series, "adaptive", disc[..., None], model=name)["D"][disc].mean()
+            )
+        kept.append(1e3 * (means[1] - means[0]) / change)
+    return float(np.mean(kept))
+
+
+def floor(rng):
+    rows = []
+    plain = ivim.METHODS["lsq-full"].settings(ignore_floor=True)
+    for name in ("kurtosis", "ivim-kurtosis"):
+        for d in (1.0, 1.5, 2.0, 3.0):
+            series = equations.scan(
+                np.tile(np.exp(-WIDE_B * d / 1e3), (48, 48, 1)), WIDE_B, 30, rng
+            )
+            fit = partial(ivim.fit, series, mask=np.ones(series.shape), model=name)
+            fits = fit("lsq-full", settings=plain), fit("lsq-full"), fit("adaptive")
+            rows.append([name, d, *(round(float(np.median(maps["K"])), 2) for maps in fits)])
+    columns = ["Model", "D", "lsq-full, floor ignored", "lsq-full", "adaptive"]
+    print_table("Median K of Gaussian diffusion at SNR 30", columns, rows)
+
+
+def choice(rng, count=100):
+    rows, mask = [], np.ones((10, 5, 1))
+    for b in (WIDE_B, ABDOMEN_B, PROSTATE_B):
+        for model in ivim.supported_models(b):
+            still, moved = (
+                [
+                    ivim.choose_model(equations.roi(model.name, b, rng, 40, motion), mask).best
+                    for _ in range(count)
+                ]
+                for motion in (0, 0.02)
+            )
+            richer = sum(len(ivim.MODELS[best].names) > len(model.names) for best in moved)
+            shares = (round(100 * n / count) for n in (still.count(model.name), richer))
+            rows.append([f"{len(b)}, up to {b.max():g}", model.name, *shares])
+    columns = ["b-values", "True model", "Chosen (%)", "With motion, a larger one chosen (%)"]
+    print_table("The choice of model in ROIs of 50 voxels at SNR 40", columns, rows)
+
+
+if __name__ == "__main__":
+    for part in (speed, pooling, floor, choice):
+        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            part(np.random.default_rng(2024))
