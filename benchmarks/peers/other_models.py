@@ -1,4 +1,4 @@
-"""CPU seconds per voxel of DIPY's kurtosis or ivimfit's three exponentials, on curves in an .npz."""
+"""CPU seconds per voxel of DIPY's kurtosis or ivimfit's three exponentials, on an .npz's curves."""
 
 import json
 import sys

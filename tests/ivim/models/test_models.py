@@ -97,8 +97,8 @@ def test_the_noise_floor_does_not_pass_for_kurtosis(name):
     def median_k(k, ignore_floor=False):
         clean = equations.curves("kurtosis", WIDE_B, np.tile([2 - k, k], (24, 24, 1)))
         series = equations.scan(clean, WIDE_B, 30, np.random.default_rng(3))
-        settings = ivim.METHODS["lsq-full"].settings(ignore_floor=ignore_floor)
-        maps = ivim.fit(series, "lsq-full", np.ones(series.shape), settings=settings, model=name)
+        settings = ivim.METHODS["lsq-seg"].settings(ignore_floor=ignore_floor)
+        maps = ivim.fit(series, "lsq-seg", np.ones(series.shape), settings=settings, model=name)
         return np.median(maps["K"])
 
     assert median_k(0) < 0.1 < median_k(0, ignore_floor=True)

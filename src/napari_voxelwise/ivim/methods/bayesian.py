@@ -210,7 +210,7 @@ def _estimate(
         capped = (posterior.high[batch] > 0.99 * cap) | (free.values - margin > cap)
         at_bound[batch] = capped | (mean <= 0)
         undetermined[batch] = (
-            run.model.undetermined(mean, sd)
+            run.model.undetermined(mean, sd, part.b_values)
             | (sd > MOSTLY_PRIOR * width * reach)
             | (abs(free.values - mean) > margin + OVERRULED * sd)
         )

@@ -101,7 +101,9 @@ def _fit(curves: Curves, settings: AdcSettings, run: Run) -> Estimate:
         values[batch], converged[batch] = found.values, found.converged
         amplitude[batch], rss[batch] = found.amplitude, found.rss
         at_bound[batch] = (found.values <= low) | (found.values >= high)
-        undetermined[batch] = model.undetermined(found.values, noise[:, None] * found.se)
+        undetermined[batch] = model.undetermined(
+            found.values, noise[:, None] * found.se, part.b_values
+        )
 
     run.pool.map(fit_batch, batches(size, BATCH), run.progress, "Fitting")
     return Estimate(

@@ -143,15 +143,18 @@ class SignalModel:
             columns[parameter.name] = function(*(columns[name] for name in inputs))
         return columns
 
-    def undetermined(self, values: Array, sd: Array) -> Array:
+    def undetermined(self, values: Array, sd: Array, b_values: Array | None = None) -> Array:
         """Where `values` (..., p) are smaller than their `sd`, or their fraction than twice its.
 
         Zero is a value like any other, unless the parameter is logarithmic: an SD below the
-        typical value then determines it.
+        typical value then determines it. Given the `b_values`, a rate is also undetermined if its
+        term is within two SDs of zero at the second of them, so that any faster rate fits too.
         """
         unknown = np.empty_like(values, bool)
         for j, parameter in enumerate(self.estimated):
             size = np.maximum(values[..., j], 0 if parameter.logarithmic else parameter.typical)
+            if b_values is not None and parameter.logarithmic and parameter.unit == "mm2/s":
+                size = np.minimum(size, float(0.5 / np.ptp(nominal_b_values(b_values)[:2])))
             known = size > sd[..., j]
             if parameter.fraction:
                 k = self.names.index(parameter.fraction)
