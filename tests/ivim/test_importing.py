@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from napari_voxelwise import InputError, ivim
-from napari_voxelwise.formats.nifti import write_image
+from napari_voxelwise.formats.nifti import read_image, write_image
 from napari_voxelwise.geometry import Image
 from napari_voxelwise.ivim.importing import find_maps
 
@@ -70,5 +70,8 @@ def test_a_public_toolbox_s_maps(shared_data):
     series = ivim.load_series(folder / "dwi_rl.nii.gz", folder / "bval_rl.txt")
     theirs = ivim.import_maps(series, folder / "reference_maps_rl", convention="separate")
     ours = ivim.fit(series, "lsq-full", theirs.mask)
-    assert np.nanmedian(theirs["D"]) == pytest.approx(np.nanmedian(ours["D"]), rel=0.25)
-    assert np.nanmedian(theirs["rmse"]) == pytest.approx(np.nanmedian(ours["rmse"]), rel=0.1)
+    stored = read_image(folder / "reference_maps_rl/Fivim_map.nii.gz").data
+    np.testing.assert_array_equal(theirs["f"][theirs.mask], stored[theirs.mask])
+    assert np.nanmedian(theirs["D"]) == pytest.approx(0.356e-3, rel=0.01)
+    # No other fit has a lower residual than least squares.
+    assert np.mean((theirs["rmse"] >= 0.99 * ours["rmse"])[theirs.mask]) > 0.97
