@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+Voxels = tuple[Array, ...]  # an array of indices for each axis
 # A point this close to an outline is on it, in the units of the corners: voxels or millimetres.
 ON_OUTLINE = 2e-3
 
@@ -32,6 +33,14 @@ class Roi:
     colour: str | None = None
     reader: str = ""
     label: int | None = None
+
+
+def voxels_of(mask: Array) -> Voxels:
+    """`np.nonzero(mask)` in no particular order; far quicker, as it follows the memory layout."""
+    axes = np.argsort([-abs(stride) for stride in mask.strides], kind="stable")
+    stored = mask.transpose(axes)
+    indices = np.unravel_index(np.flatnonzero(stored), stored.shape)
+    return tuple(indices[place] for place in np.argsort(axes))
 
 
 def voxel_size(affine: Array) -> Array:

@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from napari_voxelwise import InputError, ivim
-from napari_voxelwise.geometry import Roi
+from napari_voxelwise.geometry import Roi, voxels_of
 from napari_voxelwise.ivim import decay as inspection
 from napari_voxelwise.ivim import maps as trust
 from napari_voxelwise.ivim import models, statistics
-from napari_voxelwise.ivim.statistics import COLUMNS, roi_table, voxels_of
+from napari_voxelwise.ivim.statistics import COLUMNS, roi_table
 from napari_voxelwise.reports import colours
 
 

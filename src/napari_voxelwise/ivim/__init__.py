@@ -9,6 +9,7 @@ from napari_voxelwise.ivim.methods.b_values import TooFewBValues, supported_mode
 from napari_voxelwise.ivim.methods.registry import DEFAULT_METHOD, METHODS
 from napari_voxelwise.ivim.model_choice import choice_map, choose_model
 from napari_voxelwise.ivim.models import MODELS
+from napari_voxelwise.ivim.roi_fit import RoiEstimate, fit_roi
 from napari_voxelwise.ivim.series import Series, body_mask
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Flag",
     "Maps",
     "MissingBValues",
+    "RoiEstimate",
     "Series",
     "TooFewBValues",
     "body_mask",
@@ -25,6 +27,7 @@ __all__ = [
     "choose_model",
     "fit",
     "fit_curve",
+    "fit_roi",
     "import_maps",
     "load_mask",
     "load_rois",

@@ -7,14 +7,14 @@ import numpy as np
 
 from napari_voxelwise import compiled, ivim
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.geometry import Array
+from napari_voxelwise.geometry import Array, Voxels, voxels_of
 from napari_voxelwise.ivim import maps as trust
 from napari_voxelwise.ivim import models
 from napari_voxelwise.ivim.fitting import COMMON_KERNELS
 from napari_voxelwise.ivim.maps import Maps, named_apart, parameters_of
 from napari_voxelwise.ivim.models import Parameter
 from napari_voxelwise.ivim.series import Series
-from napari_voxelwise.ivim.statistics import Voxels, finite, plotted_range, voxels_of
+from napari_voxelwise.ivim.statistics import finite, plotted_range
 from napari_voxelwise.progress import Progress, silent
 
 MEAN_SIGNAL = "mean signal"

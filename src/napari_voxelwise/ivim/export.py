@@ -17,7 +17,7 @@ from napari_voxelwise.formats.tables import write_csv, write_xlsx
 from napari_voxelwise.geometry import Image, Roi
 from napari_voxelwise.ivim.maps import Maps
 from napari_voxelwise.ivim.series import Series
-from napari_voxelwise.ivim.statistics import COLUMNS, roi_table
+from napari_voxelwise.ivim.statistics import COLUMNS, RoiRow, roi_table
 from napari_voxelwise.progress import Progress, silent
 
 VERSION = 1
@@ -85,11 +85,13 @@ def export_fit(
     overwrite: bool = False,
     progress: Progress = silent,
     extra: dict[str, Any] | None = None,
+    stale: str = "",
 ) -> list[Path]:
     """Write every file or, on an error or if cancelled, none. `extra` is added to the record.
 
     Without `rois` the table describes all that was fitted. Overwriting also removes what the
-    earlier fit wrote and this one does not, so that a folder never mixes two fits.
+    earlier fit wrote and this one does not, so that a folder never mixes two fits. `stale` says
+    why the fit is out of date, if it is; that and any partly fitted ROI are recorded.
     """
     folder, outputs = Path(folder), outputs.of_model(maps.model)
     outputs.check(series)
@@ -114,7 +116,7 @@ def export_fit(
         for values in maps.values():
             nifti.write_image(next_path(), Image(values, maps.affine))
         write_rois(next_path(), rois, maps.affine)
-        rows = roi_table([maps], rois)
+        rows = roi_table([maps], rois, series=series, stale={maps.name: stale})
         write_csv(next_path(), COLUMNS, rows)
         if outputs.xlsx:
             write_xlsx(next_path(), COLUMNS, rows)
@@ -122,7 +124,8 @@ def export_fit(
             for dataset in _dicom_objects(outputs, source, maps, rois):
                 dataset.save_as(next_path(), enforce_file_format=True)
         # Last, so that a record stands for a complete fit.
-        content = {"format_version": VERSION, **maps.record, **(extra or {}), "files": names}
+        content = {"format_version": VERSION, **maps.record, **_caveats(maps, rows, stale)}
+        content |= {**(extra or {}), "files": names}
         write_text(record, json.dumps(content, indent=2), overwrite)
     return [*(folder / name for name in names), record]
 
@@ -140,6 +143,21 @@ def written_files(record: Path) -> list[Path]:
     """The files that a record lists, of those within its folder."""
     paths = (record.parent / str(name) for name in read_record(record).get("files", []))
     return [path for path in paths if record.parent.resolve() in path.resolve().parents]
+
+
+def _caveats(maps: Maps, rows: Sequence[RoiRow], stale: str) -> dict[str, Any]:
+    """For the record: what its reader must know of a fit that is out of date or partial."""
+    partial = {
+        row.roi: {"fitted_voxels": row.fitted_voxels, "roi_voxels": row.roi_voxels}
+        for row in rows
+        if row.fitted_voxels < row.roi_voxels
+    }
+    notes = [f"The fit is out of date: {stale.rstrip('.')}."] if stale else []
+    notes += [
+        f"The maps cover {each['fitted_voxels']} of the {each['roi_voxels']} voxels of {name}."
+        for name, each in partial.items()
+    ]
+    return {"notes": [*maps.record["notes"], *notes], "stale": stale, "partial": partial}
 
 
 def _dicom_names(outputs: Outputs, maps: Maps) -> list[str]:

@@ -63,7 +63,7 @@ def fit_by(
     if seed < 0:
         raise InputError(f"The seed must be zero or more, not {seed}.")
     volumes, notes = usable_volumes(series.b_values, model, method, settings)
-    inside = body_mask(series) if mask is None else checked_mask(mask, series)
+    inside = body_mask(series) if mask is None else series.checked_mask(mask)
     compiled.load(*_kernels(method, model), progress=progress)
     with Pool(threads) as pool:
         curves = gather(series, inside, volumes, pool, part(progress, 0, 0.05))
@@ -143,17 +143,6 @@ def checked_method(
 def _kernels(method: Method, model: SignalModel) -> list[str]:
     own = [name.format(model=model.name) for name in method.kernels]
     return [averaging.__name__, *least_squares.kernels(model), *own]
-
-
-def checked_mask(mask: ArrayLike, series: Series) -> Array:
-    """A user's mask as booleans, if it has the series' shape and is not empty."""
-    mask = np.asarray(mask)
-    if mask.shape != series.shape:
-        raise InputError(f"The mask has shape {mask.shape}, but the series has {series.shape}.")
-    inside = mask if mask.dtype == bool else np.nan_to_num(mask) != 0
-    if not inside.any():
-        raise InputError("The ROI is empty: there is no voxel to fit.")
-    return inside
 
 
 def _no_estimate(method: Method, model: SignalModel) -> Estimate:

@@ -17,7 +17,7 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import curves as averaging
 from napari_voxelwise.ivim.engine import least_squares, noise
 from napari_voxelwise.ivim.engine.curves import Curves, gather
-from napari_voxelwise.ivim.fitting import as_map, checked_mask
+from napari_voxelwise.ivim.fitting import as_map
 from napari_voxelwise.ivim.maps import Maps
 from napari_voxelwise.ivim.methods.b_values import model_volumes, supported_models
 from napari_voxelwise.ivim.models import SignalModel, model_named
@@ -70,7 +70,7 @@ def choose_model(
     """Among the `models` named, or all that the b-values support, for an (x, y, z) `mask`."""
     candidates = _candidates(series, models, progress)
     with Pool(1) as pool:
-        curves = _gather(series, checked_mask(mask, series), candidates, pool)
+        curves = _gather(series, series.checked_mask(mask), candidates, pool)
     if not len(curves):
         return ModelChoice({}, 0)
     mean = replace(curves.pooled(), count=curves.count.sum(axis=0, keepdims=True))
@@ -87,7 +87,7 @@ def choice_map(
 ) -> ChoiceMap:
     """`choose_model` for the surroundings of each voxel of `mask`, or of the body."""
     candidates = _candidates(series, models, progress)
-    inside = body_mask(series) if mask is None else checked_mask(mask, series)
+    inside = body_mask(series) if mask is None else series.checked_mask(mask)
     with Pool(threads) as pool:
         curves = _gather(series, inside, candidates, pool)
         found = np.empty((len(curves), len(candidates)), np.float32)

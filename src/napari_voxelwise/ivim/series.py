@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from napari_voxelwise import geometry
 from napari_voxelwise.errors import InputError
@@ -108,6 +109,16 @@ class Series:
     @cached_property
     def sample_range(self) -> SampleRange:
         return sample_range(self.signal)
+
+    def checked_mask(self, mask: ArrayLike) -> Array:
+        """Boolean (x, y, z): the non-zero voxels of a mask that must fit and not be empty."""
+        mask = np.asarray(mask)
+        if mask.shape != self.shape:
+            raise InputError(f"The mask has shape {mask.shape}, but the series has {self.shape}.")
+        inside = mask if mask.dtype == bool else np.nan_to_num(mask) != 0
+        if not inside.any():
+            raise InputError("The ROI is empty: there is no voxel to fit.")
+        return inside
 
     def noting(self, *facts: Fact) -> Self:
         """The same series with more facts, whose sentences join the notes."""

@@ -1,19 +1,25 @@
-"""Statistics of fitted maps within ROIs, in the maps' stored units."""
+"""Statistics of maps within ROIs, and how well two fits agree there, in stored units."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from math import nan
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from napari_voxelwise import geometry
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.geometry import Array, Roi
-from napari_voxelwise.ivim.maps import Maps
+from napari_voxelwise.geometry import Array, Roi, Shape, Voxels, voxels_of
+from napari_voxelwise.ivim.maps import Maps, named_apart
+from napari_voxelwise.ivim.methods.b_values import model_volumes
 from napari_voxelwise.ivim.methods.registry import METHODS
+from napari_voxelwise.ivim.models import model_named
+from napari_voxelwise.ivim.roi_fit import RoiEstimate, fit_roi
+from napari_voxelwise.ivim.series import Series
 
-Voxels = tuple[Array, ...]
+PLOTTED = 1500  # points an ROI: more only hide each other
+WHOLE_FIT = "all fitted voxels"
 
 
 class RoiRow(NamedTuple):
@@ -23,6 +29,14 @@ class RoiRow(NamedTuple):
     Moments divide by the count, as numpy's do, and `kurtosis` is the excess over a normal's.
     `rmse` is the mean of the rmse map, in signal units. `flagged` is a fraction of the voxels
     given to the fit. `bias` and `mae` are the mean error and mean absolute error against a truth.
+
+    `estimate` and its 95 % limits are `fit_roi`'s, and the same for every fit of one `model`. If it
+    is `undetermined` (1), only the limits are given. `poor_fit` (1) marks a residual far above the
+    noise. `fitted_voxels` were given to the fit; if they are fewer than `roi_voxels`, the map's
+    statistics describe only that part. `undetermined_voxels` is the fraction of them in which the
+    parameter is undetermined or at a bound. `stale` says why the fit is out of date, if it is.
+
+    Programs read these columns by position, so new ones go last.
     """
 
     roi: str
@@ -46,53 +60,82 @@ class RoiRow(NamedTuple):
     bias: float = nan
     mae: float = nan
     unit: str = ""
+    model: str = ""
+    estimate: float = nan
+    estimate_low: float = nan
+    estimate_high: float = nan
+    undetermined: int = 0
+    poor_fit: int = 0
+    minimum: float = nan
+    p10: float = nan
+    diameter_mm: float = nan
+    fitted_voxels: int = 0
+    undetermined_voxels: float = nan
+    stale: str = ""
 
 
 COLUMNS = RoiRow._fields
-IN_PARAMETER_UNITS = ("mean", "sd", "median", "p5", "p25", "p75", "p95", "bias", "mae")
+PERCENTILES = {"minimum": 0, "p5": 5, "p10": 10, "p25": 25, "median": 50, "p75": 75, "p95": 95}
+ESTIMATE_COLUMNS = ("estimate", "estimate_low", "estimate_high")
+IN_PARAMETER_UNITS = (*ESTIMATE_COLUMNS, "mean", "sd", *PERCENTILES, "bias", "mae")
 
 
 def roi_table(
-    fits: Iterable[Maps], rois: Iterable[Roi], truth: Mapping[str, Array] | None = None
+    fits: Iterable[Maps],
+    rois: Iterable[Roi],
+    truth: Mapping[str, Array] | None = None,
+    series: Series | None = None,
+    stale: Mapping[str, str] | None = None,
 ) -> list[RoiRow]:
-    """A row for each ROI, fit and estimated parameter. A shared voxel counts in each of its ROIs.
+    """A row for each ROI, fit and parameter. A shared voxel counts in each of its ROIs.
 
-    `truth` holds (x, y, z) maps by parameter; fD* follows from f and D*.
+    `truth` holds (x, y, z) maps by parameter; fD* follows from f and D*. The ROIs' own estimates
+    need the `series`. `stale` has the reason for each fit that is out of date, by its name.
     """
-    fits = list(fits)
-    rows = []
+    fits, rows = named_apart(fits), []
     for roi in rois:
         where = voxels_of(roi.mask)
-        true = _truth_at(truth or {}, where)
+        own_estimate = cache(partial(_own_estimate, series, roi))
+        size: dict[str, Any] = {}
         for maps in fits:
             if roi.mask.shape != maps["D"].shape:
                 raise InputError(
                     f"The ROI {roi.name} has shape {roi.mask.shape}, "
                     f"but the maps have shape {maps['D'].shape}."
                 )
-            shared = {
-                "rmse": _mean(finite(maps["rmse"][where])),
-                "flagged": _mean(finite(maps["flags"][where]) > 0),
+            size = size or {
+                "roi_voxels": len(where[0]),
                 "volume_mm3": len(where[0]) * geometry.voxel_volume(maps.affine),
+                "diameter_mm": longest_diameter(where, roi.mask.shape, maps.affine),
             }
-            for name in maps.parameters:
-                estimates = maps[name][where]
-                values = finite(estimates)
-                numbers = shared | _distribution(values)
-                if name in true:
-                    errors = finite(estimates - true[name])
-                    numbers |= {"bias": _mean(errors), "mae": _mean(np.abs(errors))}
-                row = RoiRow(roi.name, maps.method, name, len(values), **numbers)  # type: ignore[arg-type]
-                rows.append(row._replace(roi_voxels=len(where[0]), unit=maps.parameter(name).unit))
+            include_high_b = maps.record.get("settings", {}).get("include_high_b", False)
+            estimate = own_estimate(maps.model, include_high_b)
+            shared = size | {"model": maps.model, "stale": (stale or {}).get(maps.name, "")}
+            for name, numbers in _map_statistics(maps, where, truth or {}).items():
+                numbers |= shared | _estimate_columns(estimate, name)
+                rows.append(RoiRow(roi.name, maps.name, name, **numbers))
     return rows
 
 
-def voxels_of(mask: Array) -> Voxels:
-    """`np.nonzero(mask)` in no particular order; far quicker, as it follows the memory layout."""
-    axes = np.argsort([-abs(stride) for stride in mask.strides], kind="stable")
-    stored = mask.transpose(axes)
-    indices = np.unravel_index(np.flatnonzero(stored), stored.shape)
-    return tuple(indices[place] for place in np.argsort(axes))
+def longest_diameter(where: Voxels, shape: Shape, affine: Array) -> float:
+    """In mm, within one acquired slice as in RECIST, from the edge of one voxel to another's."""
+    axis = geometry.slice_axis(shape, affine)
+    u, v = (other for other in range(3) if other != axis)
+    # Only the two ends of each row can be furthest apart.
+    first = np.full((shape[axis], shape[u]), shape[v])
+    last = np.full_like(first, -1)
+    np.minimum.at(first, (where[axis], where[u]), where[v])
+    np.maximum.at(last, (where[axis], where[u]), where[v])
+    longest = 0.0
+    for index in np.flatnonzero(last.max(axis=1) >= 0):
+        rows = np.flatnonzero(last[index] >= 0)
+        steps = np.array([rows[:, None] - rows, last[index, rows, None] - first[index, rows]])
+        steps = steps.reshape(2, -1)
+        lengths = np.linalg.norm(affine[:3, [u, v]] @ steps, axis=0)
+        voxels = np.hypot(*steps[:, lengths.argmax()])
+        one_voxel = lengths.max() / voxels if voxels else geometry.voxel_size(affine)[[u, v]].max()
+        longest = max(longest, float(lengths.max() + one_voxel))
+    return longest
 
 
 def finite(values: Array) -> Array:
@@ -104,20 +147,57 @@ def _mean(values: Array) -> float:
     return float(values.mean()) if values.size else nan
 
 
-def _truth_at(truth: Mapping[str, Array], where: Voxels) -> dict[str, Array]:
-    true = {name: truth[name][where] for name in truth}
-    if "f" in true and "Dstar" in true:
-        true.setdefault("fDstar", true["f"] * true["Dstar"])
-    return true
+def _own_estimate(
+    series: Series | None, roi: Roi, model: str, include_high_b: bool
+) -> RoiEstimate | None:
+    if series is None or model_named(model).lack(series.b_values) or not roi.mask.any():
+        return None
+    volumes, _ = model_volumes(series.b_values, model_named(model), include_high_b)
+    return fit_roi(series, roi.mask, model, volumes)
+
+
+def _estimate_columns(estimate: RoiEstimate | None, name: str) -> dict[str, Any]:
+    if estimate is None or name not in estimate:
+        return {}
+    undetermined = name in estimate.undetermined
+    numbers = nan if undetermined else estimate[name], *estimate.interval(name)
+    flags = {"undetermined": int(undetermined), "poor_fit": int(estimate.poor_fit)}
+    return dict(zip(ESTIMATE_COLUMNS, numbers, strict=True)) | flags
+
+
+def _map_statistics(
+    maps: Maps, where: Voxels, truth: Mapping[str, Array]
+) -> dict[str, dict[str, Any]]:
+    """The columns that describe each parameter's map."""
+    flags = finite(maps["flags"][where])
+    shared = {"rmse": _mean(finite(maps["rmse"][where])), "flagged": _mean(flags > 0)}
+    true = {name: truth[name][where] for name in maps.parameters if name in truth}
+    for parameter, inputs, function in model_named(maps.model).derived:
+        if set(inputs) <= set(true):
+            true.setdefault(parameter.name, function(*(true[name] for name in inputs)))
+    columns = {}
+    for name in maps.parameters:
+        estimates = maps[name][where]
+        values = finite(estimates)
+        doubtful = np.count_nonzero(maps.undetermined(name, where) | maps.at_bound(name, where))
+        numbers: dict[str, Any] = shared | _distribution(values)
+        numbers |= {"voxels": len(values), "fitted_voxels": len(flags)}
+        numbers["undetermined_voxels"] = float(doubtful / len(flags)) if len(flags) else nan
+        numbers["unit"] = maps.parameter(name).unit
+        if name in true:
+            errors = finite(estimates - true[name])
+            numbers |= {"bias": _mean(errors), "mae": _mean(np.abs(errors))}
+        columns[name] = numbers
+    return columns
 
 
 def _distribution(values: Array) -> dict[str, float]:
     if not values.size:
         return {}
-    # numpy sorts faster than it selects five percentiles from unsorted values.
+    # numpy sorts faster than it selects several percentiles from unsorted values.
     ordered = np.sort(values)
-    levels = np.percentile(ordered, [5, 25, 50, 75, 95]).tolist()
-    numbers = dict(zip(("p5", "p25", "median", "p75", "p95"), levels, strict=True))
+    levels = np.percentile(ordered, list(PERCENTILES.values())).tolist()
+    numbers = dict(zip(PERCENTILES, levels, strict=True))
     mean = _mean(values)
     deviations = values - mean
     squares = deviations * deviations
@@ -127,12 +207,6 @@ def _distribution(values: Array) -> dict[str, float]:
         numbers["skewness"] = _mean(squares * deviations) / sd**3
         numbers["kurtosis"] = _mean(squares * squares) / sd**4 - 3
     return numbers
-
-
-# Several methods on the same voxels, and how well two of them agree.
-
-PLOTTED = 1500  # points an ROI: more only hide each other
-WHOLE_FIT = "all fitted voxels"
 
 
 @dataclass(frozen=True, eq=False)
