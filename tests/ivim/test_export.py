@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 import subprocess
@@ -138,3 +139,18 @@ def test_dicom_is_valid_and_reads_back_equal(tmp_path, kind):
 )
 def test_dicom_from_public_series(tmp_path, shared_data, name):
     check_dicom(tmp_path, *fitted(shared_data / "dwi" / name))
+
+
+def test_partial_and_stale_fits_are_recorded_as_such(tmp_path):
+    phantom = ivim.phantoms.make("abdomen", shape=(32, 32, 3))
+    series, liver = phantom.series, phantom.rois[0]
+    one_slice = liver.mask & (np.arange(3) == 1)
+    maps = ivim.fit(series, "adc", one_slice)
+    export_fit(tmp_path, series, maps, [liver], stale="the b-values changed")
+    record = json.loads((tmp_path / "fit.json").read_text())
+    (row,) = csv.DictReader((tmp_path / "rois.csv").read_text().splitlines())
+    covered = {"fitted_voxels": one_slice.sum(), "roi_voxels": liver.mask.sum()}
+    assert record["partial"] == {"liver": covered} == {"liver": {k: int(row[k]) for k in covered}}
+    assert record["stale"] == row["stale"] == "the b-values changed"
+    assert f"{one_slice.sum()} of the {liver.mask.sum()} voxels of liver" in record["notes"][-1]
+    assert float(row["estimate"]) == pytest.approx(ivim.fit_roi(series, liver.mask, "adc")["D"])

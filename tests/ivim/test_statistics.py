@@ -3,13 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.spatial import distance
 
-from napari_voxelwise import InputError, ivim
+from napari_voxelwise import InputError, geometry, ivim
 from napari_voxelwise.geometry import Roi, voxels_of
 from napari_voxelwise.ivim import decay as inspection
 from napari_voxelwise.ivim import maps as trust
 from napari_voxelwise.ivim import models, statistics
-from napari_voxelwise.ivim.statistics import COLUMNS, roi_table
+from napari_voxelwise.ivim.statistics import COLUMNS, longest_diameter, roi_table
 from napari_voxelwise.reports import colours
 
 
@@ -36,7 +37,7 @@ def test_every_column_matches_numpy_and_scipy(phantom, fits):
                 errors = values - truth[name][inside]
                 row = next(rows)
                 assert row[:4] == (roi.name, maps.method, name, inside.sum())
-                assert row[4:-1] == pytest.approx(
+                assert row[4:20] == pytest.approx(
                     (
                         *(values.mean(), values.std(), np.median(values), stats.variation(values)),
                         *np.percentile(values, [5, 25, 75, 95]),
@@ -47,6 +48,33 @@ def test_every_column_matches_numpy_and_scipy(phantom, fits):
                     ),
                     rel=1e-5,
                 )
+                assert (row.minimum, row.p10) == pytest.approx(np.percentile(values, [0, 10]))
+
+
+def test_each_model_s_own_estimate_is_in_the_table(phantom):
+    series, roi = phantom.series, phantom.rois[0]
+    slice_only = roi.mask & (np.arange(3) == 1)
+    fits = [ivim.fit(series, "lsq-seg", slice_only), ivim.fit(series, "adc")]
+    rows = roi_table(fits, [roi], series=series, stale={"adc": "the ROIs changed"})
+    for row in rows:
+        own = ivim.fit_roi(series, roi.mask, row.model)
+        assert row[22:25] == (own[row.parameter], *own.interval(row.parameter))
+    assert [(row.model, row.fitted_voxels, row.stale) for row in rows[-2:]] == [
+        ("ivim", slice_only.sum(), ""),
+        ("adc", roi.mask.sum(), "the ROIs changed"),
+    ]
+
+
+@given(st.integers(0, 999), st.sampled_from([(2, 2, 5), (5, 1, 1), (1, 2, 3)]))
+def test_the_longest_diameter_is_that_of_the_furthest_pair_in_a_slice(seed, size):
+    mask = np.random.default_rng(seed).random((7, 6, 5)) < 0.3
+    affine = np.diag([*size, 1.0])
+    axis = geometry.slice_axis(mask.shape, affine)
+    pixel = np.delete(size, axis)
+    planes = np.moveaxis(mask, axis, 0)
+    furthest = max(distance.pdist(np.argwhere(plane) * pixel).max(initial=0) for plane in planes)
+    found = longest_diameter(np.nonzero(mask), mask.shape, affine)
+    assert pixel.min() - 1e-9 <= found - furthest <= pixel.max() + 1e-9
 
 
 def test_empty_and_single_voxel_rois_have_rows(phantom):
@@ -102,8 +130,8 @@ def test_an_roi_that_is_not_fitted_yet_gets_a_preview(phantom):
     decay = inspection.roi_decay(phantom.series, [part], liver, preview=True)
     mean, preview, partial = decay.traces
     np.testing.assert_allclose(decay.signal, phantom.series.signal[liver].mean(axis=0), rtol=1e-5)
-    for trace in (mean, preview):
-        assert trace.values["D"] == pytest.approx(phantom.truth["D"][liver].mean(), rel=0.05)
+    assert mean.values == {"D": ivim.fit_roi(phantom.series, liver, "adc")["D"]}
+    assert preview.values["D"] == pytest.approx(phantom.truth["D"][liver].mean(), rel=0.05)
     assert partial.curve is None
     assert "% of the ROI" in partial.remarks[0]
     assert 95 < decay.histograms("D")[1][inspection.PREVIEW].sum() < 100.001

@@ -1,6 +1,7 @@
 """The signal of a voxel or an ROI beside what each method made of it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -86,8 +87,9 @@ def roi_decay(
     preview: bool = False,
     progress: Progress = silent,
 ) -> Decay:
-    """The mean decay of a mask that is not empty; its first trace is a fit of that mean.
+    """The mean decay of a mask that is not empty; its first trace is `fit_roi`'s.
 
+    That is of the first fit's model, and has 95 % intervals as its limits.
     With `preview`, a mask that no fit covers yet gets a quick voxelwise fit of its own.
     """
     where = voxels_of(mask)
@@ -96,8 +98,25 @@ def roi_decay(
     decay = _decay(series, within, signal, False)
     if preview and all(trace.curve is None for trace in decay.traces):
         _add_preview(decay, signal, progress)
-    add_least_squares(decay, MEAN_SIGNAL, progress)
+    served = [maps.model for maps in fits if not models.MODELS[maps.model].lack(series.b_values)]
+    with suppress(InputError):
+        estimate = ivim.fit_roi(series, mask, next(iter(served), None), progress=progress)
+        if estimate.voxels:
+            decay.parameters.update(estimate.model.parameters | decay.parameters)
+            decay.traces.insert(0, _estimate_trace(decay, estimate))
     return decay
+
+
+def _estimate_trace(decay: Decay, estimate: ivim.RoiEstimate) -> Trace:
+    return Trace(
+        MEAN_SIGNAL,
+        {name: estimate[name] for name in estimate.parameters},
+        {name: estimate.interval(name) for name in estimate.parameters},
+        list(estimate.remarks),
+        estimate.predict(decay.fine_b),
+        decay.signal - estimate.predict(decay.b_values),
+        estimate.undetermined,
+    )
 
 
 def add_least_squares(decay: Decay, label: str, progress: Progress = silent) -> None:

@@ -117,6 +117,14 @@ def roi_table(
     return rows
 
 
+def estimates_by_model(rows: Iterable[RoiRow]) -> dict[str, dict[str, dict[str, RoiRow]]]:
+    """One row for each model, ROI and parameter: fits of one model share the ROI's estimate."""
+    estimates: dict[str, dict[str, dict[str, RoiRow]]] = {}
+    for row in rows:
+        estimates.setdefault(row.model, {}).setdefault(row.roi, {}).setdefault(row.parameter, row)
+    return estimates
+
+
 def longest_diameter(where: Voxels, shape: Shape, affine: Array) -> float:
     """In mm, within one acquired slice as in RECIST, from the edge of one voxel to another's."""
     axis = geometry.slice_axis(shape, affine)

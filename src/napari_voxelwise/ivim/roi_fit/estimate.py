@@ -23,9 +23,8 @@ SUFFIXES = ("", "_low", "_high")
 # A parameter is undetermined if its interval is this share of the prior's, or if its upper bound
 # would fit the data this share as well as its estimate does.
 PRIOR_SHARE, OPEN_ENDED = 0.45, 0.15
-# A fit is poor if its residual exceeds both so many noise SDs and the first share of the signal.
-# Beyond the second share, what neighbours have in common is taken for motion and not for noise.
-POOR_SDS, POOR_SHARE, GROSS_SHARE = 3, 0.02, 0.06
+# A fit is poor if its residual exceeds both so many noise SDs and this share of the signal.
+POOR_SDS, POOR_SHARE = 3, 0.02
 # A signal decays if it falls by so many standard errors and by this share.
 DECAY_SDS, DECAY_SHARE = 2, 0.03
 # The noise floor depends on how coils and averages were combined: it is known to this share.
@@ -137,9 +136,9 @@ def _estimate(curve: MeanCurve, model: SignalModel, unknown: dict[str, float]) -
     residual = signal - amplitude * model.decay(curve.b_values, values)
     spare = max(curve.count.sum() - len(values) - 1, 1)
     rmse = float(np.sqrt((curve.count @ residual**2 + curve.within_ss.sum()) / spare))
-    noise_sd = curve.noise_sd if rmse > GROSS_SHARE * signal.max() else curve.shared_sd
-    poor_fit = bool(rmse > max(POOR_SDS * noise_sd, POOR_SHARE * signal.max()))
-    decays = _decays(curve)
+    poor_fit = bool(rmse > max(POOR_SDS * curve.noise_sd, POOR_SHARE * signal.max()))
+    excess = (residual**2 / variance).sum() / max(len(signal) - len(values) - 1, 1)
+    decays = _decays(curve, max(excess, 1))
     undetermined = _undetermined(posterior, sample, model) if decays else set(model.parameters)
     remarks = list(curve.notes)
     if not decays:
@@ -148,7 +147,7 @@ def _estimate(curve: MeanCurve, model: SignalModel, unknown: dict[str, float]) -
         remarks.append("At the highest b the signal is near the noise floor, which lowers D.")
     if poor_fit:
         remarks.append(
-            f"The residual is {rmse / noise_sd:.0f} times the noise: there is motion, or the "
+            f"The residual is {rmse / curve.noise_sd:.0f} times the noise: there is motion, or the "
             "model does not hold. The intervals allow for that."
         )
     absent = {name for name in IVIM.parameters if name in unknown} - set(model.parameters)
@@ -160,15 +159,15 @@ def _estimate(curve: MeanCurve, model: SignalModel, unknown: dict[str, float]) -
         curve.voxels,
         poor_fit,
         rmse * curve.scale,
-        noise_sd * curve.scale,
+        curve.noise_sd * curve.scale,
         sample.log_evidence,
         tuple(values.tolist()),
     )
 
 
-def _decays(curve: MeanCurve) -> bool:
-    """Whether a straight line through the signal falls with b."""
-    b_values, weights = curve.b_values, 1 / curve.variance
+def _decays(curve: MeanCurve, excess: float) -> bool:
+    """Whether a straight line through the signal falls with b, at `excess` times its variance."""
+    b_values, weights = curve.b_values, 1 / (excess * curve.variance)
     mean = np.average(curve.signal, weights=weights)
     centred = b_values - np.average(b_values, weights=weights)
     information = weights @ centred**2

@@ -28,8 +28,7 @@ class MeanCurve:
 
     Each point averages `count` images, whose sum of squares about it is `within_ss`. `variance` is
     that of a point, known with `dof` degrees of freedom. `noise_sd` is what noise alone gives the
-    ROI's mean in one image if the voxels are independent, and `shared_sd` as they are found to be.
-    `floor` (m,) is what the floor of magnitude noise adds to the signal.
+    ROI's mean in one image, and `floor` (m,) what the floor of magnitude noise adds to the signal.
     """
 
     b_values: Array
@@ -39,7 +38,6 @@ class MeanCurve:
     variance: Array
     dof: float
     noise_sd: float
-    shared_sd: float
     floor: Array
     scale: float
     voxels: int
@@ -76,15 +74,14 @@ def mean_curve(series: Series, where: Voxels, volumes: Array) -> MeanCurve | Non
     floor = np.zeros_like(signal) if (sample < 0).any() else _floor(signal, voxel_sd)
     top = abs(signal).max()
     voxel_sd = voxel_sd if dof else LONE_VOXEL_SD * top
-    noise_sd = float(max(voxel_sd / np.sqrt(len(values)), LEAST_SD * top))
-    shared_sd = float(max(voxel_sd * np.sqrt(min(sharing / len(values), 1)), noise_sd))
-    variance = np.full(len(signal), shared_sd**2)
+    noise_sd = float(max(voxel_sd * np.sqrt(min(sharing / len(values), 1)), LEAST_SD * top))
+    variance = np.full(len(signal), noise_sd**2)
     if (repeats := count - 1).any():
         # Images at b = 0 are often the most numerous and the steadiest, and must not dominate.
         pooled = np.average(within_ss / repeats.clip(1), weights=repeats.clip(max=3))
         variance = np.maximum(variance, (within_ss + POOLED_DOF * pooled) / (repeats + POOLED_DOF))
         dof = repeats.sum()
-    moments = signal, count, within_ss, variance / count, max(dof, 1), noise_sd, shared_sd
+    moments = signal, count, within_ss, variance / count, max(dof, 1), noise_sd
     return MeanCurve(b_values, *moments, floor, scale, len(values), notes)
 
 

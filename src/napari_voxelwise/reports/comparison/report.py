@@ -139,7 +139,7 @@ class Report:
 
     @cached_property
     def _rows(self) -> list[statistics.RoiRow]:
-        return statistics.roi_table(self.fits, self._regions, self.truth)
+        return statistics.roi_table(self.fits, self._regions, self.truth, self.series, self.stale)
 
     @cached_property
     def _agreements(self) -> dict[str, list[statistics.MapAgreement]]:
@@ -163,7 +163,7 @@ class Report:
                 progress(next(steps) / total, "Writing the report")
                 yield picture
 
-        hidden = ("parameter", "unit", "roi_voxels")
+        hidden = ("parameter", "unit", "roi_voxels", *wording.OF_THE_ROI)
         return html.render(
             "comparison.html",
             report=self,
@@ -171,6 +171,7 @@ class Report:
             roi_pictures=reported(self._roi_pictures()),
             agreement_pictures=reported(self._agreement_pictures()),
             rows=self._rows,
+            estimates=statistics.estimates_by_model(self._rows),
             columns=[name for name in wording.shown_columns(self._rows) if name not in hidden],
             parameters=self._parameters,
             fits={maps.name: maps for maps in self.fits},
@@ -269,11 +270,8 @@ def _in_rows(items: list[Item]) -> list[list[Item]]:
 
 def _caption(roi: Roi, decay: inspection.Decay) -> str:
     caption = (
-        f"{roi.name}: the mean signal of {wording.voxel_count(decay.voxels)}, the mean of "
-        "each method's curves, and histograms without their far outliers."
+        f"{roi.name}: the mean signal of {wording.voxel_count(decay.voxels)} with the ROI's "
+        "estimate, the mean of each method's curves, and histograms without their far outliers."
     )
-    for trace in decay.traces:
-        if trace.method == inspection.MEAN_SIGNAL:
-            found = wording.parameter_list(trace.values, decay.parameters)
-            caption += f" Least squares of the mean signal: {found}. {wording.UNITS_NOTE}"
-    return caption
+    own = [trace for trace in decay.traces if trace.method == inspection.MEAN_SIGNAL]
+    return " ".join([caption, *(remark for trace in own for remark in trace.remarks)])

@@ -13,21 +13,32 @@ from napari_voxelwise.ivim.methods.base import applies
 from napari_voxelwise.ivim.model_choice import ModelChoice
 from napari_voxelwise.ivim.models import IVIM, Parameter, model_named
 from napari_voxelwise.ivim.series import Series
-from napari_voxelwise.ivim.statistics import IN_PARAMETER_UNITS, MapAgreement, RoiRow
+from napari_voxelwise.ivim.statistics import (
+    ESTIMATE_COLUMNS,
+    IN_PARAMETER_UNITS,
+    MapAgreement,
+    RoiRow,
+)
 
 HEADINGS = {
     "roi": "ROI",
     "method": "Method",
     "parameter": "Parameter",
     "unit": "Unit",
+    "estimate": "ROI estimate",
+    "estimate_low": "95 % low",
+    "estimate_high": "95 % high",
     "voxels": "Voxels",
     "roi_voxels": "ROI voxels",
     "volume_mm3": "Volume (mL)",
+    "diameter_mm": "Longest diameter (mm)",
     "mean": "Mean",
     "sd": "SD",
     "cv": "CV (%)",
     "median": "Median",
+    "minimum": "Minimum",
     "p5": "P5",
+    "p10": "P10",
     "p25": "P25",
     "p75": "P75",
     "p95": "P95",
@@ -53,6 +64,8 @@ METHOD_COLOURS = (
 OTHER_COLOURS = ("#8c564b", "#17becf", "#e377c2", "#1f3b73", "#7fbf3f", "#ff7f7f")
 GREY = "#8c8c8c"
 UNDETERMINED = "undetermined"
+# The columns that do not depend on a map.
+OF_THE_ROI = (*ESTIMATE_COLUMNS, "volume_mm3", "diameter_mm")
 NEEDS_TRUTH = ("bias", "mae")
 UNITS_NOTE = f"Diffusivities in {IVIM.parameters['D'].display_unit}."
 
@@ -69,6 +82,10 @@ def shown_value(row: RoiRow, column: str, parameter: Parameter) -> str | float:
         return method_label(row.method)
     if column in ("parameter", "unit"):
         return parameter.label if column == "parameter" else parameter.display_unit
+    if column == "estimate" and row.undetermined:
+        return UNDETERMINED
+    if column == "voxels" and row.fitted_voxels < row.roi_voxels:
+        return f"{row.voxels} of {row.roi_voxels}"
     factor = parameter.display_scale if column in IN_PARAMETER_UNITS else FACTORS.get(column, 1)
     return getattr(row, column) * factor
 
