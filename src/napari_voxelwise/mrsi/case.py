@@ -145,7 +145,7 @@ CAUSES = {
     ),
     "hump": (
         "a hump in place of citrate",
-        "has a broad hump at 2.6 ppm that does not have the shape of citrate",
+        "has a hump at 2.6 ppm that does not have the shape of citrate",
     ),
     "other": (
         "not prostate spectra",

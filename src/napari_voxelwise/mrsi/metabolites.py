@@ -34,11 +34,8 @@ def citrate_pair(
     The amplitudes are (..., 2), for arrays of timings. The two lines above the centre mirror
     these, with the complex conjugates.
     """
-    # The chemical shift difference mixes the triplet T0 with the singlet S. In that basis the
-    # coherence with the outer triplet states evolves under this matrix, in Hz, and a refocusing
-    # pulse changes the sign of S.
-    mixing = separation * frequency / 2
-    hertz, states = np.linalg.eigh([[0, mixing], [mixing, -coupling]])
+    hertz, states = citrate_states(frequency, coupling, separation)
+    # A refocusing pulse changes the sign of the singlet state.
     refocus = states.T @ np.diag([1, -1]) @ states
     coherence = states[0]
     for echo in (first_echo, echo_time - first_echo):
@@ -46,3 +43,16 @@ def citrate_pair(
         coherence = (coherence * half) @ refocus * half
     pair = states[0] * coherence / 2
     return abs(hertz) / frequency, np.stack([pair[..., 0].conj(), pair[..., 1]], axis=-1)
+
+
+def citrate_states(
+    frequency: float, coupling: float = COUPLING, separation: float = SEPARATION
+) -> tuple[Array, Array]:
+    """The frequencies (2,) in Hz and the eigenvectors (2, 2) of the outer and the inner line.
+
+    The chemical shift difference mixes the triplet state T0 with the singlet S, which are the rows.
+    Delays and refocusing pulses, however many, only rotate the coherence between these two lines.
+    So their amplitudes, each divided by half its entry in the first row, form a unit vector.
+    """
+    mixing = separation * frequency / 2
+    return np.linalg.eigh([[0, mixing], [mixing, -coupling]])

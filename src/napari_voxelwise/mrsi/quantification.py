@@ -1,7 +1,8 @@
 """Metabolite amplitudes, their bounds and CC/C, with a reason for every rejection."""
 
 import json
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from napari_voxelwise import __version__
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi import preprocessing
-from napari_voxelwise.mrsi.case import Case, Quantification, VoxelFit
+from napari_voxelwise.mrsi.case import Case, Quantification, Verdict, VoxelFit
+from napari_voxelwise.mrsi.fitting.band import turn
 from napari_voxelwise.mrsi.fitting.calibration import calibrate
+from napari_voxelwise.mrsi.fitting.goodness import goodness_of
 from napari_voxelwise.mrsi.fitting.pipeline import (
     Fitted,
     Pipeline,
@@ -20,17 +23,17 @@ from napari_voxelwise.mrsi.fitting.pipeline import (
     single_threaded_algebra,
 )
 from napari_voxelwise.mrsi.fitting.prior_knowledge import FITTERS, CalibratedBasis, Fitter
-from napari_voxelwise.mrsi.fitting.solver import COUNT, PHASE, SHIFT, SpectralSolution, inner
+from napari_voxelwise.mrsi.fitting.reference import NEAR, referenced
+from napari_voxelwise.mrsi.fitting.solver import COUNT, SpectralSolution, inner
 from napari_voxelwise.mrsi.fitting.water_lipid import Cleaned, clean
 from napari_voxelwise.mrsi.metabolites import CHOLINE, CITRATE, CREATINE, METABOLITES, POLYAMINES
 from napari_voxelwise.progress import Progress, silent
 
-# What a fit measured, how well, and whether to keep it.
-
+ITERATIONS = 7
 LARGEST_BOUND = 0.3  # of the amplitude
 WIDEST = 0.2  # ppm
 DETECTED = 26  # a fall in chi squared that about 1 in 500 spectra of pure noise reaches
-LEAST_CURVATURE = 0.3  # of the misfit, in the logarithm of the baseline's strength
+LEAST_CURVATURE = 0.3  # of chi squared, in the logarithm of the baseline's strength
 MINOR = [POLYAMINES, CREATINE]  # often near zero, and no reason to reject a fit
 MEASURES = (
     *METABOLITES,
@@ -39,11 +42,141 @@ MEASURES = (
     "linewidth",
     "snr",
     "explained",
+    "poor_fit",
+    "hump",
     "may_be_lipid",
 )
 
 
-def measure(pipeline: Pipeline, cleaned: Cleaned, fitted: Fitted) -> dict[str, Array]:
+def quantify(
+    case: Case,
+    method: str = "time",
+    threads: int | None = None,
+    progress: Progress = silent,
+    mask: Array | None = None,
+) -> Quantification:
+    """Clean, align and fit every voxel, or the non-zero ones of `mask` (x, y, z).
+
+    `method` is a key of `FITTERS`. A voxel's result depends on neither `mask` nor `threads`.
+    In a case that is not prostate, every voxel is rejected and the notes give the cause.
+    """
+    return quantify_each(case, [method], threads, progress, mask)[method]
+
+
+def quantify_each(
+    case: Case,
+    methods: Sequence[str],
+    threads: int | None = None,
+    progress: Progress = silent,
+    mask: Array | None = None,
+    basis: CalibratedBasis | None = None,
+) -> dict[str, Quantification]:
+    """`quantify` by each of `methods`, with one cleaning. `basis` is learned unless given."""
+    fitters = [_fitter(method) for method in methods]
+    if mask is not None and np.shape(mask) != case.shape:
+        raise InputError(f"The mask's shape is {np.shape(mask)}, not the spectra's {case.shape}.")
+    message = "Fitting spectra"
+    progress(0, message)
+    wanted = np.ones(case.shape, bool) if mask is None else np.asarray(mask) != 0
+    measures = np.full((len(fitters), len(MEASURES), wanted.size), np.nan)
+
+    def set_up() -> list[Pipeline]:
+        learned = basis or calibrate(case)
+        moved = referenced(case, learned.reference)
+        return [Pipeline(moved, learned, fitter) for fitter in fitters]
+
+    def work(pipelines: Sequence[Pipeline], voxels: Array, cleaned: Cleaned) -> None:
+        if not pipelines[0].basis.cause:
+            match = pipelines[0].match(cleaned.fids)
+            for pipeline, rows in zip(pipelines, measures, strict=True):
+                fitted = pipeline.fit(cleaned.fids, match, ITERATIONS)
+                rows[:, voxels] = _measure(pipeline, cleaned, fitted)
+
+    voxels = np.flatnonzero(wanted & case.data_mask())
+    learned = for_batches(set_up, work, case, voxels, threads, progress, message)[0].basis
+    results = {}
+    for method, rows in zip(methods, measures, strict=True):
+        named = dict(zip(MEASURES, rows.reshape(-1, *case.shape), strict=True))
+        record = {
+            "method": method,
+            "version": __version__,
+            "protocol": json.loads(json.dumps(asdict(learned))),
+            "notes": _notes(case, learned),
+        }
+        maps = _judge(named, wanted, case, Verdict(learned.cause))
+        results[method] = Quantification(maps, case.affine, record)
+    return results
+
+
+def fit_voxel(
+    case: Case,
+    voxel: tuple[int, int, int],
+    method: str = "time",
+    record: dict[str, Any] | None = None,
+) -> VoxelFit:
+    """The curves behind one voxel of `quantify`, aligned and phased as by `preprocess`.
+
+    With the `record` of a `Quantification` of this case, its protocol is not learned again.
+    The components are zero in a case that is not prostate, and in a voxel of noise alone.
+    """
+    fitter, ppm = _fitter(method), preprocessing.ppm_axis(case)
+    if not all(0 <= index < length for index, length in zip(voxel, case.shape, strict=True)):
+        raise InputError(f"Voxel {tuple(voxel)} is outside the grid of {case.shape}.")
+    curves = np.zeros((1 + len(METABOLITES), len(ppm)), np.complex64)
+    if (fid := case.fids[tuple(voxel)]).any() and np.isfinite(fid).all():
+        with single_threaded_algebra():
+            basis = CalibratedBasis.from_record(record["protocol"]) if record else calibrate(case)
+            found = _curves(case, voxel, basis, fitter)
+        curves[: len(found)] = found
+    return VoxelFit(ppm, curves[0], dict(zip(METABOLITES, curves[1:], strict=True)))
+
+
+def _curves(
+    case: Case, voxel: tuple[int, int, int], basis: CalibratedBasis, fitter: Fitter
+) -> Array:
+    """(1 + metabolite, m): the data, then the components if there are any."""
+    shown = preprocessing.preprocess_voxel(case, voxel, basis)
+    pipeline = Pipeline(referenced(case, basis.reference), basis, fitter)
+    cleaned = clean(pipeline.case, np.array([np.ravel_multi_index(voxel, case.shape)]))
+    fitted = pipeline.fit(cleaned.fids, pipeline.match(cleaned.fids), ITERATIONS)
+    if basis.cause or goodness_of(pipeline, fitted.solution).explained < DETECTED:
+        return shown.values[0, 0]
+    components = pipeline.components(fitted.solution.parameters, np.arange(case.fids.shape[3]))[0]
+    signals = np.concatenate([preprocessing.without_baseline(pipeline, fitted), components])
+    aligned = realign(signals, case, shown.shift[0, 0] - fitted.shift, shown.phase[0, 0])
+    return preprocessing.to_spectra(aligned) * turn(-basis.phase_at(shown.ppm)) * cleaned.noise
+
+
+def _fitter(method: str) -> Fitter:
+    if method not in FITTERS:
+        raise InputError(f"There is no fitter called {method!r}. Choose {', '.join(FITTERS)}.")
+    return FITTERS[method]
+
+
+def _notes(case: Case, basis: CalibratedBasis) -> list[str]:
+    if basis.cause:
+        return [Verdict(basis.cause).describe()]
+    notes = []
+    uncertain = "so the scale is uncertain: all ratios may be off by a common factor."
+    if basis.assumed:
+        notes.append(f"Citrate is too weak to show its shape. PRESS was assumed, {uncertain}")
+    elif case.echo_time is None:
+        notes.append(
+            f"The file gives no echo time. Citrate's shape was learned from the data, {uncertain}"
+        )
+    elif not basis.as_stated:
+        notes.append(
+            "Citrate's shape fits no PRESS sequence of the stated echo time, as is usual for "
+            f"semi-LASER and MLEV. It was learned from the data, {uncertain}"
+        )
+    if abs(error := basis.reference + basis.typical_shift) > NEAR:
+        notes.append(
+            f"The file's frequency reference is off by {error:+.2f} ppm, and was corrected."
+        )
+    return notes
+
+
+def _measure(pipeline: Pipeline, cleaned: Cleaned, fitted: Fitted) -> list[Array]:
     """`MEASURES`, each (v,)."""
     model, case, fit, noise = pipeline.model, pipeline.case, fitted.solution, cleaned.noise
     amplitudes = fit.parameters[:, :COUNT]
@@ -53,7 +186,7 @@ def measure(pipeline: Pipeline, cleaned: Cleaned, fitted: Fitted) -> dict[str, A
     resting[:, MINOR] = amplitudes[:, MINOR] < 1e-3
     covariance = _covariance(pipeline, fit, resting)
     bounds = np.sqrt(abs(np.einsum("vkk->vk", covariance)))
-    bounds[:, MINOR] *= _scatter_above_zero(amplitudes[:, MINOR] / (bounds[:, MINOR] + 1e-30))
+    bounds[:, MINOR] *= _sd_above_zero(amplitudes[:, MINOR] / (bounds[:, MINOR] + 1e-30))
 
     citrate = np.maximum(amplitudes[:, CITRATE], bounds[:, CITRATE])
     slopes = ~resting / citrate[:, None]
@@ -63,24 +196,23 @@ def measure(pipeline: Pipeline, cleaned: Cleaned, fitted: Fitted) -> dict[str, A
     alone = amplitudes * np.sqrt(np.einsum("vkk->vk", information))
     totals = model.totals(fit.parameters)
     clearest = np.where(alone[:, CHOLINE] > alone[:, CITRATE], CHOLINE, CITRATE)
-    lorentz, gauss = totals[np.arange(len(noise)), clearest, 2:].T
-    lorentz = np.maximum(lorentz + np.take(pipeline.protocol.widths, clearest), 0)
-    width = 0.5346 * lorentz + np.sqrt(0.2166 * lorentz**2 + gauss)  # Olivero and Longbothum
+    goodness = goodness_of(pipeline, fit)
+    width = goodness.widths[np.arange(len(noise)), clearest]
     signal = (amplitudes[:, None].astype(np.complex64) @ units)[:, 0]
     phase = np.exp(-1j * totals[:, :1, 0])
     height = abs((signal * phase @ pipeline.band.to_spectrum).real).max(axis=1)
-    explained = np.einsum("vi,vij,vj->v", amplitudes, information, amplitudes)
     snr = height / np.sqrt(case.fids.shape[3])
-    values = (
+    return [
         *(amplitudes.T * noise),
         *(bounds.T * noise),
         ratio_bound,
         width * case.frequency,
         snr,
-        explained,
+        goodness.explained,
+        goodness.unexplained > goodness.explained,
+        goodness.hump,
         cleaned.may_be_lipid(fitted.shift + totals[:, CITRATE, 1], snr),
-    )
-    return dict(zip(MEASURES, values, strict=True))
+    ]
 
 
 def _covariance(pipeline: Pipeline, fit: SpectralSolution, resting: Array) -> Array:
@@ -89,9 +221,11 @@ def _covariance(pipeline: Pipeline, fit: SpectralSolution, resting: Array) -> Ar
     Without prior knowledge and baseline this is the inverse of the Fisher information. The
     baseline's strength is estimated from the same noise, and decides how much of a broad signal
     goes to the metabolites, so its logarithm counts as one more parameter. Amplitudes that are
-    `resting` (v, metabolite) at zero take no part in the scatter of the others.
+    `resting` (v, metabolite) at zero take no part in the variance of the others.
     """
-    share = 1 - fit.weights * fit.misfit[:, None]  # the baseline's, of each coordinate's variance
+    share = (
+        1 - fit.weights * fit.white_variance[:, None]
+    )  # the baseline's, of each coordinate's variance
     rows = np.concatenate([fit.jacobian, (share * fit.residual)[:, None]], axis=1)
     weighted = rows * fit.weights[:, None]
     curvature = inner(weighted, rows) + np.diag(np.append(pipeline.model.precision, 0))
@@ -108,7 +242,7 @@ def _covariance(pipeline: Pipeline, fit: SpectralSolution, resting: Array) -> Ar
     return response @ inner(weighted, weighted) @ response.mT
 
 
-def _scatter_above_zero(mean: Array) -> Array:
+def _sd_above_zero(mean: Array) -> Array:
     """The standard deviation of max(x, 0), where x is normal with this `mean` and variance 1."""
     from scipy.special import ndtr
 
@@ -117,7 +251,9 @@ def _scatter_above_zero(mean: Array) -> Array:
     return np.sqrt((mean**2 + 1) * above + mean * density - (mean * above + density) ** 2)
 
 
-def judge(measures: dict[str, Array], wanted: Array, frequency: float) -> dict[str, Array]:
+def _judge(
+    measures: dict[str, Array], wanted: Array, case: Case, verdict: Verdict
+) -> dict[str, Array]:
     """The maps of a `Quantification`, from `MEASURES` that are NaN where nothing was fitted."""
     maps = dict(measures)
     explained = maps.pop("explained")
@@ -127,11 +263,15 @@ def judge(measures: dict[str, Array], wanted: Array, frequency: float) -> dict[s
         "outside the mask": ~wanted,
         "no data": np.isnan(explained),
         "no signal above the noise": explained < DETECTED,
-        f"lines wider than {WIDEST} ppm": maps["linewidth"] > WIDEST * frequency,
+        f"lines wider than {WIDEST} ppm": maps["linewidth"] > WIDEST * case.frequency,
         "lipid that resembles citrate": (maps.pop("may_be_lipid") > 0) & ~choline_known,
+        "a hump in place of citrate": (maps.pop("hump") > 0) & citrate_known,
+        "more signal unexplained than fitted": maps.pop("poor_fit") > 0,
         "bounds above 30 % for both choline and citrate": ~choline_known & ~citrate_known,
     }
     reason = np.select(list(faults.values()), list(faults), "")
+    if not verdict.prostate:
+        reason = np.where(wanted & case.data_mask(), verdict.reason, reason)
     rejected = reason != ""
     # Citrate that is lost in the noise may still be two bounds high. That allowance shrinks to
     # nothing as citrate becomes well determined, so that the ratio has no jump.
@@ -145,104 +285,3 @@ def judge(measures: dict[str, Array], wanted: Array, frequency: float) -> dict[s
         "rejected": rejected,
         "reason": reason,
     }
-
-
-ITERATIONS = 7
-
-
-def quantify(
-    case: Case,
-    method: str = "time",
-    threads: int | None = None,
-    progress: Progress = silent,
-    mask: Array | None = None,
-) -> Quantification:
-    """Clean, align and fit every voxel, or the non-zero ones of `mask` (x, y, z).
-
-    `method` is a key of `FITTERS`. A voxel's result depends on neither `mask` nor `threads`.
-    """
-    fitter = _fitter(method)
-    if mask is not None and np.shape(mask) != case.shape:
-        raise InputError(f"The mask's shape is {np.shape(mask)}, not the spectra's {case.shape}.")
-    message = "Fitting spectra"
-    progress(0, message)
-    wanted = np.ones(case.shape, bool) if mask is None else np.asarray(mask) != 0
-    measures = {name: np.full(wanted.size, np.nan) for name in MEASURES}
-
-    def set_up() -> tuple[CalibratedBasis, Pipeline]:
-        protocol = calibrate(case)
-        return protocol, Pipeline(case, replace(protocol, brain=False), fitter)
-
-    def work(shared: tuple[CalibratedBasis, Pipeline], voxels: Array, cleaned: Cleaned) -> None:
-        _, pipeline = shared
-        fitted = pipeline.fit(cleaned.fids, ITERATIONS)
-        for name, values in measure(pipeline, cleaned, fitted).items():
-            measures[name][voxels] = values
-
-    voxels = np.flatnonzero(wanted & case.data_mask())
-    protocol, _ = for_batches(set_up, work, case, voxels, threads, progress, message)
-    maps = {name: values.reshape(case.shape) for name, values in measures.items()}
-    record = {
-        "method": method,
-        "version": __version__,
-        "protocol": json.loads(json.dumps(asdict(protocol))),
-        "notes": _notes(case, protocol),
-    }
-    return Quantification(judge(maps, wanted, case.frequency), case.affine, record)
-
-
-def fit_voxel(
-    case: Case,
-    voxel: tuple[int, int, int],
-    method: str = "time",
-    record: dict[str, Any] | None = None,
-) -> VoxelFit:
-    """The curves behind one voxel of `quantify`, aligned and phased as by `preprocess`.
-
-    With the `record` of a `Quantification` of this case, the protocol is not learned again.
-    """
-    fitter, ppm = _fitter(method), preprocessing.ppm_axis(case)
-    if not all(0 <= index < length for index, length in zip(voxel, case.shape, strict=True)):
-        raise InputError(f"Voxel {tuple(voxel)} is outside the grid of {case.shape}.")
-    curves = np.zeros((1 + len(METABOLITES), len(ppm)), np.complex64)
-    if (fid := case.fids[tuple(voxel)]).any() and np.isfinite(fid).all():
-        with single_threaded_algebra():
-            protocol = CalibratedBasis(**record["protocol"]) if record else calibrate(case)
-            curves = _curves(case, int(np.ravel_multi_index(voxel, case.shape)), protocol, fitter)
-    return VoxelFit(ppm, curves[0], dict(zip(METABOLITES, curves[1:], strict=True)))
-
-
-def _curves(case: Case, voxel: int, protocol: CalibratedBasis, fitter: Fitter) -> Array:
-    """(1 + metabolite, m): the data, then the components."""
-    cleaned = clean(case, np.array([voxel]))
-    fids = cleaned.fids
-    shown = Pipeline(case, protocol, FITTERS["time"]).fit(fids, preprocessing.ITERATIONS)
-    pipeline = Pipeline(case, replace(protocol, brain=False), fitter)
-    fitted = pipeline.fit(fids, ITERATIONS)
-    components = pipeline.components(fitted.solution.parameters, np.arange(fids.shape[1]))[0]
-    signals = np.concatenate([preprocessing.without_baseline(pipeline, fitted), components])
-    shift, phase = shown.solution.parameters[:, [SHIFT, PHASE]].T
-    aligned = realign(signals, case, shown.shift + shift - fitted.shift, phase)
-    return preprocessing.to_spectra(aligned) * cleaned.noise
-
-
-def _fitter(method: str) -> Fitter:
-    if method not in FITTERS:
-        raise InputError(f"There is no fitter called {method!r}. Choose {', '.join(FITTERS)}.")
-    return FITTERS[method]
-
-
-def _notes(case: Case, protocol: CalibratedBasis) -> list[str]:
-    if protocol.brain:
-        return ["These look like brain spectra, for which CC/C has no meaning."]
-    if not protocol.as_stated:
-        return [
-            "Citrate's shape fits no PRESS sequence of the stated echo time. The shape that fits "
-            "best was used, so all ratios may be off by a common factor."
-        ]
-    if case.echo_time is None:
-        return [
-            "The file gives no echo time. Citrate's shape was estimated from the spectra, so all "
-            "ratios may be off by a common factor."
-        ]
-    return []

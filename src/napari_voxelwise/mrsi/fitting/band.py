@@ -29,7 +29,7 @@ Baseline = Literal["early points", "spline"]
 class Band:
     """Coordinates (k,) in which the noise is white and the baseline's parts are independent."""
 
-    clock: Array
+    time_axis: Array
     """(m,) the coarse time grid."""
     from_fid: Array
     """(points used, k): FIDs to coordinates."""
@@ -49,22 +49,27 @@ class Band:
 def weigh(
     residual: Array, variances: Array, most_white: float = np.inf
 ) -> tuple[Array, Array, Array]:
-    """The likeliest account of `residual` (v, k) as a nuisance plus white misfit.
+    """The likeliest account of `residual` (v, k) as an unwanted signal plus a white residual.
 
-    The nuisance has `variances` (k,) times an unknown strength. Returns the inverse of the total
-    variances (v, k), that strength (v,), and the white variance (v,), from 1 to `most_white`.
+    The unwanted signal has `variances` (k,) times an unknown strength. Returns the inverse of the
+    total variances (v, k), that strength (v,), and the white variance (v,), from 1 to
+    `most_white`.
     """
     count = len(variances)
     inverse = 1 / (1 + STRENGTHS[:, None] * variances)
-    squares = (residual.real**2 + residual.imag**2) @ inverse.T / (2 * count)
-    white = np.clip(squares, 1, most_white)
-    cost = squares / white + np.log(white) - np.log(inverse).mean(axis=1)
+    mean_square = (residual.real**2 + residual.imag**2) @ inverse.T / (2 * count)
+    white = np.clip(mean_square, 1, most_white)
+    cost = mean_square / white + np.log(white) - np.log(inverse).mean(axis=1)
     # A soft minimum, so that the result changes smoothly with the data.
     posterior = np.exp(count * (cost.min(axis=1, keepdims=True) - cost))
     posterior /= posterior.sum(axis=1, keepdims=True)
     strength = np.exp(posterior @ np.log(STRENGTHS))
-    misfit = (posterior * white).sum(axis=1)
-    return 1 / (misfit[:, None] * (1 + strength[:, None] * variances)), strength, misfit
+    white_variance = (posterior * white).sum(axis=1)
+    return (
+        1 / (white_variance[:, None] * (1 + strength[:, None] * variances)),
+        strength,
+        white_variance,
+    )
 
 
 def band_of(case: Case, baseline: Baseline = "early points") -> Band:
@@ -79,19 +84,21 @@ def turn(angle: Array) -> Array:
     return result
 
 
-def lines(ppm: Array | float, width: Array | float, clock: Array, centre: float = MIDDLE) -> Array:
+def lines(
+    ppm: Array | float, width: Array | float, time_axis: Array, centre: float = MIDDLE
+) -> Array:
     """(..., t) Lorentzian lines of unit amplitude."""
     rate = 2j * np.pi * (centre - np.asarray(ppm)) - np.pi * np.asarray(width)
-    exponent = np.multiply.outer(rate, clock)
+    exponent = np.multiply.outer(rate, time_axis)
     # The floor keeps out subnormal numbers, which are slow.
     exponent.real = np.maximum(exponent.real, -30)
     return np.exp(exponent)
 
 
-def baseline_power(clock: Array) -> Array:
+def baseline_power(time_axis: Array) -> Array:
     """The variance in time of a smooth baseline. A real one also has a part before time zero."""
-    return np.exp(-BASELINE_DECAY * clock) + 0.1 * np.exp(
-        -2 * BASELINE_DECAY * (clock[-1] + clock[1] - clock)
+    return np.exp(-BASELINE_DECAY * time_axis) + 0.1 * np.exp(
+        -2 * BASELINE_DECAY * (time_axis[-1] + time_axis[1] - time_axis)
     )
 
 
@@ -101,7 +108,7 @@ def _band(points: int, dwell: float, frequency: float, centre: float, baseline: 
     points = min(points, round(min(LONGEST * frequency, MOST_POINTS / WIDTH) / step))
     fine, duration = np.arange(points) * step, points * step
     count = min(max(round(WIDTH * duration), 8), points)
-    clock = np.arange(count) * duration / count
+    time_axis = np.arange(count) * duration / count
     ppm = MIDDLE + (np.arange(count) - (count - 1) / 2) / duration
     if baseline != "early points":
         ppm = ppm[abs(ppm - MIDDLE) <= max(0.85, 4 / duration)]
@@ -113,7 +120,10 @@ def _band(points: int, dwell: float, frequency: float, centre: float, baseline: 
         return np.expm1(rate * points) / np.expm1(rate) / np.sqrt(points)
 
     examples = _grid(np.linspace(1.95, 3.5, 2 * count), [0.01, 0.08, 0.25])
-    coarse, plain = lines(*examples, clock), lines(ppm, 0, clock).conj().T * np.sqrt(points) / count
+    coarse, plain = (
+        lines(*examples, time_axis),
+        lines(ppm, 0, time_axis).conj().T * np.sqrt(points) / count,
+    )
     correction = np.linalg.solve(
         coarse.conj().T @ coarse + 1e-6 * np.eye(count),
         coarse.conj().T @ (spectra(*examples) - coarse @ plain),
@@ -128,7 +138,7 @@ def _band(points: int, dwell: float, frequency: float, centre: float, baseline: 
     to_lipid = scale**2 * (lipid @ rotate).conj().T @ lines(*lipids, fine, centre)
     to_spectrum = (spectra(np.linspace(2.35, 3.35, 100), np.full(100, 1e-9)) @ rotate).conj().T
     return Band(
-        clock.astype(np.float32),
+        time_axis.astype(np.float32),
         (fourier @ rotate).astype(np.complex64),
         ((plain + correction) @ rotate).astype(np.complex64),
         np.maximum(variances, 0).astype(np.float32),
@@ -145,8 +155,8 @@ def _grid(positions: Array, widths: Sequence[float]) -> tuple[Array, Array]:
 def _smooth_covariance(baseline: Baseline, ppm: Array, duration: float) -> Array:
     """(k, k) between the bins at `ppm`, with a largest eigenvalue near 1."""
     if baseline == "early points":
-        clock = np.linspace(0, duration, 8 * len(ppm), endpoint=False)
-        parts = lines(ppm, 0, clock).conj() * np.sqrt(baseline_power(clock))
+        time_axis = np.linspace(0, duration, 8 * len(ppm), endpoint=False)
+        parts = lines(ppm, 0, time_axis).conj() * np.sqrt(baseline_power(time_axis))
     else:
         knots = np.arange(ppm[0] - 0.3, ppm[-1] + 0.45, 0.15)
         parts = np.hstack(

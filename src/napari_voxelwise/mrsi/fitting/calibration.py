@@ -1,201 +1,160 @@
-"""Learn a case's `CalibratedBasis` from its clearest voxels.
+"""Learn a case's `CalibratedBasis` from its clearest voxels, and judge whether it is prostate.
 
 What is the same in every voxel is learned once, from many. Each voxel's fit then has fewer
 unknowns, without resting on textbook values that this sequence or patient may not meet.
 """
 
-from dataclasses import replace
-from itertools import product
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.case import Case, Verdict
-from napari_voxelwise.mrsi.fitting.band import Band, band_of, lines
-from napari_voxelwise.mrsi.fitting.pipeline import Pipeline
-from napari_voxelwise.mrsi.fitting.prior_knowledge import FITTERS, SHARED, CalibratedBasis, each
-from napari_voxelwise.mrsi.fitting.solver import COUNT, Match, SpectralSolution, Templates, inner
-from napari_voxelwise.mrsi.fitting.water_lipid import clean
-from napari_voxelwise.mrsi.metabolites import CITRATE, COUPLING, SEPARATION, citrate_pair
-
-# Citrate's shape in a case whose header gives the sequence's timing in part or not at all.
-
-USUAL_SPLIT = 0.22  # of TE, for the first echo
-LONGEST_ECHO = 0.2  # seconds
-# Standard deviations in living tissue, where acidity and metal ions act on citrate.
-COUPLING_SPREAD, SEPARATION_SPREAD = 0.25, 0.005
-# An odd line shape can mimic other constants, so they must explain this much more chi squared.
-CAUTION = 30
-
-
-class CitrateLineShapes:
-    """Every shape worth trying, each with a penalty (in chi squared) for being unlikely."""
-
-    def __init__(self, case: Case) -> None:
-        echo, first, stated = _timings(case)
-        split = first / np.where(echo == 0, 1, echo)
-        unusual = ((split - USUAL_SPLIT) / 0.2) ** 2
-        if case.echo_time is not None:
-            unusual += ((abs(echo) - case.echo_time) / 0.02) ** 2
-        # Timings that contradict the case are tried with citrate's usual constants alone.
-        steps = list(product((0, -0.6, 0.6, -1.2, 1.2, -2, 2, -3, 3), (0, -2, 2)))
-        tried = [np.flatnonzero(stated | (step == (0, 0))) for step in steps]
-        pairs = [
-            citrate_pair(
-                case.frequency,
-                echo[timings],
-                first[timings],
-                COUPLING + COUPLING_SPREAD * coupling,
-                SEPARATION + SEPARATION_SPREAD * separation,
-            )
-            for (coupling, separation), timings in zip(steps, tried, strict=True)
-        ]
-        step = np.repeat(np.arange(len(steps)), [len(timings) for timings in tried])
-        timing = np.concatenate(tried)
-        self.offsets = np.array([offsets for offsets, _ in pairs])[step]
-        self.values = np.concatenate([amplitudes for _, amplitudes in pairs]).view(float)
-        self.penalty = np.square(steps).sum(axis=1)[step] + CAUTION * (step > 0) + unusual[timing]
-        self.echo, self.first, self.stated = echo[timing], first[timing], stated[timing]
-        # A long first echo can mimic a short one, and scanners use short ones.
-        self.usual = self.stated & ((split[timing] < 0.55) | (len(echo) == 1))
-
-    def protocol(self, index: int) -> CalibratedBasis:
-        return CalibratedBasis(
-            self.values[index].tolist(),
-            self.offsets[index].tolist(),
-            abs(float(self.echo[index])),
-            abs(float(self.first[index])),
-            bool(self.stated[index]),
-        )
-
-    def distinct(self, among: Array) -> list[int]:
-        """A few of the shapes `among` (boolean), such that each of the rest resembles one."""
-        among = among & (self.offsets == self.offsets[0]).all(axis=1)
-        order = np.flatnonzero(among)[np.argsort(self.penalty[among], kind="stable")]
-        units = self.values[order] / np.linalg.norm(self.values[order], axis=1, keepdims=True)
-        chosen = [0]
-        while (likeness := (units @ units[chosen].T).max(axis=1)).min() < 0.75:
-            chosen.append(int(likeness.argmin()))
-        return order[chosen].tolist()
-
-    def merits(self, pipeline: Pipeline, fit: SpectralSolution) -> Array:
-        """For every shape, the chi squared that it would explain in `fit`, less its penalty.
-
-        Citrate is linear in its amplitudes, so with the lines' offsets and the other parameters
-        linearised about the fit, all shapes are scored in closed form.
-        """
-        model, band, protocol = pipeline.model, pipeline.band, pipeline.protocol
-        beats = protocol.beats(band.clock)
-        waves = np.concatenate([beats, 2 * np.pi * band.clock * beats])
-        moved = 1j * (self.offsets - protocol.offsets) * self.values.view(complex)
-        mixtures = np.concatenate([self.values, moved.view(float)], axis=1).T
-
-        singlet = model.envelopes(fit.parameters, band.clock) * protocol.singlets(band.clock)
-        parts = (singlet[:, CITRATE, None] * waves).astype(np.complex64) @ band.from_model
-        citrate = fit.residual + fit.parameters[:, CITRATE, None] * fit.jacobian[:, CITRATE]
-        others = np.delete(np.arange(len(model.mean)), CITRATE)
-        ours = np.concatenate([parts, citrate[:, None]], axis=1, dtype=np.complex64)
-        theirs = np.ascontiguousarray(fit.jacobian[:, others])
-        weighted = theirs * fit.weights[:, None]
-        shared = inner(weighted, ours)
-        shared[..., -1] += ((model.mean - fit.parameters) * model.precision)[:, others]
-        nuisance = inner(weighted, theirs) + np.diag(model.precision[others] + 1e-9)
-        left = inner(ours * fit.weights[:, None], ours)
-        left -= shared.mT @ np.linalg.solve(nuisance, shared)
-
-        overlap = np.maximum(left[:, -1, :-1] @ mixtures, 0)
-        squares = (mixtures[:, None] * mixtures).reshape(-1, mixtures.shape[1])
-        norms = left[:, :-1, :-1].reshape(len(left), -1) @ squares
-        return (overlap**2 / np.maximum(norms, 1e-12)).sum(axis=0) - self.penalty
-
-
-def _timings(case: Case) -> tuple[Array, Array, Array]:
-    """Echo times, first echoes, and whether each agrees with what the case states."""
-    if case.echo_time is not None and case.first_echo is not None:
-        return np.array([case.echo_time]), np.array([case.first_echo]), np.array([True])
-    echo = np.repeat(np.arange(0.01, LONGEST_ECHO, 0.005), 7)
-    first = echo * np.resize(np.linspace(0.1, 0.5, 7), len(echo))
-    if case.echo_time is None:
-        return echo, first, np.ones(len(echo), bool)
-    echo, first = (times[abs(echo - case.echo_time) > 0.004] for times in (echo, first))
-    # At 3 T, a millisecond of the split can change citrate's fitted amplitude by a tenth.
-    stated = np.full(161, case.echo_time)
-    splits = stated * np.linspace(0, 0.8, len(stated))
-    # Negative times give the same modulation in the opposite sense, as in data that were
-    # synthesised with the other sign convention.
-    echo, first = np.concatenate([stated, -stated, echo]), np.concatenate([splits, -splits, first])
-    return echo, first, np.arange(len(echo)) < len(stated)
-
+from napari_voxelwise.mrsi.fitting.band import band_of, lines, weigh
+from napari_voxelwise.mrsi.fitting.citrate import (
+    ITERATIONS,
+    LOOSE,
+    CitrateLineShapes,
+    FirstGuess,
+    common_differences,
+)
+from napari_voxelwise.mrsi.fitting.goodness import Goodness, goodness_of
+from napari_voxelwise.mrsi.fitting.pipeline import (
+    Fitted,
+    Pipeline,
+    realign,
+    single_threaded_algebra,
+)
+from napari_voxelwise.mrsi.fitting.prior_knowledge import CalibratedBasis
+from napari_voxelwise.mrsi.fitting.reference import NEAR, Reference, find_references, referenced
+from napari_voxelwise.mrsi.fitting.solver import SHIFT, Match, Templates
+from napari_voxelwise.mrsi.fitting.water_lipid import Cleaned, clean, peak_heights
+from napari_voxelwise.mrsi.metabolites import CHOLINE, CITRATE, CREATINE, NAA_PPM, PPM
 
 SAMPLED = 128
-TIMED = 16
-CLEAR = 30  # a fall in chi squared that noise alone hardly ever gives
-ITERATIONS = 4
-DIFFERENCES = (
-    *each("lorentz", 0.025, "polyamines", "citrate"),
-    *each("lorentz", 0.008, "creatine"),
-    *each("shift", 0.012, "polyamines", "citrate"),
-    *each("phase", 0.15, "citrate"),
-)
-LOOSE = replace(FITTERS["time"], freedoms=SHARED + DIFFERENCES)
+SEARCHED = 32  # of those, for a first guess at citrate's shape
+TIMED = 24  # and for the final one
+CLEAR = 26  # a fall in chi squared that noise alone hardly ever gives
+OFF_CENTRE = 0.14  # ppm; a larger typical shift leaves the templates too little room
+NAA_PROBES = np.linspace(1.85, 2.17, 9)  # ppm
+EMPTY_BAND = 4.2  # ppm above the fitted band, where tissue gives no signal
+# Heights in `mean_spectrum`, of peaks about 1,900, 500 and 10 times the noise.
+UNSUPPRESSED_WATER, STRONG_WATER, STRONG_PEAK = 14.5, 12, 4
+FARTHEST_FROM_WATER = 0.27  # ppm, by which water and a lone choline may disagree on the reference
+CREATINE_CH2 = (3.92, 4.09)  # ppm, and where it appears if creatine was taken for choline
+# The most that a prostate fit leaves unexplained, as a share of what it explains. Unsuppressed
+# water has sidebands that can pass for metabolites, so its limit is lower.
+LARGEST_REST, LARGEST_REST_IN_WATER = 0.6, 0.3
+FEWEST_FOR_EMPTY = 20  # voxels; fewer may just be too noisy
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A case's most promising voxels under one reference, matched as prostate and as brain."""
+
+    reference: Reference
+    case: Case
+    cleaned: Cleaned
+    guess: FirstGuess
+    prostate: Match
+    brain: Match
+
+    @property
+    def explained(self) -> Array:
+        return np.maximum(self.prostate.explained, self.brain.explained)
+
+    @cached_property
+    def is_brain(self) -> bool:
+        # Lipid has a peak at 2.05 ppm too, but a far taller one at 1.3.
+        lean = self.cleaned.lipid_snr < 2.5 * _naa_snr(self.cleaned.fids, self.case)
+        voters = (self.explained > CLEAR) & lean
+        votes = self.brain.explained[voters] > 1.2 * self.prostate.explained[voters]
+        return bool(votes.sum() > max(0.5 * len(votes), 0.2 * np.sum(self.explained > CLEAR)))
+
+    @property
+    def typical_shift(self) -> float:
+        match = self.brain if self.is_brain else self.prostate
+        clear = (match.explained > CLEAR) & ~self.cleaned.may_be_lipid(match.shift, snr=5)
+        return float(np.median(match.shift[clear])) if clear.any() else 0
 
 
 def assess(case: Case) -> Verdict:
     """Whether the case holds prostate spectra, and if not, why not."""
-    return Verdict("brain" * calibrate(case).brain)
+    with single_threaded_algebra():
+        return Verdict(calibrate(case).cause)
 
 
 def calibrate(case: Case) -> CalibratedBasis:
-    """The tissue, the metabolites' shapes and the typical shift that explain the case best."""
-    shapes = CitrateLineShapes(case)
-    starts = shapes.distinct(shapes.usual)
-    protocol = shapes.protocol(starts[0])
-    voxels = _promising_voxels(case)
+    """The reference, the tissue and the metabolites' shapes that explain the case best."""
+    shapes, voxels = CitrateLineShapes(case), _usable_voxels(case)
     if not voxels.size:
-        return protocol
-    cleaned, band = clean(case, voxels), band_of(case)
-    fids = cleaned.fids
-    data = band.observe(fids)
-    start, found = _best_match(shapes, starts, band, data)
-    as_brain = Templates(replace(protocol, brain=True), band).match(data)
-    clear = np.maximum(found.explained, as_brain.explained) > CLEAR
-    if not clear.any():
-        return protocol
-    if np.mean(as_brain.explained[clear] > 1.2 * found.explained[clear]) > 0.6:
-        protocol = replace(protocol, brain=True)
-    else:
-        clear &= ~cleaned.may_be_lipid(found.shift, snr=5)
-        if not clear.any():
-            return protocol
-        richest = np.argsort(-found.amplitudes[clear, CITRATE], kind="stable")[:TIMED]
-        protocol = shapes.protocol(_citrate_shape(case, shapes, fids[clear][richest], start))
-        protocol = _learn_differences(case, protocol, fids[clear])
-    shifts = Templates(protocol, band).match(data[clear]).shift
-    typical = float(np.median(shifts))
-    spread = np.hypot(1.5 * np.median(abs(shifts - typical)), 0.02 + 0.1 / np.sqrt(len(shifts)))
-    return replace(protocol, typical_shift=typical, spread=float(spread))
+        return shapes.likeliest
+    direct, *others = (_sample(case, voxels, one, shapes) for one in find_references(case, voxels))
+    best = _likeliest(direct, others)
+    if best.reference.mirrored:
+        if (best.explained > CLEAR).any() and _learn(case, best, shapes).cause in ("", "brain"):
+            return replace(shapes.likeliest, cause="mirrored")
+        best = direct
+    shift = best.typical_shift
+    offset = case.centre - best.case.centre + shift
+    offset = float(np.clip(offset, best.reference.offset - 0.14, best.reference.offset + 0.14))
+    if (
+        abs(shift) > OFF_CENTRE / 2
+        and abs(_rounded(offset) + best.case.centre - case.centre) > 0.05
+    ):
+        best = _sample(case, voxels, replace(best.reference, offset=offset), shapes)
+    basis = _learn(case, best, shapes)
+    if basis.cause in ("", "brain"):
+        return basis
+    # What the templates found means nothing here, so only water can give the reference.
+    by_water = _rounded(direct.reference.offset) if direct.reference.water else 0
+    return replace(shapes.likeliest, cause=basis.cause, reference=by_water)
 
 
-def _best_match(
-    shapes: CitrateLineShapes, indices: list[int], band: Band, data: Array
-) -> tuple[int, Match]:
-    matches = [(index, Templates(shapes.protocol(index), band).match(data)) for index in indices]
-    return max(matches, key=lambda pair: pair[1].explained.sum())
+def _likeliest(direct: Sample, others: list[Sample]) -> Sample:
+    for sample in direct, *others:
+        # The brain's many peaks can mimic a prostate at some far offset.
+        at = sample.reference
+        if abs(at.offset) < NEAR and at.choline and not at.mirrored and sample.is_brain:
+            return sample
+    best = max(others, key=lambda sample: sample.explained.sum(), default=direct)
+    margin = 1.03 + 0.1 / np.sqrt(len(direct.explained))
+    return best if best.explained.sum() > margin * direct.explained.sum() else direct
 
 
-def _promising_voxels(case: Case) -> Array:
-    """Flat indices of voxels with narrow lines among the metabolites and little lipid."""
+def _rounded(offset: float) -> float:
+    """In steps, because each new reference costs a set of matrices."""
+    return round(offset, 1) if abs(offset) > OFF_CENTRE else 0
+
+
+def _usable_voxels(case: Case) -> Array:
+    """Flat indices of the voxels with data, within the excited volume and the gland if possible."""
     usable = case.data_mask().ravel()
     for region in (case.excited_mask(), case.gland):
         if region is not None and (usable & (region.ravel() > 0)).any():
             usable = usable & (region.ravel() > 0)
-    voxels = np.flatnonzero(usable)
-    if len(voxels) <= SAMPLED:
-        return voxels
-    clock = case.times[case.times < 0.16] * case.frequency
-    ppm = np.linspace(1.0, 3.3, max(round(1.5 * clock[-1]), 5))
-    probes = lines(ppm, 0, clock, case.centre).conj() * np.hanning(len(clock))
-    heights = abs(case.flat_fids[voxels, : len(clock)] @ probes.T.astype(np.complex64))
+    return np.flatnonzero(usable)
+
+
+def _sample(case: Case, voxels: Array, reference: Reference, shapes: CitrateLineShapes) -> Sample:
+    moved = referenced(case, _rounded(reference.offset))
+    fids = case.flat_fids[_promising_voxels(moved, voxels, reference.mirrored), None, None]
+    few = replace(moved, fids=fids.conj() if reference.mirrored else fids, gland=None)
+    cleaned, band = clean(few, np.arange(len(fids))), band_of(few)
+    data = band.observe(cleaned.fids)
+    guess = shapes.guess(band, data[: 2 * SEARCHED : 1 + (len(data) > SEARCHED)])
+    bases = guess.best, replace(shapes.likeliest, cause="brain")
+    return Sample(reference, few, cleaned, guess, *(Templates(b, band).match(data) for b in bases))
+
+
+def _promising_voxels(case: Case, voxels: Array, mirrored: bool) -> Array:
+    """Those of `voxels` with narrow lines among the metabolites and little lipid, best first."""
+    time_axis = case.times[case.times < 0.16] * case.frequency
+    ppm = np.linspace(1.0, 3.3, max(round(1.5 * time_axis[-1]), 5))
+    probes = lines(ppm, 0, time_axis, case.centre) * np.hanning(len(time_axis))
+    probes = (probes if mirrored else probes.conj()).T.astype(np.complex64)
+    heights = abs(case.flat_fids[voxels, : len(time_axis)] @ probes)
     regions = np.digitize(ppm, (2.35, 2.88)) == np.arange(3)[:, None]
     lipid, citrate, choline = regions @ heights.T.astype(float) ** 2
     # Only a voxel that has both tells how citrate differs from choline.
@@ -203,55 +162,103 @@ def _promising_voxels(case: Case) -> Array:
     ranked = voxels[np.argsort(-merit, kind="stable")]
     # Not the very strongest alone, which may all be tumour, or all lie next to the coil.
     skipped = np.linspace(0, 1, SAMPLED) ** 2 * max(len(ranked) // 8 - SAMPLED, 0)
-    return ranked[np.arange(SAMPLED) + skipped.astype(int)]
+    return ranked[(np.arange(SAMPLED) + skipped.astype(int))[: len(ranked)]]
 
 
-def _citrate_shape(case: Case, shapes: CitrateLineShapes, fids: Array, start: int) -> int:
-    """The best of the usual shapes stands unless another shape is far better."""
+def _learn(case: Case, sample: Sample, shapes: CitrateLineShapes) -> CalibratedBasis:
+    few, fids, reference = sample.case, sample.cleaned.fids, sample.reference
+    band, offset = band_of(few), round(case.centre - few.centre, 1)
+    empty = band.observe(realign(fids, few, np.full(len(fids), EMPTY_BAND)))
+    noise_factor = float(np.median(weigh(empty, band.baseline)[2]))
+    unsuppressed = reference.water - np.log(noise_factor) > UNSUPPRESSED_WATER
+    # Beside such water, that band holds its sidebands.
+    known = {"reference": offset, "noise_factor": 1.0 if unsuppressed else noise_factor}
+    lipid = sample.cleaned.may_be_lipid(sample.prostate.shift, snr=5)
+    clear = (sample.prostate.explained > CLEAR) & ~lipid
+    unknown = replace(shapes.likeliest, **known, assumed=case.first_echo is None)
+    if sample.is_brain and not reference.choline:
+        return replace(unknown, cause="other")
+    if sample.is_brain:
+        return _with_shifts(
+            replace(unknown, cause="brain"), sample.brain.shift[sample.explained > CLEAR]
+        )
+    if clear.sum() <= len(clear) // 50:
+        typical = reference.offset - offset
+        return replace(unknown, cause=_cause_if_faint(sample, unsuppressed), typical_shift=typical)
 
-    def settle(index: int, allowed: Array) -> tuple[int, float]:
-        """Fit with one shape and choose among all, in turn. Also minus twice the likelihood."""
-        for _ in range(6):
-            pipeline = Pipeline(case, shapes.protocol(index), LOOSE)
-            fit = pipeline.fit(fids, ITERATIONS).solution
-            merits = np.where(allowed, shapes.merits(pipeline, fit), -np.inf)
-            previous, index = index, int(merits.argmax())
-            if np.linalg.norm(shapes.values[index] - shapes.values[previous]) < 0.01:
-                break
-        return index, float((abs(fit.residual) ** 2 * fit.weights - 2 * np.log(fit.weights)).sum())
-
-    best, cost = settle(start, shapes.usual)
-    if shapes.usual.all():
-        return best
-    band, everything = band_of(case), np.ones_like(shapes.stated)
-    start, _ = _best_match(shapes, [best, *shapes.distinct(everything)], band, band.observe(fids))
-    if start == best:
-        return best
-    other, other_cost = settle(start, everything)
-    margin = 40 + 10 * len(fids)
-    return other if other_cost < cost - margin else best
+    richest = np.argsort(-sample.prostate.amplitudes[clear, CITRATE], kind="stable")[:TIMED]
+    basis = replace(shapes.learn(few, fids[clear][richest], sample.guess), **known)
+    pipeline = Pipeline(few, basis, LOOSE)
+    fitted = pipeline.fit(fids[clear], pipeline.match(fids[clear]), ITERATIONS + 1)
+    goodness = goodness_of(pipeline, fitted.solution)
+    lipid_snr = sample.cleaned.lipid_snr[clear]
+    cause = _cause_if_poor(goodness, lipid_snr, unsuppressed)
+    citrate_seen = np.mean(goodness.citrate > CLEAR)
+    if not cause and citrate_seen < 0.1:
+        cause = _cause_without_citrate(sample, fitted, lipid_snr, offset)
+    if cause not in ("", "brain") and _mostly_water(reference, unsuppressed):
+        cause = "water"
+    assumed = bool(unknown.assumed and not citrate_seen)
+    basis = replace(common_differences(pipeline, fitted.solution), cause=cause, assumed=assumed)
+    return _with_shifts(basis, fitted.shift)
 
 
-def _learn_differences(case: Case, protocol: CalibratedBasis, fids: Array) -> CalibratedBasis:
-    """Move `DIFFERENCES` to the values that suit all of `fids` together."""
-    pipeline = Pipeline(case, protocol, LOOSE)
-    model, fit = pipeline.model, pipeline.fit(fids, ITERATIONS + 1).solution
-    own = COUNT + len(SHARED)  # each voxel keeps the parameters before this one to itself
-    information = inner(fit.jacobian * fit.weights[:, None], fit.jacobian)
-    private = information[:, :own, :own] + np.diag(model.precision[:own] + 1e-9)
-    coupled = information[:, :own, own:]
-    evidence = information[:, own:, own:] - coupled.mT @ np.linalg.solve(private, coupled)
-    # A voxel's estimate is its true value shrunk by the prior; this is the factor.
-    prior = np.diag(model.precision[own:])
-    shrinkage = np.linalg.solve(evidence + prior, evidence)
-    common = np.linalg.solve(
-        shrinkage.sum(axis=0) + np.eye(len(prior)), fit.parameters[:, own:].sum(axis=0)
-    )
-    common = np.clip(common, model.low[own:], model.high[own:])
-    phases, shifts, widths, _ = model.totals(np.append(np.zeros(own), common)[None])[0].T
-    return replace(
-        protocol,
-        phases=phases.tolist(),
-        shifts=shifts.tolist(),
-        widths=(widths + protocol.widths).tolist(),
-    )
+def _with_shifts(basis: CalibratedBasis, shifts: Array) -> CalibratedBasis:
+    typical = float(np.median(shifts))
+    sd = np.hypot(1.5 * np.median(abs(shifts - typical)), 0.02 + 0.1 / np.sqrt(len(shifts)))
+    return replace(basis, typical_shift=typical, shift_sd=float(sd))
+
+
+def _mostly_water(reference: Reference, unsuppressed: bool) -> bool:
+    """Whether water is at least 150 times as tall as any other peak."""
+    return unsuppressed and reference.water > reference.others + 10
+
+
+def _cause_if_faint(sample: Sample, unsuppressed: bool) -> str:
+    """For a case in which hardly any voxel shows choline or citrate by itself."""
+    reference, many = sample.reference, len(sample.explained) >= FEWEST_FOR_EMPTY
+    if _mostly_water(reference, unsuppressed):
+        return "water"
+    if many and 0 < max(reference.choline, reference.citrate) < STRONG_PEAK:
+        return ""
+    if many and reference.others < STRONG_PEAK:
+        return "water" if reference.water > STRONG_WATER else "empty"
+    return "other" if reference.others > STRONG_PEAK else ""
+
+
+def _cause_if_poor(goodness: Goodness, lipid_snr: Array, unsuppressed: bool) -> str:
+    """From the fits of the clear voxels. A quarter of them suffices to show a prostate."""
+    limit = LARGEST_REST_IN_WATER if unsuppressed else LARGEST_REST
+    # Strong lipid has side peaks, which are no fault of the case.
+    excused = (lipid_snr**2 > goodness.explained) & (not unsuppressed)
+    if np.mean((goodness.unexplained < limit * goodness.explained) | excused) < 0.25:
+        return "other"
+    shaped = goodness.single < 0.8 * goodness.citrate - CLEAR
+    hump = goodness.pooled().hump[0] and np.median(goodness.citrate) > CLEAR
+    return "hump" if hump and shaped.mean() < 0.25 else ""
+
+
+def _cause_without_citrate(sample: Sample, fitted: Fitted, lipid_snr: Array, offset: float) -> str:
+    """Any tall peak can pass for the choline of an all-tumour case, so look for other peaks."""
+    case, reference = sample.case, sample.reference
+    time_axis = case.times * case.frequency
+    window = np.exp(-np.pi * 0.05 * time_axis) * (1 - np.exp(-np.pi * 0.1 * time_axis)) ** 2
+    probes = lines(np.array([PPM["choline"], NAA_PPM, *CREATINE_CH2]), 0, time_axis, case.centre)
+    aligned = realign(fitted.fids, case, fitted.solution.parameters[:, SHIFT])
+    heights = abs(aligned @ (probes.conj() * window / np.linalg.norm(window)).T)
+    choline, naa, *creatine = np.median(heights, axis=0)
+    noise = 1.2 + 2.5 / np.sqrt(len(heights))
+    if naa > 0.2 * choline + noise and np.mean(lipid_snr < 2.5 * _naa_snr(fitted.fids, case)) > 0.5:
+        return "brain"
+    from_water = (offset + np.median(fitted.shift) - reference.water_offset) * bool(reference.water)
+    amplitudes = np.median(fitted.solution.parameters, axis=0)
+    share = amplitudes[CREATINE] / (amplitudes[CHOLINE] + 1e-9)
+    # Muscle and many phantoms have creatine above all, which may have been taken for choline.
+    mostly_creatine = share > 1.3 or (share < 0.03 and from_water < -0.12)
+    other = mostly_creatine or max(creatine) > 0.35 * choline + noise
+    return "other" if other or abs(from_water) > FARTHEST_FROM_WATER else ""
+
+
+def _naa_snr(fids: Array, case: Case) -> Array:
+    """(v,) the height near 2 ppm, on the scale of `Cleaned.lipid_snr`."""
+    return peak_heights(fids, NAA_PROBES, 0.1, case).max(axis=1) / np.sqrt(fids.shape[1])

@@ -1,10 +1,10 @@
 """The steps from raw FIDs to fitted ones, a batch of voxels at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from operator import call
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +12,19 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.case import Case
 from napari_voxelwise.mrsi.fitting.band import band_of, turn
 from napari_voxelwise.mrsi.fitting.prior_knowledge import CalibratedBasis, Fitter
-from napari_voxelwise.mrsi.fitting.solver import SpectralModel, SpectralSolution, Templates, solve
+from napari_voxelwise.mrsi.fitting.solver import (
+    Match,
+    SpectralModel,
+    SpectralSolution,
+    Templates,
+    solve,
+)
 from napari_voxelwise.mrsi.fitting.water_lipid import Cleaned, clean
 from napari_voxelwise.parallel import Pool, batches
 from napari_voxelwise.progress import Progress
 
 BATCH_SAMPLES = 2**18  # smaller batches hold the GIL for a larger share of the time
 CLEANED_AHEAD = 3  # batches a thread
-
-Shared = TypeVar("Shared")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,65 +40,82 @@ class Fitted:
 
 def realign(fids: Array, case: Case, shift: Array, phase: Array | float = 0) -> Array:
     """Move the peaks of `fids` (v, n) down by `shift` ppm, and take away `phase`."""
-    clock = (2 * np.pi * case.frequency * case.times).astype(np.float32)
-    angle = shift.astype(np.float32)[:, None] * clock - np.asarray(phase, np.float32)[..., None]
+    time_axis = (2 * np.pi * case.frequency * case.times).astype(np.float32)
+    angle = shift.astype(np.float32)[:, None] * time_axis - np.asarray(phase, np.float32)[..., None]
     return fids * turn(angle)
 
 
 class Pipeline:
-    """One fitter, set up for one case. It may be used from several threads."""
+    """One fitter, set up for one case. It may be used from several threads.
 
-    def __init__(self, case: Case, protocol: CalibratedBasis, fitter: Fitter) -> None:
-        self.case, self.protocol = case, protocol
+    `case` is `referenced`, and shifts are relative to that.
+    """
+
+    def __init__(self, case: Case, basis: CalibratedBasis, fitter: Fitter) -> None:
+        self.case, self.basis = case, basis
         self.model = SpectralModel(fitter)
         self.band = band_of(case, fitter.baseline)
-        self._templates = Templates(protocol, band_of(case))
-        self._basis = protocol.basis(self.band.clock)
+        self._signals = basis.signals(self.band.time_axis)
 
-    def fit(self, fids: Array, iterations: int) -> Fitted:
-        """Align and fit FIDs (v, n) from `clean`."""
-        match = self._templates.match(band_of(self.case).observe(fids))
+    @cached_property
+    def templates(self) -> Templates:
+        return Templates(self.basis, band_of(self.case))
+
+    def match(self, fids: Array) -> Match:
+        """The best template for each of `fids` (v, n) from `clean`; the same for every fitter."""
+        return self.templates.match(band_of(self.case).observe(fids))
+
+    def fit(self, fids: Array, match: Match, iterations: int) -> Fitted:
+        """Align and fit `fids` (v, n) from `clean`."""
         fids = realign(fids, self.case, match.shift)
         data, start = self.band.observe(fids), match.start(self.model)
-        solution = solve(self.model, self._basis, self.band, data, start, iterations)
+        solution = solve(self.model, self._signals, self.band, data, start, iterations)
         return Fitted(fids, match.shift, solution)
 
     def components(self, parameters: Array, points: Array) -> Array:
         """(v, metabolite, t) fitted signals at the given `points` of `Fitted.fids`."""
-        clock = self.case.times[points] * self.case.frequency
-        basis = self.protocol.basis(clock, self.case.centre)
-        amplitudes = parameters[:, : len(basis), None].astype(np.float32)
-        return amplitudes * basis * self.model.envelopes(parameters, clock)
+        time_axis = self.case.times[points] * self.case.frequency
+        signals = self.basis.signals(time_axis, self.case.centre)
+        amplitudes = parameters[:, : len(signals), None].astype(np.float32)
+        return amplitudes * signals * self.model.envelopes(parameters, time_axis)
 
 
 def for_batches(
-    set_up: Callable[[], Shared],
-    work: Callable[[Shared, Array, Cleaned], None],
+    set_up: Callable[[], Sequence[Pipeline]],
+    work: Callable[[Sequence[Pipeline], Array, Cleaned], None],
     case: Case,
     voxels: Array,
     threads: int | None,
     progress: Progress,
     message: str,
-) -> Shared:
+) -> Sequence[Pipeline]:
     """Clean runs of the flat indices `voxels`, and give each to `work` with what `set_up` made.
 
-    Setting up takes one thread, so the others clean the first runs meanwhile.
+    Setting up takes one thread. The others clean the first runs meanwhile, which is of use unless
+    the case's reference turns out to be wrong.
     """
-    size = max(BATCH_SAMPLES // min(case.fids.shape[3], 2**13), 1)
-    runs = [voxels[run] for run in batches(len(voxels), size)]
+    runs = voxel_runs(case, voxels)
 
     def finish(number: int) -> None:
-        cleaned = early[number] if number < len(early) else clean(case, runs[number])
-        work(shared, runs[number], cleaned)
+        cleaned = early[number] if number < len(early) else clean(pipelines[0].case, runs[number])
+        work(pipelines, runs[number], cleaned)
 
     with single_threaded_algebra(), Pool(threads) as pool:
         ahead = runs[: CLEANED_AHEAD * (pool.threads - 1)]
         first: list[Callable[[], Any]] = [set_up, *(partial(clean, case, run) for run in ahead)]
-        shared: Shared
-        shared, *early = pool.map(call, first, lambda *_: progress(0, message))
+        pipelines: Sequence[Pipeline]
+        pipelines, *early = pool.map(call, first, lambda *_: progress(0, message))
+        if pipelines[0].case is not case:
+            early = []
         # Those already cleaned come last, where short tasks let the threads end together.
         pool.map(finish, range(len(runs))[::-1], progress, message)
-    return shared
+    return pipelines
+
+
+def voxel_runs(case: Case, voxels: Array) -> list[Array]:
+    """`voxels` (v,) in batches of a size that suits the case's FIDs."""
+    size = max(BATCH_SAMPLES // min(case.fids.shape[3], 2**13), 1)
+    return [voxels[run] for run in batches(len(voxels), size)]
 
 
 def single_threaded_algebra() -> Any:

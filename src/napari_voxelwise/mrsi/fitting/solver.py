@@ -1,11 +1,11 @@
-"""Least squares for a batch of voxels at once, shared by the fitters and the preprocessing."""
+"""Template matching and least squares for a batch of voxels at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.fitting.band import MIDDLE, Band, lines, turn, weigh
+from napari_voxelwise.mrsi.fitting.band import Band, turn, weigh
 from napari_voxelwise.mrsi.fitting.prior_knowledge import CalibratedBasis, Fitter
 from napari_voxelwise.mrsi.metabolites import METABOLITES
 
@@ -13,26 +13,42 @@ COUNT = len(METABOLITES)
 PHASE, SHIFT, LORENTZ, GAUSS = range(COUNT, COUNT + 4)  # the shared parameters' columns
 EFFECTS = ("phase", "shift", "lorentz", "gauss")
 LONGEST_STEP = {"phase": 0.6, "shift": 0.02, "lorentz": 0.04, "gauss": 0.004}
+# The templates from which a fit starts.
+SHIFTS = np.linspace(-0.3, 0.3, 49)  # ppm
+WIDTHS = np.array([0.035, 0.07, 0.13])  # ppm
+# Choline, polyamines, creatine, and citrate or N-acetylaspartate.
+PROSTATE = np.array(
+    [
+        [0.06, 0.04, 0.04, 1],
+        [0.15, 0.15, 0.1, 1],
+        [0.35, 0.08, 0.12, 1],
+        [0.45, 0.4, 0.35, 1],
+        [1, 0.1, 0.25, 1],
+        [1, 0.05, 0.1, 0.1],
+        [1, 0.35, 0.55, 0.3],
+    ]
+)
+BRAIN = np.array([[0.5, 0, 0.6, 1], [1, 0, 0.7, 0.6], [0.2, 0, 0.3, 1]])
 
 
 class SpectralModel:
-    """Metabolite signals as functions of parameters (v, p): the amplitudes, then the freedoms.
+    """Metabolite signals as functions of parameters (v, p): the amplitudes, then the priors.
 
     signal = sum over metabolites of amplitude * basis(t)
              * exp(i phase - 2 pi i shift t - pi lorentz t - gauss (pi t)^2 / (4 ln 2))
     """
 
     def __init__(self, fitter: Fitter) -> None:
-        freedoms = fitter.freedoms
+        priors = fitter.priors
         self.members = np.array(
-            [[name in one.metabolites for name in METABOLITES] for one in freedoms], np.float32
+            [[name in one.metabolites for name in METABOLITES] for one in priors], np.float32
         )
-        self.effects = np.array([EFFECTS.index(one.effect) for one in freedoms])
-        self.mean = np.array([0] * COUNT + [one.mean for one in freedoms])
-        self.precision = np.array([0] * COUNT + [one.spread**-2 for one in freedoms])
-        self.low = np.array([0] * COUNT + [one.low for one in freedoms])
-        self.high = np.array([np.inf] * COUNT + [one.high for one in freedoms])
-        self.step = np.array([np.inf] * COUNT + [LONGEST_STEP[one.effect] for one in freedoms])
+        self.effects = np.array([EFFECTS.index(one.effect) for one in priors])
+        self.mean = np.array([0] * COUNT + [one.mean for one in priors])
+        self.precision = np.array([0] * COUNT + [one.sd**-2 for one in priors])
+        self.low = np.array([0] * COUNT + [one.low for one in priors])
+        self.high = np.array([np.inf] * COUNT + [one.high for one in priors])
+        self.step = np.array([np.inf] * COUNT + [LONGEST_STEP[one.effect] for one in priors])
 
     def totals(self, parameters: Array) -> Array:
         """(v, metabolite, effect): each metabolite's phase, shift and two widths."""
@@ -41,27 +57,31 @@ class SpectralModel:
         totals[..., 2:] = np.maximum(totals[..., 2:], [-0.03, 0])
         return totals.astype(np.float32)
 
-    def envelopes(self, parameters: Array, clock: Array) -> Array:
+    def envelopes(self, parameters: Array, time_axis: Array) -> Array:
         """(v, metabolite, t): the exponential above."""
-        totals, rates = self.totals(parameters).reshape(-1, 4), _rates(clock)
+        totals, rates = self.totals(parameters).reshape(-1, 4), _rates(time_axis)
         # Below exp(-30), products become subnormal numbers, which are slow.
         decay = np.exp(np.maximum(totals[:, 2:] @ rates[2:].real, -30))
-        return (turn(totals[:, :2] @ rates[:2].imag) * decay).reshape(-1, COUNT, len(clock))
+        return (turn(totals[:, :2] @ rates[:2].imag) * decay).reshape(-1, COUNT, len(time_axis))
 
     def jacobian(self, parameters: Array, basis: Array, band: Band) -> Array:
         """(v, p, k) in the band's coordinates. The first rows are the unit signals."""
-        rows = np.empty((*parameters.shape, len(band.clock)), np.complex64)
-        units = np.multiply(self.envelopes(parameters, band.clock), basis, out=rows[:, :COUNT])
+        rows = np.empty((*parameters.shape, len(band.time_axis)), np.complex64)
+        units = np.multiply(self.envelopes(parameters, band.time_axis), basis, out=rows[:, :COUNT])
         shares = self.members * parameters[:, None, :COUNT].astype(np.float32)
         moved = (shares @ units.view(np.float32)).view(np.complex64)
-        np.multiply(moved, _rates(band.clock)[self.effects], out=rows[:, COUNT:])
-        return (rows.reshape(-1, len(band.clock)) @ band.from_model).reshape(*parameters.shape, -1)
+        np.multiply(moved, _rates(band.time_axis)[self.effects], out=rows[:, COUNT:])
+        return (rows.reshape(-1, len(band.time_axis)) @ band.from_model).reshape(
+            *parameters.shape, -1
+        )
 
 
-def _rates(clock: Array) -> Array:
+def _rates(time_axis: Array) -> Array:
     """(effect, t): the exponent's derivatives."""
-    gauss = -((np.pi * clock) ** 2) / (4 * np.log(2))
-    return np.array([1j + 0 * clock, -2j * np.pi * clock, -np.pi * clock, gauss], np.complex64)
+    gauss = -((np.pi * time_axis) ** 2) / (4 * np.log(2))
+    return np.array(
+        [1j + 0 * time_axis, -2j * np.pi * time_axis, -np.pi * time_axis, gauss], np.complex64
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +93,7 @@ class SpectralSolution:
     residual: Array  # (v, k), baseline included
     weights: Array  # this and the next two: see `weigh`
     strength: Array
-    misfit: Array
+    white_variance: Array
 
 
 def solve(
@@ -88,7 +108,7 @@ def solve(
         jacobian = model.jacobian(parameters, basis, band)
         amplitudes = parameters[:, None, :COUNT].astype(np.complex64)
         residual = data - (amplitudes @ jacobian[:, :COUNT])[:, 0]
-        weights, strength, misfit = weigh(residual, band.baseline)
+        weights, strength, white_variance = weigh(residual, band.baseline)
         if iteration == iterations:
             break
         weighted = jacobian * weights[:, None]
@@ -96,7 +116,7 @@ def solve(
         gradient = inner(weighted, residual[:, None])[..., 0]
         gradient -= model.precision * (parameters - model.mean)
         parameters = _step(model, parameters, curvature, gradient)
-    return SpectralSolution(parameters, jacobian, residual, weights, strength, misfit)
+    return SpectralSolution(parameters, jacobian, residual, weights, strength, white_variance)
 
 
 def inner(left: Array, right: Array) -> Array:
@@ -118,28 +138,6 @@ def _step(model: SpectralModel, parameters: Array, curvature: Array, gradient: A
     return np.clip(parameters + step, model.low, model.high)
 
 
-# A first shift, phase and mixture for each voxel, from the template that explains it best.
-#
-# The templates hold citrate as the sequence shapes it, so a spectrum whose citrate is inverted or
-# dispersive still comes out with its choline upright.
-
-SHIFTS = np.linspace(-0.3, 0.3, 49)  # ppm
-WIDTHS = np.array([0.035, 0.07, 0.13])  # ppm
-# Choline, polyamines, creatine, and citrate or N-acetylaspartate.
-PROSTATE = np.array(
-    [
-        [0.06, 0.04, 0.04, 1],
-        [0.15, 0.15, 0.1, 1],
-        [0.35, 0.08, 0.12, 1],
-        [0.45, 0.4, 0.35, 1],
-        [1, 0.1, 0.25, 1],
-        [1, 0.05, 0.1, 0.1],
-        [1, 0.35, 0.55, 0.3],
-    ]
-)
-BRAIN = np.array([[0.5, 0, 0.6, 1], [1, 0, 0.7, 0.6], [0.2, 0, 0.3, 1]])
-
-
 @dataclass(frozen=True, eq=False)
 class Match:
     """All (v, ...)."""
@@ -149,6 +147,10 @@ class Match:
     width: Array  # ppm
     amplitudes: Array
     explained: Array  # the fall in chi squared
+    weights: Array  # (v, k); see `weigh`
+
+    def __getitem__(self, chosen: Array) -> "Match":
+        return Match(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
     def start(self, model: SpectralModel) -> Array:
         """(v, p) parameters for FIDs from which `shift` has been removed."""
@@ -160,23 +162,38 @@ class Match:
         return parameters
 
 
-class Templates:
-    """Every mixture at every width and shift."""
+def shift_penalty(basis: CalibratedBasis) -> Array:
+    """In chi squared, for each of `SHIFTS`. Student's t lets a clear spectrum lie far off."""
+    return 5 * np.log1p(((SHIFTS - basis.typical_shift) / basis.shift_sd) ** 2 / 4)
 
-    def __init__(self, protocol: CalibratedBasis, band: Band) -> None:
+
+def shifted_shapes(signals: Array, widths: Array, band: Band) -> Array:
+    """(signal, width, shift, k): `signals` (signal, t) as Voigt lines at each of `SHIFTS`."""
+    decay = np.pi * 0.6 * widths[:, None] * band.time_axis
+    voigt = np.exp(-np.minimum(decay + decay**2 / (4 * np.log(2)), 30))
+    shapes = (signals[:, None] * voigt).astype(np.complex64)
+    shifted = shapes[:, :, None] * turn(-2 * np.pi * np.outer(SHIFTS, band.time_axis))
+    return (shifted.reshape(-1, shifted.shape[3]) @ band.from_model).reshape(*shifted.shape[:3], -1)
+
+
+class Templates:
+    """Every mixture at every width and shift.
+
+    They hold citrate as the sequence shapes it, so a spectrum whose citrate is inverted or
+    dispersive still comes out with its choline upright.
+    """
+
+    def __init__(self, basis: CalibratedBasis, band: Band) -> None:
         self._band = band
-        self._mixtures = BRAIN if protocol.brain else PROSTATE
-        basis = protocol.basis(band.clock)
-        decay = np.pi * 0.6 * WIDTHS[:, None] * band.clock
-        voigt = np.exp(-np.minimum(decay + decay**2 / (4 * np.log(2)), 30))
-        shapes = ((self._mixtures @ basis)[:, None] * voigt).astype(np.complex64)
-        shifted = shapes[:, :, None] * lines(MIDDLE + SHIFTS, 0, band.clock).astype(np.complex64)
-        self._shape = shifted.shape[:3]
-        self._conjugates = (shifted.reshape(-1, len(band.clock)) @ band.from_model).conj().T
+        self._mixtures = BRAIN if basis.cause == "brain" else PROSTATE
+        signals = basis.signals(band.time_axis)
+        shapes = shifted_shapes(self._mixtures @ signals, WIDTHS, band)
+        self._shape = shapes.shape[:3]
+        self._conjugates = shapes.reshape(-1, shapes.shape[3]).conj().T
         self._powers = abs(self._conjugates) ** 2
-        # Student's t, so that a clear spectrum can lie far from the others.
-        unusual = 5 * np.log1p(((SHIFTS - protocol.typical_shift) / protocol.spread) ** 2 / 4)
-        self._penalty = np.broadcast_to(unusual, self._shape).astype(np.float32).ravel()
+        self._penalty = (
+            np.broadcast_to(shift_penalty(basis), self._shape).astype(np.float32).ravel()
+        )
 
     def match(self, data: Array) -> Match:
         """The best template for each of `data` (v, k), in the band's coordinates."""
@@ -188,4 +205,5 @@ class Templates:
         mixture, width, shift = np.unravel_index(best, self._shape)
         scale = products[chosen] / norms[chosen]
         amplitudes = abs(scale)[:, None] * self._mixtures[mixture]
-        return Match(SHIFTS[shift], np.angle(scale), WIDTHS[width], amplitudes, explained[chosen])
+        found = SHIFTS[shift], np.angle(scale), WIDTHS[width], amplitudes, explained[chosen]
+        return Match(*found, weights)

@@ -142,12 +142,12 @@ def simulated_examples(
 
 def _spoil(case: Case, fids: Array, random: np.random.Generator) -> Array:
     """FIDs (v, n): some shimmed so badly that their lines merge, some under a false echo."""
-    count, clock = len(fids), case.times * case.frequency
-    noise = fids[:, -len(clock) // 8 :].real.std()
-    decay = np.exp(-np.pi * random.uniform(0.2, 0.6, (count, 1)) * clock)
-    fresh = noise * random.standard_normal((count, 2 * len(clock))).view(complex)
+    count, time_axis = len(fids), case.times * case.frequency
+    noise = fids[:, -len(time_axis) // 8 :].real.std()
+    decay = np.exp(-np.pi * random.uniform(0.2, 0.6, (count, 1)) * time_axis)
+    fresh = noise * random.standard_normal((count, 2 * len(time_axis))).view(complex)
     broad = fids * decay + fresh * np.sqrt(1 - decay**2)
     delay = case.times - random.uniform(0.01, 0.1, (count, 1))
-    tone = np.exp(2j * np.pi * (case.centre - random.uniform(2.2, 3.6, (count, 1))) * clock)
+    tone = np.exp(2j * np.pi * (case.centre - random.uniform(2.2, 3.6, (count, 1))) * time_axis)
     echo = tone * np.exp(-((delay * case.frequency / 0.5) ** 2)) * random.uniform(2, 8, (count, 1))
     return np.where(random.random((count, 1)) < 0.6, broad, fids + echo * (2 * noise + 0.5))
