@@ -1,5 +1,6 @@
 import csv
 
+import equations
 import nibabel as nib
 import numpy as np
 import pytest
@@ -59,10 +60,49 @@ def test_registering_lowers_the_residuals_and_is_reported(files, tmp_path, capsy
     assert "Registered in plane" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+def test_two_settings_and_another_tools_maps(files, tmp_path):
+    assert main(["fit", *files, "--method", "lsq-seg", "--out", str(tmp_path / "theirs")]) == 0
+    imported = ["--import", f"Their tool={tmp_path / 'theirs'}", "--import-convention", "sum"]
+    methods = ["--methods", "lsq-seg,lsq-seg:b-threshold=400"]
+    assert main(["compare", *files, *methods, *imported, "--out", str(tmp_path)]) == 0
+    means = {key: float(row["mean"]) for key, row in rows_of(tmp_path).items()}
+    usual, raised = (f"lsq-seg (b threshold {b})" for b in (200, 400))
+    assert means[usual, "D"] == pytest.approx(means["Their tool", "D"])
+    assert means[usual, "D"] != pytest.approx(means[raised, "D"], rel=1e-3)
+    assert means["Their tool", "Dstar"] == pytest.approx(means[usual, "Dstar"] - means[usual, "D"])
+    assert "exp(-b D*), as OSIPI" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_models_side_by_side_and_the_one_that_the_data_support(tmp_path):
+    series = equations.roi("ivim-kurtosis", equations.WIDE_B, np.random.default_rng(0), snr=100)
+    nib.save(nib.Nifti1Image(series.signal, series.affine), tmp_path / "dwi.nii")
+    np.savetxt(tmp_path / "dwi.bval", series.b_values[None])
+    options = [str(tmp_path / "dwi.nii"), "--out", str(tmp_path / "out")]
+    assert (
+        main(["compare", *options, "--methods", "lsq-full", "--model", "ivim,ivim-kurtosis"]) == 0
+    )
+    rows = rows_of(tmp_path / "out")
+    assert float(rows["lsq-full (ivim-kurtosis)", "K"]["median"]) == pytest.approx(0.8, abs=0.2)
+    assert ("lsq-full (ivim)", "K") not in rows
+    with (tmp_path / "out/models.csv").open(encoding="utf-8") as file:
+        (best,) = (row for row in csv.DictReader(file) if row["best"] == "1")
+    assert best["model"] == "ivim-kurtosis"
+    assert np.median(nib.load(tmp_path / "out/model_choice.nii.gz").dataobj) == int(
+        best["map_value"]
+    )
+    assert main(["compare", *options, "--methods", "lsq-full", "--overwrite"]) == 0
+    assert not (tmp_path / "out/models.csv").exists()
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         (["--methods", "adc,magic"], "no method 'magic'"),
+        (["--methods", "lsq-seg:speed=3"], "no setting “speed”"),
+        (["--methods", "lsq-seg:b-threshold=high"], "takes a number"),
+        (["--methods", "lsq-seg,car", "--model", "triexp"], "car fits only the IVIM model"),
+        (["--methods", "lsq-seg", "--model", "kurtosis"], "needs at least 1 from 1200 up"),
+        (["--methods", "adc", "--import", "nowhere"], "There is no nowhere"),
         (["--methods", ","], "names no method"),
         (["--methods", "adc", "--engine", "other"], "engine"),
     ],

@@ -2,6 +2,7 @@ import re
 from dataclasses import replace
 from xml.etree import ElementTree
 
+import equations
 import numpy as np
 import pytest
 
@@ -29,10 +30,32 @@ def test_the_page_stands_alone_and_states_the_actual_settings(phantom, tmp_path)
     assert set(re.findall(r'(?:src|href)="(.{10})', page)) == {"data:image"}
     assert r"_&lt;b&gt;$\x$" in page
     assert "<b>" not in page
-    for words in ("b threshold: 400 s/mm²", "since adc was fitted, the ROIs changed", "MAE"):
+    for words in ("b threshold: 400 s/mm²", "since ADC was fitted, the ROIs changed", "MAE"):
         assert words in page
     assert f"<td>{1e3 * np.nanmean(fits[0]['D'][rois[0].mask]):.2f}</td>" in page
     assert page.count("not a medical device") == 1
+
+
+def test_a_map_that_the_prior_made_is_not_given_as_a_number(tmp_path):
+    b = np.array([0, 0, 150, 400, 600, 800.0])
+    series = equations.roi("ivim", b, np.random.default_rng(0))
+    Report(series, [ivim.fit(series, "gauss-seg", np.ones(series.shape))]).write(
+        tmp_path / "r.html"
+    )
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    sections = re.findall("<h2>(.*)</h2>", page)
+    assert (sections[0], sections[-1]) == ("ROI estimates", "Statistics of the maps")
+    tables = {text.split(",")[0]: text for text in page.split("<h3>")[1:]}
+    assert "undetermined (quartiles" in tables["D*"]
+    assert "undetermined (quartiles" not in tables["D"]
+
+
+def test_adc_is_called_adc(phantom, tmp_path):
+    Report(phantom.series, [ivim.fit(phantom.series, "adc")]).write_folder(tmp_path)
+    page = re.sub(r'src="[^"]*"', "", (tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert "ADC, apparent diffusion coefficient" in page
+    assert not re.search(r"\b(adc|D|IVIM)\b", page)
+    assert ",adc,D," in (tmp_path / "rois.csv").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("flip", [1, -1])

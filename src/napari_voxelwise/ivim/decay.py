@@ -6,14 +6,21 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from napari_voxelwise import compiled, ivim
+from napari_voxelwise import compiled
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array, Voxels, voxels_of
-from napari_voxelwise.ivim import maps as trust
 from napari_voxelwise.ivim import models
-from napari_voxelwise.ivim.fitting import COMMON_KERNELS
-from napari_voxelwise.ivim.maps import Maps, named_apart, parameters_of
+from napari_voxelwise.ivim.fitting import COMMON_KERNELS, fit, fit_curve
+from napari_voxelwise.ivim.maps import (
+    MOSTLY,
+    Maps,
+    flag_words,
+    has_interval,
+    named_apart,
+    parameters_of,
+)
 from napari_voxelwise.ivim.models import Parameter
+from napari_voxelwise.ivim.roi_fit import RoiEstimate, fit_roi
 from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.ivim.statistics import finite, plotted_range
 from napari_voxelwise.progress import Progress, silent
@@ -100,14 +107,14 @@ def roi_decay(
         _add_preview(decay, signal, progress)
     served = [maps.model for maps in fits if not models.MODELS[maps.model].lack(series.b_values)]
     with suppress(InputError):
-        estimate = ivim.fit_roi(series, mask, next(iter(served), None), progress=progress)
+        estimate = fit_roi(series, mask, next(iter(served), None), progress=progress)
         if estimate.voxels:
             decay.parameters.update(estimate.model.parameters | decay.parameters)
             decay.traces.insert(0, _estimate_trace(decay, estimate))
     return decay
 
 
-def _estimate_trace(decay: Decay, estimate: ivim.RoiEstimate) -> Trace:
+def _estimate_trace(decay: Decay, estimate: RoiEstimate) -> Trace:
     return Trace(
         MEAN_SIGNAL,
         {name: estimate[name] for name in estimate.parameters},
@@ -123,7 +130,7 @@ def add_least_squares(decay: Decay, label: str, progress: Progress = silent) -> 
     """Fit the decay itself and make that its first trace. `progress` hears only of compiling."""
     compiled.load(*COMMON_KERNELS, progress=progress)
     try:
-        found = ivim.fit_curve(decay.signal, decay.b_values)
+        found = fit_curve(decay.signal, decay.b_values)
     except InputError:
         return
     values = {name: found[name] for name in models.IVIM.parameters if np.isfinite(found[name])}
@@ -147,7 +154,7 @@ def _decay(series: Series, fits: Sequence[Maps], signal: Array, is_voxel: bool) 
     traces = []
     for maps in fits:
         values, limits = _numbers(maps, samples[maps.label], is_voxel)
-        remarks, curve, residual = trust.flag_words(maps), None, None
+        remarks, curve, residual = flag_words(maps), None, None
         if (share := maps.mask.mean()) < COVERED:
             remarks.insert(0, f"fitted in {100 * share:.0f} % of the ROI")
         elif values:
@@ -165,9 +172,7 @@ def _decay(series: Series, fits: Sequence[Maps], signal: Array, is_voxel: bool) 
 
 
 def _undetermined(maps: Maps) -> frozenset[str]:
-    return frozenset(
-        name for name in maps.parameters if maps.undetermined_share(name) > trust.MOSTLY
-    )
+    return frozenset(name for name in maps.parameters if maps.undetermined_share(name) > MOSTLY)
 
 
 def _numbers(
@@ -177,7 +182,7 @@ def _numbers(
     for name, some in sample.items():
         if len(some) and is_voxel:
             values[name] = some.item()
-            if trust.has_interval(maps, name):
+            if has_interval(maps, name):
                 limits[name] = maps[f"{name}_low"].item(), maps[f"{name}_high"].item()
         elif len(some):
             low, values[name], high = np.percentile(np.sort(some), [25, 50, 75]).tolist()
@@ -197,7 +202,7 @@ def _add_preview(decay: Decay, signal: Array, progress: Progress) -> None:
     column = Series(sample, decay.b_values, np.eye(4))
     for method in PREVIEW_METHODS:
         try:
-            maps = ivim.fit(column, method, np.ones(column.shape), threads=1, progress=progress)
+            maps = fit(column, method, np.ones(column.shape), threads=1, progress=progress)
         except InputError:
             continue
         values = decay.samples[PREVIEW] = {name: finite(maps[name]) for name in maps.parameters}

@@ -1,4 +1,4 @@
-"""The IVIM report: maps, curves, histograms, statistics and methods on one printable page.
+"""The report of fits: estimates, maps, curves, methods and statistics on one printable page.
 
 It is made from arrays and fit records alone, which hold no patient identity and no path.
 """
@@ -20,8 +20,8 @@ from napari_voxelwise.formats import nifti
 from napari_voxelwise.formats.common.files import PathLike, refuse_existing, write_text, writing
 from napari_voxelwise.formats.tables import write_csv
 from napari_voxelwise.geometry import Array, Image, Roi
-from napari_voxelwise.ivim import decay as inspection
 from napari_voxelwise.ivim import model_choice, statistics
+from napari_voxelwise.ivim.decay import MEAN_SIGNAL, Decay, roi_decay
 from napari_voxelwise.ivim.maps import Maps, named_apart, parameters_of
 from napari_voxelwise.ivim.models import Parameter
 from napari_voxelwise.ivim.series import Series
@@ -174,7 +174,6 @@ class Report:
             estimates=statistics.estimates_by_model(self._rows),
             columns=[name for name in wording.shown_columns(self._rows) if name not in hidden],
             parameters=self._parameters,
-            fits={maps.name: maps for maps in self.fits},
             models={maps.model: maps for maps in self.fits},
             compared=self._models,
             choices=self._choices,
@@ -234,7 +233,7 @@ class Report:
 
     def _roi_pictures(self) -> Iterator[Picture]:
         for place, roi in enumerate(self._regions[:PLOTTED_ROIS], 1):
-            decay = inspection.roi_decay(self.series, self.fits, roi.mask)
+            decay = roi_decay(self.series, self.fits, roi.mask)
             curves = [charts.decay_chart(decay, log=True), charts.residual_chart(decay)]
             histograms = [charts.histogram_chart(decay, each) for each in self._parameters.values()]
             figure = figures.chart_figure([curves, *_in_rows(histograms)])
@@ -268,10 +267,10 @@ def _in_rows(items: list[Item]) -> list[list[Item]]:
     return [items[row] for row in batches(len(items), ceil(len(items) / rows))]
 
 
-def _caption(roi: Roi, decay: inspection.Decay) -> str:
+def _caption(roi: Roi, decay: Decay) -> str:
     caption = (
         f"{roi.name}: the mean signal of {wording.voxel_count(decay.voxels)} with the ROI's "
         "estimate, the mean of each method's curves, and histograms without their far outliers."
     )
-    own = [trace for trace in decay.traces if trace.method == inspection.MEAN_SIGNAL]
+    own = [trace for trace in decay.traces if trace.method == MEAN_SIGNAL]
     return " ".join([caption, *(remark for trace in own for remark in trace.remarks)])

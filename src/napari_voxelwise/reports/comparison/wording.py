@@ -8,7 +8,7 @@ from math import isfinite
 import numpy as np
 
 from napari_voxelwise import geometry, ivim
-from napari_voxelwise.ivim.maps import IMPORTED, Maps, method_label
+from napari_voxelwise.ivim.maps import IMPORTED, MOSTLY, Maps, method_label
 from napari_voxelwise.ivim.methods.base import applies
 from napari_voxelwise.ivim.model_choice import ModelChoice
 from napari_voxelwise.ivim.models import IVIM, Parameter, model_named
@@ -16,6 +16,7 @@ from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.ivim.statistics import (
     ESTIMATE_COLUMNS,
     IN_PARAMETER_UNITS,
+    PERCENTILES,
     MapAgreement,
     RoiRow,
 )
@@ -46,10 +47,11 @@ HEADINGS = {
     "kurtosis": "Kurtosis",
     "rmse": "RMSE",
     "flagged": "Flagged (%)",
+    "undetermined_voxels": "Undetermined (%)",
     "bias": "Bias",
     "mae": "MAE",
 }
-FACTORS = {"volume_mm3": 1e-3, "cv": 100, "flagged": 100}
+FACTORS = {"volume_mm3": 1e-3, "cv": 100, "flagged": 100, "undetermined_voxels": 100}
 # In the order of the methods; those most often compared differ most.
 METHOD_COLOURS = (
     "#b8ab00",
@@ -66,6 +68,8 @@ GREY = "#8c8c8c"
 UNDETERMINED = "undetermined"
 # The columns that do not depend on a map.
 OF_THE_ROI = (*ESTIMATE_COLUMNS, "volume_mm3", "diameter_mm")
+# The columns, side by side in `HEADINGS`, that describe the values of a map.
+OF_THE_VALUES = ("mean", "sd", "cv", *PERCENTILES, "skewness", "kurtosis")
 NEEDS_TRUTH = ("bias", "mae")
 UNITS_NOTE = f"Diffusivities in {IVIM.parameters['D'].display_unit}."
 
@@ -88,6 +92,15 @@ def shown_value(row: RoiRow, column: str, parameter: Parameter) -> str | float:
         return f"{row.voxels} of {row.roi_voxels}"
     factor = parameter.display_scale if column in IN_PARAMETER_UNITS else FACTORS.get(column, 1)
     return getattr(row, column) * factor
+
+
+def is_undetermined(row: RoiRow) -> bool:
+    """Whether the statistics of its map would claim more than the data say."""
+    return row.undetermined_voxels > MOSTLY
+
+
+def undetermined_words(row: RoiRow, parameter: Parameter) -> str:
+    return f"{UNDETERMINED} (quartiles {shown_range((row.p25, row.p75), parameter)})"
 
 
 def number(value: str | float) -> str:
