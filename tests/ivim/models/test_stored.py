@@ -42,7 +42,7 @@ def test_saved_work_gives_back_the_model(name, tmp_path):
     ],
 )
 def test_dicom_names_the_quantity_and_the_model(model, name, codes, tmp_path):
-    truth = simulated(model)
+    truth = scanner.Truth.make(b_values=tuple(equations.WIDE_B.astype(int).tolist()))
     series = ivim.load_series(scanner.save(tmp_path / "in", scanner.classic(truth)))
     maps = ivim.fit(series, "lsq-full", np.ones(series.shape), model=model)
     export_fit(tmp_path, series, maps, outputs=Outputs(parametric_map=True, dicom_series=True))
