@@ -95,7 +95,7 @@ def test_a_folder_of_results_gives_its_rois_and_is_replaced_whole(stored):
 def test_a_cohort_resumes_in_its_folder(stored):
     out = stored / "cohort_results"
     outcomes = run_batch(stored / "cohort", out, Job(method="lsq-seg"), threads=1)
-    assert [outcome.patient.name for outcome in outcomes] == ["p01", "p02"]
+    assert [outcome.label.name for outcome in outcomes] == ["p01", "p02"]
     with (out / "cohort.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["parameter"] == "D"]
     assert [(row["patient"], row["roi"], row["voxels"]) for row in rows] == [

@@ -1,14 +1,22 @@
 import csv
+import gzip
+import hashlib
 import os
 import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import nibabel
+import numpy as np
 import pytest
 import scanner
 from scanner import Truth
 
 from napari_voxelwise.cli import main
-from napari_voxelwise.formats.nifti import write_image
-from napari_voxelwise.geometry import Image
+from napari_voxelwise.formats.nifti import write_image, write_rois
+from napari_voxelwise.geometry import Image, Roi
 from napari_voxelwise.ivim.batch.run import run_batch
 from napari_voxelwise.ivim.job import Job
 from napari_voxelwise.progress import Cancelled
@@ -136,18 +144,6 @@ def test_dicom_with_its_seg_or_a_chosen_mask(tmp_path):
     assert cohort() == {("p1", "spleen"): 2}
 
 
-def test_a_folder_named_after_its_patient_gets_a_code(tmp_path, capsys):
-    scanner.save("in/ZZYZX_Q", scanner.classic(TRUTH))
-    scanner.save("in/70707070", scanner.classic(TRUTH)[1:], "Zzyzx")
-    assert main(BATCH) == 2
-    assert "stands for ZZYZX_Q" in capsys.readouterr().out
-    for path in (tmp_path / "out").rglob("*"):
-        everything = path.name.encode() + (path.read_bytes() if path.is_file() else b"")
-        assert b"zzyzx" not in everything.lower()
-        assert b"70707070" not in everything
-    assert sorted(statuses()) == ["failed", "fitted"]
-
-
 @pytest.mark.usefixtures("_three")
 def test_a_cluster_gives_the_same_table(tmp_path):
     distributed = pytest.importorskip("distributed")
@@ -162,3 +158,171 @@ def test_a_cluster_gives_the_same_table(tmp_path):
         )
     assert table("far/cohort.csv") == table("out/cohort.csv")
     assert table("far/patients.csv") == table("out/patients.csv")
+
+
+def everything_in(folder):
+    """All names and contents, with what is compressed unpacked."""
+    found = b""
+    for path in Path(folder).rglob("*"):
+        content = path.read_bytes() if path.is_file() else b""
+        found += path.name.encode() + (
+            gzip.decompress(content) if path.suffix == ".gz" else content
+        )
+    return found.lower()
+
+
+def key():
+    return {row["stands_for"]: row["code"] for row in table("out.key.csv")}
+
+
+def test_nothing_that_may_name_a_patient_reaches_the_results(capsys):
+    scanner.save("in/Müller_Jörg", scanner.classic(TRUTH))
+    scanner.save("in/70707070", scanner.classic(TRUTH))
+    scanner.save("in/p1", scanner.classic(TRUTH)[1:], "Quaxo")
+    for name in "p2_pre", "p2_post", "Xanthe_19610812":
+        series(f"in/{name}/dwi")
+        mask(f"in/{name}/Quaxo_liver_mask", 2)
+    series("in/p3/dwi")
+    inside = TRUTH.signal[..., 0] > 3000
+    rois = [Roi("GTV QuaxoYorick 12.08.1961", inside), Roi("Yorick", inside & False)]
+    write_rois("in/p3/rois.nii.gz", [*rois, Roi("Left kidney 2", ~inside)], TRUTH.affine)
+    assert main(BATCH) == 2
+    assert "out.key.csv" in capsys.readouterr().out
+    found = everything_in("out")
+    for word in "müller", "70707070", "quaxo", "xanthe", "19610812", "yorick", "08.1961":
+        assert word.encode() not in found
+    assert hashlib.sha256(b"70707070").hexdigest()[:8].encode() not in found
+    codes = key()
+    assert set(cohort()) == {
+        (codes["Müller_Jörg"], "body"),
+        (codes["70707070"], "body"),
+        (f"{codes['Xanthe']}_{codes['Xanthe_19610812']}", f"{codes['quaxo']} liver"),
+        ("p2_pre", f"{codes['quaxo']} liver"),
+        ("p2_post", f"{codes['quaxo']} liver"),
+        ("p3", f"GTV {codes['quaxoyorick 12 08 1961']}"),
+        ("p3", "Left kidney 2"),
+    }
+    before = table("out/cohort.csv")
+    main(BATCH)
+    assert (table("out/cohort.csv"), key(), statuses().count("unchanged")) == (before, codes, 6)
+
+
+def test_the_key_may_be_saved_again_or_moved_but_not_lost(capsys):
+    series("in/Quaxo/dwi")
+    main(BATCH)
+    code = key()["Quaxo"]
+    text = Path("out.key.csv").read_text(encoding="utf-8")
+    Path("moved.csv").write_text("Our key\n" + text.replace(",", ";"), encoding="utf-16")
+    Path("out.key.csv").unlink()
+    assert main(BATCH) == 2
+    assert "--key" in capsys.readouterr().err
+    assert main([*BATCH, "--key", "out/key.csv"]) == 2
+    assert main([*BATCH, "--key", "moved.csv"]) == 0
+    assert (statuses(), list(cohort())) == (["unchanged"], [(code, "body")])
+    assert main([*BATCH, "--key", "moved.csv", "--keep-names"]) == 0
+    assert [path.name for path in Path("out").glob("*/")] == ["Quaxo"]
+
+
+def test_results_of_version_1_lose_the_names_that_they_had():
+    series("in/Quaxo/dwi")
+    main(["fit", "in/Quaxo", "--method", "adc", "--out", "out/Quaxo"])
+    Path("out/batch.json").write_text('{"format_version": 1}')
+    assert main(BATCH) == 0
+    assert b"quaxo" not in everything_in("out")
+
+
+def test_a_dry_run_shows_the_pairing_and_writes_nothing(tmp_path, capsys):
+    for name in "p1_pre", "p1_post", "p2":
+        series(f"in/{name}_dwi")
+    for name in "p1_mask", "p2_mask", "p2_t2":
+        mask(f"in/{name}", 1)
+    assert main([*BATCH, "--dry-run"]) == 2
+    printed = capsys.readouterr()
+    assert "p2: to be fitted\n  series: p2_dwi.nii.gz (" in printed.out
+    assert "  mask:   p2_mask.nii.gz\nNot used: p2_t2.nii.gz" in printed.out
+    assert "p1_pre: The name of p1_mask.nii.gz does not tell" in printed.err
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+def test_the_table_says_whose_visit_each_row_is_and_has_the_roi_estimate():
+    for visit, voxels in ("baseline", 5), ("week4", 6):
+        series(f"in/p1/{visit}/dwi")
+        mask(f"in/p1/{visit}/mask", voxels)
+    assert main(BATCH) == 0
+    rows = [row for row in table("out/cohort.csv") if row["parameter"] == "D"]
+    assert [(row["patient"], row["subject"], row["visit"], row["voxels"]) for row in rows] == [
+        ("p1_baseline", "p1", "baseline", "5"),
+        ("p1_week4", "p1", "week4", "6"),
+    ]
+    assert float(rows[0]["estimate"]) == pytest.approx(1e-3, rel=0.05)
+    assert float(rows[0]["estimate_low"]) < float(rows[0]["estimate_high"])
+
+
+def test_unchanged_is_true_of_every_input_and_every_result(tmp_path):
+    def draw(voxels):
+        inside = np.zeros(TRUTH.signal.shape[:3], np.uint8)
+        inside[:voxels, 0, 0] = 1
+        nibabel.save(nibabel.Nifti1Pair(inside, TRUTH.affine), "in/p1_mask.hdr")
+
+    series("in/p1_dwi")
+    Path("in/p1_dwi.bval").rename("in/p1.bval")
+    draw(3)
+    results = tmp_path / "out/p1/rois.csv"
+    for change in (
+        lambda: None,
+        lambda: draw(4),
+        lambda: Path("in/p1_mask.tsv").write_text("index\tname\n1\tnode"),
+        lambda: Path("in/p1.bval").write_text("0 11 25 50 100 200 800"),
+        lambda: results.write_text(results.read_text().replace(",", ";")),
+        lambda: mask("out/p1/D", 1),
+    ):
+        change()
+        for expected in "fitted", "unchanged":
+            assert (main(BATCH), statuses()) == (0, [expected])
+    assert cohort() == {("p1", "node"): 4}
+
+
+@pytest.mark.usefixtures("_three")
+def test_a_second_batch_is_refused_while_one_runs():
+    refused = []
+
+    def meanwhile(fraction, message):
+        if message == "2 of 3: Checking for changes":
+            with ThreadPoolExecutor(1) as pool:
+                refused.append(pool.submit(run_batch, "in", "out").exception())
+
+    run_batch("in", "out", Job(method="adc"), progress=meanwhile)
+    assert "Another batch is writing" in str(refused[0])
+    assert {row["method"] for row in table("out/cohort.csv")} == {"adc"}
+
+
+LOSING_THE_SCHEDULER = """
+import distributed, subprocess, sys
+from napari_voxelwise import InputError
+from napari_voxelwise.ivim.batch import run_batch
+serve = '''
+import distributed, sys
+cluster = distributed.LocalCluster(0, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+print(cluster.scheduler_address, flush=True)
+sys.stdin.read()
+'''
+pipe = subprocess.PIPE
+scheduler = subprocess.Popen([sys.executable, "-c", serve], stdin=pipe, stdout=pipe, text=True)
+address = scheduler.stdout.readline().strip()
+try:
+    kill = lambda _, message: "cluster" in message and scheduler.kill()
+    run_batch("in", "out", cluster=address, progress=kill)
+except InputError as error:
+    print(error)
+finally:
+    scheduler.kill()
+"""
+
+
+@pytest.mark.usefixtures("_three")
+def test_a_lost_scheduler_gets_a_plain_sentence():
+    pytest.importorskip("distributed")
+    command = [sys.executable, "-c", LOSING_THE_SCHEDULER]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert "was lost" in done.stdout
+    assert "Traceback" not in done.stderr

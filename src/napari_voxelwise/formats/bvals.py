@@ -79,6 +79,9 @@ def check_bvals(values: object, count: int | None, name: str = "The list") -> Ar
 def find_bvals(image: Path) -> Path | None:
     """The b-value file that belongs to an image beyond doubt, or None."""
     folder = image.absolute().parent
+    # Listing the folder for each of a cohort's images would take time with its square.
+    if (own := folder / f"{nifti.stem(image)}.bval").is_file():
+        return own
     files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     # MRtrix's table serves only where FSL's is absent, as the two often lie side by side.
     lists = [path for path in files if is_list(path)]

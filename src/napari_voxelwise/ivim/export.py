@@ -84,10 +84,9 @@ def export_fit(
     outputs: Outputs = PLAIN,
     overwrite: bool = False,
     progress: Progress = silent,
-    extra: dict[str, Any] | None = None,
     stale: str = "",
 ) -> list[Path]:
-    """Write every file or, on an error or if cancelled, none. `extra` is added to the record.
+    """Write every file or, on an error or if cancelled, none.
 
     Without `rois` the table describes all that was fitted. Overwriting also removes what the
     earlier fit wrote and this one does not, so that a folder never mixes two fits. `stale` says
@@ -125,7 +124,7 @@ def export_fit(
                 dataset.save_as(next_path(), enforce_file_format=True)
         # Last, so that a record stands for a complete fit.
         content = {"format_version": VERSION, **maps.record, **_caveats(maps, rows, stale)}
-        content |= {**(extra or {}), "files": names}
+        content |= {"files": names}
         write_text(record, json.dumps(content, indent=2), overwrite)
     return [*(folder / name for name in names), record]
 

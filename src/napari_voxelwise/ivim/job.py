@@ -1,9 +1,9 @@
 """From files to a folder of results: the steps that `fit`, `compare` and `batch` share."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from napari_voxelwise.ivim.methods.registry import DEFAULT_METHOD
 from napari_voxelwise.ivim.scan import Scan, is_file_name
 from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.progress import Progress, part, silent
+
+QUOTED = re.compile("(?<=“).*(?=”)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -54,15 +56,21 @@ class Loading:
         masks: Sequence[Path] = (),
         threads: int | None = None,
         progress: Progress = silent,
+        rename: Callable[[str], str] = str,
     ) -> tuple[Series, list[Roi]]:
-        """The corrected series and the ROIs of every mask; notes on both are the series'."""
+        """The corrected series and the ROIs of every mask; notes on both are the series'.
+
+        `rename` changes each ROI's name, also where a note quotes it.
+        """
         series: Series = self.scan(source, part(progress, 0, 0.5)).series
         rois: list[Roi] = []
         for mask in masks:
             placed = place_rois(mask, series, self.safe_words)
-            series = replace(series, notes=(*series.notes, *placed.notes))
+            notes = [QUOTED.sub(lambda name: rename(name[0]), note) for note in placed.notes]
+            series = replace(series, notes=(*series.notes, *notes))
             for roi in placed.rois:
-                rois.append(replace(roi, name=unused_name(roi.name, [each.name for each in rois])))
+                name = unused_name(rename(roi.name), [each.name for each in rois])
+                rois.append(replace(roi, name=name))
         if self.register:
             series = motion.correct(series, threads, part(progress, 0.5, 1))
         elif moved := motion.warning(series):
@@ -100,13 +108,13 @@ class Job:
         threads: int | None = None,
         overwrite: bool = False,
         progress: Progress = silent,
-        extra: dict[str, Any] | None = None,
+        rename: Callable[[str], str] = str,
     ) -> Maps:
         inputs = source, *masks, self.loading.bvals
         with protecting(*inputs):
             names = (RECORD, "rois.nii.gz", "rois.csv")
             refuse_existing([folder / self.outputs.name(name) for name in names], overwrite)
-        series, rois = self.loading.load(source, masks, threads, part(progress, 0, 0.15))
+        series, rois = self.loading.load(source, masks, threads, part(progress, 0, 0.15), rename)
         self.outputs.check(series)
         fitting, writing = part(progress, 0.15, 0.9), part(progress, 0.9, 1)
         mask = fit_mask(rois)
@@ -122,7 +130,7 @@ class Job:
             self.model,
         )
         with protecting(*inputs):
-            export_fit(folder, series, maps, rois, self.outputs, overwrite, writing, extra)
+            export_fit(folder, series, maps, rois, self.outputs, overwrite, writing)
         return maps
 
 
