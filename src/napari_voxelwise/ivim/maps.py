@@ -1,5 +1,6 @@
 """The result of a fit, and how far each voxel of it can be trusted."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -129,9 +130,9 @@ class Maps(Mapping[str, Array]):
 
     def parameter(self, name: str) -> Parameter:
         """How one of `parameters` is stored and shown."""
-        described = self.description["descriptions"][name]
-        dicom = described["dicom"] and tuple(described["dicom"])
-        return Parameter(name, **{key: described[key] for key in DESCRIBED} | {"dicom": dicom})
+        described = {key: self.description["descriptions"][name][key] for key in DESCRIBED}
+        described["dicom"] = described["dicom"] and tuple(described["dicom"])
+        return Parameter(name, **described)
 
     @property
     def mask(self) -> Array:
@@ -149,7 +150,7 @@ class Maps(Mapping[str, Array]):
     def undetermined_share(self, name: str, where: Any = ...) -> float:
         """Of the voxels with an estimate, those where it is undetermined or at a bound."""
         flagged = self.undetermined(name, where) | self.at_bound(name, where)
-        return np.count_nonzero(flagged) / max(np.count_nonzero(np.isfinite(self[name][where])), 1)
+        return int(flagged.sum()) / max(int(np.isfinite(self[name][where]).sum()), 1)
 
     def predict(self, b_values: Array, where: Any = ...) -> Array:
         """The fitted signal (..., n) of the voxels that `where` indexes, with any noise floor."""
@@ -180,8 +181,7 @@ class Maps(Mapping[str, Array]):
 
 def method_label(name: str) -> str:
     """The name of a method or of a fit, as a reader sees it."""
-    method, space, rest = name.partition(" ")
-    return ADC.label + space + rest if method == ADC.name else name
+    return re.sub(rf"(^|(?<=\()){ADC.name}\b", ADC.label, name)
 
 
 def parameters_of(fits: Iterable[Maps]) -> dict[str, Parameter]:

@@ -5,7 +5,6 @@ triangle of the inner products of the p derivatives and the residual, with the c
 projected out: its last row holds the direction of descent, and ends with the RSS.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -180,7 +179,7 @@ def _store(result: Array, block: int, fit: Fit, free: Array) -> int:
     return 0
 
 
-def _kernel_of(name: str) -> Callable[..., None]:
+def _kernel_of(name: str) -> Any:
     has_floor = MODELS[name].noise_floor
 
     def descend(

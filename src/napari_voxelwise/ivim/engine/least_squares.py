@@ -71,7 +71,7 @@ class Solver:
         """The best amplitude at `values` (n, p), with its RSS and the standard errors there."""
         model = self._model
         ones = np.ones((1, len(model.names)))
-        anywhere = [[-np.inf], [np.inf]] * ones
+        anywhere = np.vstack([-np.inf * ones, np.inf * ones])
         return self._solution(
             self._descend(model, ones, simd.pack(values), ones[0] > 0, anywhere, steps=0)
         )

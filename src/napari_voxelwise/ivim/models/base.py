@@ -54,9 +54,9 @@ class Derived(NamedTuple):
 
 
 class Need(NamedTuple):
-    """At least `count` different b-values from `low` to `high`."""
+    """At least `number` different b-values from `low` to `high`."""
 
-    count: int
+    number: int
     low: float = 0
     high: float = math.inf
 
@@ -65,8 +65,10 @@ class Need(NamedTuple):
 
     def __str__(self) -> str:
         if self.high < math.inf:
-            return f"{self.count} {f'from {self.low:g} ' * bool(self.low)}up to {self.high:g}"
-        return f"{self.count} from {self.low:g} up" if self.low else f"{self.count} different ones"
+            return f"{self.number} {f'from {self.low:g} ' * bool(self.low)}up to {self.high:g}"
+        return (
+            f"{self.number} from {self.low:g} up" if self.low else f"{self.number} different ones"
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -166,7 +168,7 @@ class SignalModel:
         """Why a series' `b_values` do not suffice, or None if they do."""
         nominal = nominal_b_values(b_values)
         for need in (Need(len(self.estimated) + 1), *self.needs):
-            if need.within(nominal).sum() < need.count:
+            if need.within(nominal).sum() < need.number:
                 return f"Too few b-values: {self.label} needs at least {need}"
         return None
 

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ from napari_voxelwise.reports.comparison.map_grid import MapGrid, outline, roi_c
 
 SUFFIXES = (".png", ".svg")
 FONT = 8
+# Of text in that font; the line's height is in inches.
+LETTERS_PER_INCH, LINE = 16, 0.13
 TEXT: dict[str, Any] = {"fontsize": FONT, "parse_math": False}
 STYLES: dict[str, dict[str, Any]] = {
     "line": {"linewidth": 1.3},
@@ -55,8 +58,16 @@ def chart_figure(rows: Sequence[Sequence[Chart]], width: float = 7.5, height: fl
     for level, row in enumerate(reversed(rows)):
         cell = width / len(row)
         for place, chart in enumerate(row):
-            box = place * cell + 0.58, footer + level * height + 0.42, cell - 0.68, height - 0.52
-            _draw_chart(_add_axes(figure, *box), chart)
+            x_title, y_title = (
+                textwrap.wrap(title, round(LETTERS_PER_INCH * room), max_lines=3)
+                for title, room in ((chart.x_title, cell - 0.3), (chart.y_title, height - 0.3))
+            )
+            left, below = 0.45 + LINE * len(y_title), 0.29 + LINE * len(x_title)
+            box = place * cell + left, footer + level * height + below
+            axes = _add_axes(figure, *box, cell - left - 0.1, height - below - 0.1)
+            _draw_chart(
+                axes, replace(chart, x_title="\n".join(x_title), y_title="\n".join(y_title))
+            )
     _legend(figure, labelled, columns)
     return figure
 
@@ -127,7 +138,9 @@ def sheet_figure(
                 axes.text(0.5, 1.03, column.title, ha="center", transform=axes.transAxes, **TEXT)
             if not place:
                 beside: dict[str, Any] = {"rotation": 90, "ha": "right", "va": "center"}
-                wrapped = textwrap.fill(label, max(round(16 * height), 8), max_lines=3)
+                wrapped = textwrap.fill(
+                    label, max(round(LETTERS_PER_INCH * height), 8), max_lines=3
+                )
                 axes.text(-0.03, 0.5, wrapped, transform=axes.transAxes, **beside, **TEXT)
             if not (level or place):
                 for letter, spot in zip(LETTERS[down] + LETTERS[across], EDGES, strict=True):
@@ -167,7 +180,7 @@ def _write_on(axes: Axes, x: float, y: float, text: str) -> None:
 
 def _legend_columns(labelled: dict[str, str | None], width: float) -> int:
     longest = min(max(map(len, labelled), default=0), 42)
-    return int(np.clip(width // (0.55 + 0.065 * longest), 1, LEGEND_COLUMNS))
+    return int(np.clip(width // (0.55 + longest / LETTERS_PER_INCH), 1, LEGEND_COLUMNS))
 
 
 def _legend_height(labelled: dict[str, str | None], columns: int) -> float:

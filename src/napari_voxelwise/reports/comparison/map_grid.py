@@ -41,13 +41,22 @@ class MapGrid:
     columns: list[Column]
     rows: dict[str, list[Array | None]]
 
+    def part(self, columns: Sequence[int]) -> "MapGrid":
+        """Some of the columns, and the rows that have a map in any of them."""
+        rows = {label: [row[k] for k in columns] for label, row in self.rows.items()}
+        kept = {label: row for label, row in rows.items() if any(v is not None for v in row)}
+        return MapGrid([self.columns[k] for k in columns], kept)
+
     def box(self, grid: DisplayGrid, axis: int) -> Array:
         """Two corners (column, row) around the fitted voxels of all slices across a display axis.
 
         Small ROIs keep some anatomy around them.
         """
-        firsts = [grid.to_display(row[0]) for row in self.rows.values() if row[0] is not None]
-        seen = np.any([np.isfinite(volume).any(axis=axis) for volume in firsts], axis=0)
+        firsts = [
+            next((each for each in row if each is not None), None) for row in self.rows.values()
+        ]
+        shown = [grid.to_display(volume) for volume in firsts if volume is not None]
+        seen = np.any([np.isfinite(volume).any(axis=axis) for volume in shown], axis=0)
         fitted = np.argwhere(seen if seen.any() else ~seen)[:, ::-1]
         margin = np.maximum(3, 16 - np.ptp(fitted, axis=0) // 2)
         corners = fitted.min(axis=0) - margin, fitted.max(axis=0) + 1 + margin

@@ -33,12 +33,12 @@ from napari_voxelwise.reports.comparison import charts, figures, map_grid, wordi
 FILES = ("report.html", "rois.csv")
 CHOICE_FILES = ("models.csv", "model_choice.nii.gz")
 FIGURE_FOLDER = "figures"
-FIGURE_NAME = re.compile(r"(maps-slice-\d+|roi-\d+|model-choice|agreement-.+)\.(png|svg)")
+FIGURE_NAME = re.compile(r"(maps-slice-[-\d]+|roi-\d+|model-choice|agreement-.+)\.(png|svg)")
 # More would make a page that nobody prints; the tables hold every ROI.
 PLOTTED_ROIS = 8
 SLICES = 3
-# The most charts that are readable side by side.
-ROW = 4
+# The most that are readable side by side.
+CHARTS_ROW, MAPS_ROW = 4, 5
 Item = TypeVar("Item")
 
 # A file name, a caption and the figure.
@@ -96,12 +96,13 @@ class Report:
                 transaction.remove(p for name in CHOICE_FILES if (p := folder / name).exists())
             write_csv(folder / FILES[1], statistics.COLUMNS, self._rows, overwrite)
             if self._choices:
-                self._write_choices(*(folder / name for name in CHOICE_FILES), overwrite)
+                self._write_choices(folder, overwrite)
             for path, figure in pictures.items():
                 figures.save_figure(figure, path, overwrite)
             self.write(folder / FILES[0], overwrite, progress)
 
-    def _write_choices(self, table: Path, image: Path, overwrite: bool) -> None:
+    def _write_choices(self, folder: Path, overwrite: bool) -> None:
+        table, image = (folder / name for name in CHOICE_FILES)
         rows = [
             (roi, model, self._models.index(model) + 1, probability, int(model == choice.best))
             for roi, choice in self._choices.items()
@@ -160,7 +161,7 @@ class Report:
 
         def reported(pictures: Iterator[Picture]) -> Iterator[Picture]:
             for picture in pictures:
-                progress(next(steps) / total, "Writing the report")
+                progress(min(next(steps) / total, 1), "Writing the report")
                 yield picture
 
         hidden = ("parameter", "unit", "roi_voxels", *wording.OF_THE_ROI)
@@ -207,14 +208,17 @@ class Report:
 
     def _map_pictures(self) -> Iterator[Picture]:
         series, grid = self.series, self._grid
-        sheet = map_grid.methods_sheet(self.fits, truth=self.truth)
-        for index in self._slices:
+        whole = map_grid.methods_sheet(self.fits, truth=self.truth)
+        parts = [
+            whole.part(columns) for columns in _in_rows([*range(len(whole.columns))], MAPS_ROW)
+        ]
+        for index, (place, sheet) in itertools.product(self._slices, enumerate(parts, 1)):
             caption = (
                 f"Slice {index + 1} of {grid.shape[grid.slice_axis]}, over the image at "
                 f"b = {series.b_values.min():g}. Each column has one colour scale."
             )
             figure = figures.sheet_figure(sheet, grid, self._underlay, self.rois, index)
-            yield f"maps-slice-{index + 1}", caption, figure
+            yield f"maps-slice-{index + 1}" + f"-{place}" * (place > 1), caption, figure
 
     def _choice_pictures(self) -> Iterator[Picture]:
         if self._choices:
@@ -262,8 +266,8 @@ class Report:
             yield f"agreement-{name}", caption, figures.chart_figure(rows)
 
 
-def _in_rows(items: list[Item]) -> list[list[Item]]:
-    rows = ceil(len(items) / ROW)
+def _in_rows(items: list[Item], most: int = CHARTS_ROW) -> list[list[Item]]:
+    rows = ceil(len(items) / most)
     return [items[row] for row in batches(len(items), ceil(len(items) / rows))]
 
 

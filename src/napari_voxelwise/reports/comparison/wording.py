@@ -150,7 +150,7 @@ def fit_colours(labels: Iterable[str], grey: Iterable[str] = ()) -> dict[str, st
     colours = dict.fromkeys(grey, GREY)
     for label in labels:
         if label not in colours:
-            colours[label] = own.pop(label.partition(" ")[0], None) or next(others)
+            colours[label] = own.pop(label.partition(" ")[0], "") or next(others)
     return colours
 
 
