@@ -1,4 +1,4 @@
-"""Self-contained HTML pages from the templates beside this module."""
+"""Self-contained HTML pages from the templates beside this module, and how their cells look."""
 
 import base64
 import io
@@ -27,9 +27,6 @@ def _data_uri(figure: Figure) -> str:
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=130)
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
-
-
-# How a table's numbers look, in reports and in the widgets.
 
 
 def number(value: object, decimals: int = 3) -> str:

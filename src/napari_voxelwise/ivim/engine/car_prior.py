@@ -3,6 +3,11 @@
 The spatial prior is a mixture, so each voxel i draws a component: z = 1 for the spatial one. With
 n neighbours, its gap t = n x - (the sum of the neighbours' x) and its coupling c = z / n, the
 spatial terms are exp(-sum(c t**2) / (2 s**2)): Gaussian in any one x.
+
+Voxels are laid out so that the 16 of a block can be updated together. A slab is a few slices,
+cropped and strung out row after row. The string is cut into 16 equal lengths that lie side by side,
+one a lane. A voxel's neighbours then lie a fixed number of blocks away in its own lane, or one lane
+over where a length ends. Lanes are more than two rows apart, beyond the reach of the spatial prior.
 """
 
 from dataclasses import dataclass
@@ -36,6 +41,8 @@ FREE, MEAN, PRECISION, HIGH, SCALE_PRECISION, ODDS, COLUMNS = range(7)
 DEGREE = 8
 # Rows of `field`: each is followed by the other two parameters'.
 GAP, COUPLING, FIELD_ROWS = 0, 3, 6
+# About so many make a slab.
+VOXELS = 8192
 
 
 @inline
@@ -114,16 +121,6 @@ def shift_gaps(change: Lanes, links: Array, reach: Array, field: Array, block: i
         store(field, other, GAP + j, shift, gap)
 
 
-# Laying voxels out in blocks, so that the 16 voxels of a block can be updated together.
-#
-# A sheet is a few slices, cropped and strung out row after row. The string is cut into 16 equal
-# lengths that lie side by side, one a lane. A voxel's neighbours then lie a fixed number of blocks
-# away in its own lane, or one lane over where a length ends. Lanes are more than two rows apart,
-# beyond the reach of the spatial prior.
-
-VOXELS = 8192
-
-
 @dataclass(frozen=True, eq=False)
 class GraphLayout:
     """The voxels `span` of a problem, each at one of the `slots` of `length` blocks."""
@@ -134,7 +131,7 @@ class GraphLayout:
     reach: Array  # blocks to the neighbour at each step of AROUND; empty without a graph
 
     def pack(self, values: Array, dtype: type = np.float32) -> Array:
-        """The sheet's (voxels, rows) as blocks; empty slots are zero."""
+        """The slab's (voxels, rows) as blocks; empty slots are zero."""
         spaced = np.zeros((self.length * WIDTH, values.shape[1]), values.dtype)
         spaced[self.slots] = values
         return simd.pack(spaced, dtype)

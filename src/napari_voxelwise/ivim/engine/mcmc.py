@@ -1,7 +1,8 @@
 """Sampling a `Problem` with two Markov chains.
 
-Chains advance in rounds. In a round, every sheet of every chain takes a few sweeps, on any thread
-and with random numbers of its own; between rounds, each chain redraws the SDs that sheets share.
+Chains advance in rounds. In a round, every slab of every chain takes a few sweeps, on any thread
+and with random numbers of its own. Between rounds, each chain redraws the SDs that all voxels
+share: the noise's, and each map's spatial scale.
 """
 
 import math
@@ -28,36 +29,6 @@ from napari_voxelwise.ivim.engine.simd import TO_ENGINE, UNIT
 from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress, part
 
-# Gibbs draws of the SDs that all voxels share: the noise's, and each map's spatial scale.
-
-STEPS = 6
-
-
-def draw_scale(terms: float, squares: float, shape: float, floor: float, rng: Random) -> float:
-    """Draw s >= floor, given normal `terms` with this sum of `squares` and a Gamma(shape, 1) prior.
-
-    The log density of u = log s is concave, so a few steps of slice sampling from near its peak
-    forget where they began.
-    """
-
-    def log_density(u: float) -> float:
-        return (shape - terms) * u - squares / 2 * math.exp(-2 * u) - math.exp(u)
-
-    lowest, width = math.log(floor), 3 / math.sqrt(max(terms, 1))
-    u = math.log(max(math.sqrt(squares / max(terms, 1)), floor))
-    for _ in range(STEPS):
-        level = log_density(u) - rng.expovariate(1)
-        left = right = u
-        while left > lowest and log_density(left) >= level:
-            left = max(left - width, lowest)
-        while log_density(right) >= level:
-            right += width
-        while log_density(point := left + (right - left) * rng.random()) < level:
-            left, right = (point, right) if point < u else (left, point)
-        u = point
-    return math.exp(u)
-
-
 CHAINS = 2
 # Sweeps in a round.
 WARM_UP_SWEEPS = 6
@@ -73,6 +44,7 @@ START_NOISE = 0.03
 # Spatial scales start at this many times their floors, where maps move faster.
 START_SCALE = 3
 HIGHEST_GAIN = 6
+SLICE_STEPS = 6
 
 
 def sample(
@@ -84,7 +56,7 @@ def sample(
     progress: Progress,
 ) -> Posterior:
     """Run each chain for `warm_up` sweeps, and then for `iterations` or a few more."""
-    data = pool.map(lambda sheet: _pack(problem, sheet), lay_out(problem), part(progress, 0, 0))
+    data = pool.map(lambda slab: _pack(problem, slab), lay_out(problem), part(progress, 0, 0))
     chains = [_Chain(problem, child) for child in seed.spawn(CHAINS)]
     thin = math.ceil(iterations / DRAWS)
     per_round = max(1, KEPT_SWEEPS // thin)
@@ -99,46 +71,46 @@ def sample(
     turns = [[chain] for chain in chains] if len(problem.curves) > CROWDED else [chains]
     for k, turn in enumerate(turns):
         _run(turn, data, rounds, pool, part(progress, k / len(turns), (k + 1) / len(turns)))
-    sheets = [packed.sheet for packed in data]
+    slabs = [packed.slab for packed in data]
     del data
-    return _summarise(problem, chains, sheets, pool, part(progress, 1, 1))
+    return _summarise(problem, chains, slabs, pool, part(progress, 1, 1))
 
 
 def _run(
     chains: list["_Chain"],
-    data: list["_PackedSheet"],
+    data: list["_PackedSlab"],
     rounds: list["_Round"],
     pool: Pool,
     progress: Progress,
 ) -> None:
     """Take these chains through the rounds together, and leave each its `results`."""
     starts = [(chain, packed, chain.seed.spawn(1)[0]) for packed in data for chain in chains]
-    walkers = pool.map(lambda start: _Chains(*start), starts, part(progress, 0, 0))
+    slab_chains = pool.map(lambda start: _SlabChain(*start), starts, part(progress, 0, 0))
     marks = np.cumsum([0, *(each.sweeps for each in rounds)]) / sum(each.sweeps for each in rounds)
     for each, start, stop in zip(rounds, marks, marks[1:], strict=False):
-        totals = pool.map(each.advance, walkers, part(progress, start, stop))
+        totals = pool.map(each.advance, slab_chains, part(progress, start, stop))
         for index, chain in enumerate(chains):
             chain.redraw(np.concatenate(totals[index :: len(chains)]), keep=each.thin > 0)
-    results = pool.map(_Chains.finish, walkers, part(progress, 1, 1))
+    results = pool.map(_SlabChain.finish, slab_chains, part(progress, 1, 1))
     for index, chain in enumerate(chains):
         chain.results = results[index :: len(chains)]
 
 
 @dataclass(frozen=True, eq=False)
-class _PackedSheet:
-    sheet: GraphLayout
+class _PackedSlab:
+    slab: GraphLayout
     mean: Array
     count: Array
     links: Array
 
 
-def _pack(problem: Problem, sheet: GraphLayout) -> _PackedSheet:
+def _pack(problem: Problem, slab: GraphLayout) -> _PackedSlab:
     curves, links = problem.curves, simd.empty(0, 0, np.uint8)
     if problem.neighbours is not None:
-        links = sheet.pack(problem.neighbours[sheet.span] >= 0, np.uint8)
+        links = slab.pack(problem.neighbours[slab.span] >= 0, np.uint8)
         links = np.concatenate([links, links.sum(axis=1, keepdims=True, dtype=np.uint8)], axis=1)
-    mean, count = curves.mean[sheet.span], curves.count[sheet.span]
-    return _PackedSheet(sheet, sheet.pack(mean), sheet.pack(count, np.uint16), links)
+    mean, count = curves.mean[slab.span], curves.count[slab.span]
+    return _PackedSlab(slab, slab.pack(mean), slab.pack(count, np.uint16), links)
 
 
 def _free(problem: Problem) -> dict[int, Prior]:
@@ -146,7 +118,7 @@ def _free(problem: Problem) -> dict[int, Prior]:
 
 
 class _Chain:
-    """What the sheets of one chain share: the noise SD and the priors, in the engine's units."""
+    """What the slabs of one chain share: the noise SD and the priors, in the engine's units."""
 
     def __init__(self, problem: Problem, seed: np.random.SeedSequence) -> None:
         self.problem, self.seed, self.free = problem, seed, _free(problem)
@@ -205,26 +177,26 @@ class _Chain:
         self.priors[j, car_prior.SCALE_PRECISION] = (scale * float(TO_ENGINE[j])) ** -2
 
 
-class _Chains:
-    """One chain's state on one sheet. Like the paper's chains, it starts at the prior means."""
+class _SlabChain:
+    """One chain's state on one slab. Like the paper's chains, it starts at the prior means."""
 
-    def __init__(self, chain: _Chain, data: _PackedSheet, seed: np.random.SeedSequence) -> None:
-        self.chain, self.data, sheet = chain, data, data.sheet
+    def __init__(self, chain: _Chain, data: _PackedSlab, seed: np.random.SeedSequence) -> None:
+        self.chain, self.data, slab = chain, data, data.slab
         self.generator = seed.generate_state(4 * simd.WIDTH).reshape(1, 4, simd.WIDTH)
-        self.state = simd.empty(sheet.length, mcmc_kernel.STATE_ROWS)
+        self.state = simd.empty(slab.length, mcmc_kernel.STATE_ROWS)
         self.state[:, mcmc_kernel.AMPLITUDE] = data.mean[:, 0]
         for j, given in enumerate(chain.problem.parameters):
             start = given.mean if isinstance(given, Prior) else given
             if isinstance(start, np.ndarray):
-                start = sheet.pack(start[sheet.span, None])[:, 0]
+                start = slab.pack(start[slab.span, None])[:, 0]
             self.state[:, j] = np.minimum(start * TO_ENGINE[j], INSTANT)
-        self.summary = simd.full(sheet.length, len(chain.free) * SUMMARY_ROWS, np.inf)
+        self.summary = simd.full(slab.length, len(chain.free) * SUMMARY_ROWS, np.inf)
         self.summary[:, mcmc_kernel.MEAN :: SUMMARY_ROWS] = 0
         self.summary[:, mcmc_kernel.SQUARES :: SUMMARY_ROWS] = 0
 
     def finish(self) -> Array:
         """(4, voxels, free parameters): the `RESULT_ROWS` of the summary, which is then freed."""
-        rows = self.data.sheet.unpack(self.summary).reshape(-1, len(self.chain.free), SUMMARY_ROWS)
+        rows = self.data.slab.unpack(self.summary).reshape(-1, len(self.chain.free), SUMMARY_ROWS)
         del self.summary, self.state
         return np.moveaxis(rows[..., RESULT_ROWS], -1, 0)
 
@@ -236,15 +208,15 @@ class _Round:
     draw: int = 0
     greedy: bool = False
 
-    def advance(self, walker: _Chains) -> Array:
-        chain, data, sheet = walker.chain, walker.data, walker.data.sheet
+    def advance(self, walker: _SlabChain) -> Array:
+        chain, data, slab = walker.chain, walker.data, walker.data.slab
         totals = np.zeros((1, mcmc_kernel.TOTAL_ROWS, simd.WIDTH), np.float32)
         mcmc_kernel.advance(
             chain.b_values,
             data.mean,
             data.count,
             data.links,
-            sheet.reach,
+            slab.reach,
             chain.priors,
             0.0 if chain.problem.rate_is_sum else 1.0,
             1 / chain.noise,
@@ -255,8 +227,8 @@ class _Round:
             walker.state,
             walker.generator,
             walker.summary,
-            simd.empty(sheet.length, mcmc_kernel.MISFIT_ROWS),
-            simd.full(sheet.length if len(sheet.reach) else 0, car_prior.FIELD_ROWS, 0),
+            simd.empty(slab.length, mcmc_kernel.MISFIT_ROWS),
+            simd.full(slab.length if len(slab.reach) else 0, car_prior.FIELD_ROWS, 0),
             totals,
         )
         return totals
@@ -265,7 +237,7 @@ class _Round:
 def _summarise(
     problem: Problem,
     chains: list[_Chain],
-    sheets: list[GraphLayout],
+    slabs: list[GraphLayout],
     pool: Pool,
     progress: Progress,
 ) -> Posterior:
@@ -273,17 +245,17 @@ def _summarise(
     mean, sd, low, high = np.zeros((4, len(problem.curves), 3), np.float32)
     rhat = np.empty(len(problem.curves), np.float32)
 
-    def summarise_sheet(k: int) -> None:
+    def summarise_slab(k: int) -> None:
         means, squares, lows, minus_highs = np.stack([chain.results[k] for chain in chains], 1)
         within, between = squares.mean(axis=0) / DRAWS, means.var(axis=0)
-        where, unit = (sheets[k].span, free), TO_ENGINE[free]
+        where, unit = (slabs[k].span, free), TO_ENGINE[free]
         mean[where], sd[where] = means.mean(axis=0) / unit, np.sqrt(within + between) / unit
         low[where], high[where] = lows.mean(axis=0) / unit, -minus_highs.mean(axis=0) / unit
         # A chain that never moved has no variance, and has not converged.
         ratio = (between * CHAINS / (CHAINS - 1) + 1e-14) / (within + 1e-16)
-        rhat[sheets[k].span] = np.sqrt(1 + ratio.max(axis=1))
+        rhat[slabs[k].span] = np.sqrt(1 + ratio.max(axis=1))
 
-    pool.map(summarise_sheet, range(len(sheets)), progress)
+    pool.map(summarise_slab, range(len(slabs)), progress)
     noise, *scales = np.mean([chain.history for chain in chains], axis=(0, 1)).tolist()
     diagnostics = {
         "noise_sd": noise,
@@ -292,3 +264,28 @@ def _summarise(
         "not_converged": int((rhat > RHAT_LIMIT).sum()),
     }
     return Posterior(mean, sd, low, high, rhat <= RHAT_LIMIT, diagnostics)
+
+
+def draw_scale(terms: float, squares: float, shape: float, floor: float, rng: Random) -> float:
+    """Draw s >= floor, given normal `terms` with this sum of `squares` and a Gamma(shape, 1) prior.
+
+    The log density of u = log s is concave, so a few steps of slice sampling from near its peak
+    forget where they began.
+    """
+
+    def log_density(u: float) -> float:
+        return (shape - terms) * u - squares / 2 * math.exp(-2 * u) - math.exp(u)
+
+    lowest, width = math.log(floor), 3 / math.sqrt(max(terms, 1))
+    u = math.log(max(math.sqrt(squares / max(terms, 1)), floor))
+    for _ in range(SLICE_STEPS):
+        level = log_density(u) - rng.expovariate(1)
+        left = right = u
+        while left > lowest and log_density(left) >= level:
+            left = max(left - width, lowest)
+        while log_density(right) >= level:
+            right += width
+        while log_density(point := left + (right - left) * rng.random()) < level:
+            left, right = (point, right) if point < u else (left, point)
+        u = point
+    return math.exp(u)

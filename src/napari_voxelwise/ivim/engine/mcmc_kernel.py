@@ -1,4 +1,10 @@
-"""The sampler's kernel: Metropolis-Hastings updates of one voxel's parameters at a time."""
+"""The sampler's kernel: Metropolis-Hastings updates of one voxel's parameters at a time.
+
+Proposals come from the Gaussian of the prior and the linearised likelihood at the current point,
+so there is nothing to tune. A proposal is mean - alpha (x - mean) + sqrt(1 - alpha**2) noise.
+Where neighbours outweigh the data, alpha nears 1 (Adler's overrelaxation), which moves the smooth
+features of a map far faster than independent draws do.
+"""
 
 from typing import NamedTuple
 
@@ -36,16 +42,17 @@ from napari_voxelwise.ivim.engine.simd_math import (
     times,
 )
 
-# The sampler's proposals.
-#
-# They come from the Gaussian of the prior and the linearised likelihood at the current point,
-# so there is nothing to tune. A proposal is mean - alpha (x - mean) + sqrt(1 - alpha**2) noise.
-# Where neighbours outweigh the data, alpha nears 1 (Adler's overrelaxation), which moves the smooth
-# features of a map far faster than independent draws do.
-
 OVERRELAXED = 0.9
 # Short steps, on alternate sweeps, get a voxel out of places where the linearisation is poor.
-TIMID = -0.7
+UNDERRELAXED = -0.7
+AMPLITUDE, STATE_ROWS = 3, 4
+MISFIT_ROWS = 12
+# Rows of `summary`, for each free parameter in turn: the running mean and sum of squares, the
+# lowest draws and the negatives of the highest. The 4th of 160 is the 2.5 % quantile.
+DRAWS, TAIL = 160, 4
+MEAN, SQUARES, LOWEST, HIGHEST, SUMMARY_ROWS = 0, 1, 2, 2 + TAIL, 2 + 2 * TAIL
+# Rows of `totals`: the sum of squares, then for each parameter sum(z) and sum(c t**2).
+MEMBERS, ROUGHNESS, TOTAL_ROWS = 1, 4, 7
 
 
 class Proposal(NamedTuple):
@@ -131,16 +138,6 @@ def volume_ratio(back: Proposal, out: Proposal, priors: Array) -> Lanes:
     return above / below
 
 
-AMPLITUDE, STATE_ROWS = 3, 4
-MISFIT_ROWS = 12
-# Rows of `summary`, for each free parameter in turn: the running mean and sum of squares, the
-# lowest draws and the negatives of the highest. The 4th of 160 is the 2.5 % quantile.
-DRAWS, TAIL = 160, 4
-MEAN, SQUARES, LOWEST, HIGHEST, SUMMARY_ROWS = 0, 1, 2, 2 + TAIL, 2 + 2 * TAIL
-# Rows of `totals`: the sum of squares, then for each parameter sum(z) and sum(c t**2).
-MEMBERS, ROUGHNESS, TOTAL_ROWS = 1, 4, 7
-
-
 @inline
 def _allowed(x: Vector, priors: Array) -> Mask:
     positive = minimum(minimum(x[0], x[1]), x[2]) >= 0.0
@@ -202,7 +199,7 @@ def advance(
     field: Array,
     totals: Array,
 ) -> None:
-    """Update every voxel of a sheet `sweeps` times, given the noise SD and the maps' scales.
+    """Update every voxel of a slab `sweeps` times, given the noise SD and the maps' scales.
 
     Every `thin`th sweep is recorded in `summary`, from number `draw` on; none if `thin` is 0.
     `greedy` also takes every move uphill, to leave a poor start. `misfits` and `field` are
@@ -217,7 +214,7 @@ def advance(
                 car_prior.draw_component(x[j], links, field, priors, generator, block, j)
 
     for sweep in range(sweeps):
-        lean = TIMID if sweep % 2 else 0.0
+        lean = UNDERRELAXED if sweep % 2 else 0.0
         for block in range(len(state)):
             x, fit = load_vector(state, block, 0), _load_misfit(misfits, block)
             p0, s0 = car_prior.conditional(x[0], links, reach, field, priors, generator, block, 0)

@@ -13,6 +13,8 @@ from napari_voxelwise.ivim.engine.curves import Curves
 NOISE_SHAPE = 0.5
 NOISE_FLOOR = 1e-4
 RHAT_LIMIT = 1.1
+# (row, column) steps to the eight voxels around one, in the acquired plane.
+AROUND = tuple((row, column) for row in (-1, 0, 1) for column in (-1, 0, 1) if row or column)
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Problem:
 
     Each of `parameters` (D, f, rate) is a `Prior`, or is fixed at a number or an (n,) array. The
     rate is D + D* if `rate_is_sum`, and otherwise D*; fixed at infinity, it leaves perfusion only
-    at b = 0. With `neighbours` (see neighbours.py), each prior is mixed with the conditional
+    at b = 0. With `neighbours` (see `neighbour_table`), each prior is mixed with the conditional
     autoregressive one, which has the weight `spatial_weight`.
     """
 
@@ -60,12 +62,6 @@ class Posterior:
     high: Array
     converged: Array
     diagnostics: dict[str, Any] = field(default_factory=dict)
-
-
-# The graph of the spatial prior.
-
-# (row, column) steps to the eight voxels around one, in the acquired plane.
-AROUND = tuple((row, column) for row in (-1, 0, 1) for column in (-1, 0, 1) if row or column)
 
 
 def neighbour_table(curves: Curves, regions: Array | None = None) -> Array:

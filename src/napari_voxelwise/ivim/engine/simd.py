@@ -2,7 +2,7 @@
 
 numba vectorises neither `np.exp` nor loops with branches. With `Lanes`, a kernel is written as if
 for one voxel, with `where` in place of `if`, and LLVM maps it to the processor's own vector width.
-Numbers mix freely with lanes. Arrays are (blocks, rows, 16); see blocks.py.
+Numbers mix freely with lanes. Arrays are (blocks, rows, 16): 16 voxels a block, one quantity a row.
 """
 
 import operator
@@ -28,11 +28,9 @@ from numpy.typing import DTypeLike
 
 from napari_voxelwise.geometry import Array
 
-# The (blocks, rows, 16) arrays that kernels work on: 16 voxels a block, one quantity a row.
-
 WIDTH = 16
 CACHE_LINE = 64
-# The kernels' diffusivities are this many times larger, and their b-values smaller, than mm2/s.
+# The sampler's diffusivities are this many times larger, and its b-values smaller, than mm2/s.
 UNIT = 1000.0
 TO_ENGINE = np.array([UNIT, 1, UNIT], np.float32)
 

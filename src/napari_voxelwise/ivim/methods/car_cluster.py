@@ -1,4 +1,7 @@
-"""car-cluster: car, with neighbours only from a voxel's own cluster (Scalco et al.)."""
+"""car-cluster: car, with neighbours only from a voxel's own cluster (Scalco et al.).
+
+Clusters are groups of similar decay curves: k-means after smoothing that stops at borders.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -13,8 +16,6 @@ from napari_voxelwise.ivim.methods.bayesian import CAR, CarSettings, fit_in_step
 from napari_voxelwise.parallel import Pool, batches
 from napari_voxelwise.progress import Progress, part, silent
 
-# Groups of voxels with similar decay curves: k-means after smoothing that stops at borders.
-
 MESSAGE = "Clustering"
 # The curves of tissues differ in three ways, as D, f and D* do.
 COMPONENTS = 3
@@ -24,11 +25,40 @@ SAMPLE = 4096
 # the difference that noise makes.
 TOLERANCES = (2.5, 1.5, 1.0, 0.8)
 # Clusters are added until voxels lie this near their centres (RMS), in noise SDs.
-SPREAD = 1.3
+CLUSTER_RADIUS = 1.3
 MOST_CLUSTERS = 12
 LLOYD_STEPS = 8
 # A voxel's amplitude, in units of the mean, counts as within these limits.
 AMPLITUDES = (0.05, 20)
+# The spatial prior ties voxels to one another but to no level, and a few voxels' data set no upper
+# limit to D*: in a smaller patch it would drift far upwards.
+SMALLEST_PATCH = 9
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterSettings(CarSettings):
+    clusters: int = setting(
+        0, "Clusters (0: automatic)", "The number of clusters; 0 chooses it from the data.", 0, 64
+    )
+
+
+def _fit(curves: Curves, settings: ClusterSettings, run: Run) -> Estimate:
+    labels = cluster(curves, settings.clusters, run.pool, part(run.progress, 0, 0.02))
+    estimate = fit_in_steps(
+        curves,
+        settings,
+        replace(run, progress=part(run.progress, 0.02, 1)),
+        neighbour_table(curves, labels),
+        settings.spatial_weight,
+        loners=patch_sizes(curves, labels) < SMALLEST_PATCH,
+    )
+    count = int(labels.max())
+    return replace(
+        estimate,
+        extra={"clusters": labels},
+        diagnostics={**estimate.diagnostics, "clusters": count},
+        notes=(f"The voxels form {count} cluster{'s' * (count != 1)}.", *estimate.notes),
+    )
 
 
 def cluster(curves: Curves, count: int, pool: Pool, progress: Progress = silent) -> Array:
@@ -151,7 +181,7 @@ def _k_means(points: Array, weights: Array, count: int) -> Array:
     while len(centres) < (count or MOST_CLUSTERS):
         offsets = (points - centres[labels].T) * np.sqrt(weights)
         squares = np.bincount(labels, (offsets**2).sum(axis=0))
-        if not count and squares.sum() < SPREAD**2 * len(weights):
+        if not count and squares.sum() < CLUSTER_RADIUS**2 * len(weights):
             break
         widest = int(squares.argmax())
         inside = offsets[:, labels == widest]
@@ -165,37 +195,6 @@ def _k_means(points: Array, weights: Array, count: int) -> Array:
             sums = np.transpose([np.bincount(labels, weights * row, len(mass)) for row in points])
             np.divide(sums, mass[:, None], out=centres, where=mass[:, None] > 0)
     return centres[np.argsort(centres[:, 0])]
-
-
-# The spatial prior ties voxels to one another but to no level, and a few voxels' data set no upper
-# limit to D*: in a smaller patch it would drift far upwards.
-SMALLEST_PATCH = 9
-
-
-@dataclass(frozen=True, kw_only=True)
-class ClusterSettings(CarSettings):
-    clusters: int = setting(
-        0, "Clusters (0: automatic)", "The number of clusters; 0 chooses it from the data.", 0, 64
-    )
-
-
-def _fit(curves: Curves, settings: ClusterSettings, run: Run) -> Estimate:
-    labels = cluster(curves, settings.clusters, run.pool, part(run.progress, 0, 0.02))
-    estimate = fit_in_steps(
-        curves,
-        settings,
-        replace(run, progress=part(run.progress, 0.02, 1)),
-        neighbour_table(curves, labels),
-        settings.spatial_weight,
-        loners=patch_sizes(curves, labels) < SMALLEST_PATCH,
-    )
-    count = int(labels.max())
-    return replace(
-        estimate,
-        extra={"clusters": labels},
-        diagnostics={**estimate.diagnostics, "clusters": count},
-        notes=(f"The voxels form {count} cluster{'s' * (count != 1)}.", *estimate.notes),
-    )
 
 
 CAR_CLUSTER = replace(
