@@ -74,7 +74,7 @@ def python_times(phantom, folder):
         "A voxel's decay": lambda: decay.voxel_decay(series, fits, voxel),
         "The liver's decay": lambda: decay.roi_decay(series, fits, rois[0].mask),
         "Report": lambda: Report(series, fits, rois).write(folder / "report.html", True),
-        "Check for motion": lambda: motion.warning(moved),
+        "Check for motion": lambda: motion.estimate(moved, quick=True),
         "Register": lambda: motion.correct(moved, threads=1),
     }
     return {f"{title} (CPU)": 1e3 * best_time(step, 2) for title, step in steps.items()}
@@ -89,7 +89,7 @@ def command_times(phantom, folder):
     command += ["--methods", ",".join(METHODS), "--out", folder]
     return {
         " ".join(["voxelwise compare", *more]): 1e3 * command_time(*command, *more, repeats=2)
-        for more in ([], ["--register"])
+        for more in (["--no-register"], [])
     }
 
 

@@ -32,7 +32,7 @@ def rows_of(folder):
 def test_its_table_agrees_with_numpy_on_the_maps_that_fit_exports(files, tmp_path, capsys):
     options = [*files, "--seed", "3", "--b-threshold", "400"]
     assert main(["compare", *options, "--methods", "adc, gauss-seg", "--out", str(tmp_path)]) == 0
-    assert "--register corrects it" in capsys.readouterr().err
+    assert "Registered in plane" in capsys.readouterr().err
     assert main(["fit", *options, "--method", "gauss-seg", "--out", str(tmp_path / "fit")]) == 0
     rows = rows_of(tmp_path)
     assert len(rows) == 5
@@ -50,7 +50,7 @@ def test_its_table_agrees_with_numpy_on_the_maps_that_fit_exports(files, tmp_pat
 
 def test_registering_lowers_the_residuals_and_is_reported(files, tmp_path, capsys):
     command = ["compare", *files, "--methods", "lsq-seg", "--out", str(tmp_path)]
-    assert main(command) == 0
+    assert main([*command, "--no-register"]) == 0
     assert "Motion: " in (tmp_path / "report.html").read_text(encoding="utf-8")
     before = float(rows_of(tmp_path)["lsq-seg", "D"]["rmse"])
     assert main([*command, "--register"]) == 2

@@ -7,8 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from napari_voxelwise import ivim
+from napari_voxelwise import compiled, ivim
 from napari_voxelwise.ivim import motion
+from napari_voxelwise.ivim.motion import resampling
+from napari_voxelwise.ivim.series import FactKind
 from napari_voxelwise.progress import Cancelled
 
 
@@ -36,9 +38,87 @@ def test_registration_puts_the_body_back():
         np.testing.assert_allclose(*centres, atol=0.2)
     np.testing.assert_array_equal(moved.signal, before)
     np.testing.assert_array_equal(registered.signal[..., 0], still.signal[..., 0])
-    assert motion.warning(moved).startswith("Motion: 9 of 10 volumes")
-    assert motion.warning(registered) is None
-    assert "Registered in plane" in registered.notes[-1]
+    (warning,) = motion.uncorrected(moved, registered.motion).facts
+    assert (warning.kind, warning.warning, len(warning.volumes)) == (FactKind.MOTION, True, 9)
+    assert not motion.estimate(registered, quick=True).noticeable
+    (fact,) = registered.facts
+    assert (fact.kind, fact.volumes) == (FactKind.REGISTERED, tuple(range(1, 10)))
+    assert (registered.registered, moved.registered) == (True, False)
+    assert registered.notes == (*moved.notes, fact.text)
+
+
+def distorted(series, strains):
+    """What lay at p from the centre of each volume now lies at (1 + strain) p."""
+    signal, centre = series.signal.copy(), (np.array(series.shape[:2]) - 1) / 2
+    for z, volume in np.ndindex(signal.shape[2:]):
+        matrix = np.linalg.inv(np.eye(2) + strains[volume])
+        image = signal[:, :, z, volume]
+        image[:] = ndimage.affine_transform(image, matrix, centre - matrix @ centre, mode="nearest")
+    return replace(series, signal=signal)
+
+
+@pytest.mark.parametrize(("axis", "size"), [(0, 96), (1, 96), (1, 200)])
+def test_the_scaling_and_shear_of_eddy_currents_are_undone(axis, size):
+    phantom = ivim.phantoms.make("abdomen", 30, axis, (size, size, 1))
+    still, strains = phantom.series, np.zeros((10, 2, 2))
+    strains[:, axis] = np.random.default_rng(axis).uniform(-0.05, 0.05, (10, 2))
+    strains *= np.sqrt(still.b_values / 800)[:, None, None]
+    moved, _ = displaced(distorted(still, strains), 1.5)
+    registered = motion.correct(moved)
+    assert abs(registered.motion.strains - strains).max() * 0.4 * size < 0.3  # voxels
+    body = phantom.labels > 0
+    errors = [(each.signal - still.signal)[body].std() for each in (moved, registered)]
+    assert errors[1] < 0.25 * errors[0]
+
+
+@pytest.mark.parametrize("b_values", [ivim.phantoms.ABDOMEN_B, (0, 400, 800), (0, *[1000] * 6)])
+def test_fluid_around_a_still_brain_is_not_taken_for_scaling(b_values):
+    u, v = np.ogrid[-1:1:96j, -1:1:96j]
+    radius, b = np.hypot(u / 0.7, v / 0.85)[..., None, None], np.array(b_values)
+    fluid = ((radius > 0.94) & (radius < 1)) | (radius < 0.15)
+    clean = np.where(fluid, 2500 * np.exp(-3e-3 * b), 1000 * np.exp(-8e-4 * b) * (radius < 1))
+    clean = ndimage.gaussian_filter(clean, (0.7, 0.7, 0, 0))
+    signal = ivim.phantoms.add_noise(clean, 25, np.random.default_rng(0))
+    assert not motion.correct(ivim.Series(signal, b, np.eye(4))).registered
+
+
+def test_a_lesion_keeps_its_contrast_through_registration():
+    phantom = ivim.phantoms.make("abdomen", 60, 0, (96, 96, 1))
+    still, lesion = phantom.series, np.zeros((96, 96, 1), bool)
+    lesion[68:73, 52:57] = True
+    changed = still.signal * np.exp(0.45e-3 * still.b_values * lesion[..., None]).astype("f4")
+    with_lesion = replace(still, signal=changed)
+    assert not motion.correct(with_lesion).registered
+    both = [motion.correct(displaced(each, 2)[0]) for each in (still, with_lesion)]
+    before, after = (ivim.fit_roi(each, lesion)["D"] for each in both)
+    assert before - after == pytest.approx(0.45e-3, rel=0.1)
+
+
+def test_motion_that_would_raise_the_residual_is_left_and_reported(monkeypatch):
+    still = abdomen(slices=2)
+    wrong = motion.estimate(displaced(still)[0])
+    monkeypatch.setattr(motion.correcting, "estimate", lambda *_: wrong)
+    result = motion.correct(still)
+    assert result.signal is still.signal
+    assert [fact.kind for fact in result.facts] == [FactKind.MOTION]
+
+
+def test_clipped_samples_are_not_disguised_by_interpolation():
+    moved, _ = displaced(abdomen(slices=1))
+    registered = motion.correct(replace(moved, signal=np.minimum(moved.signal, 1100)))
+    assert np.isnan(registered.signal).sum() >= (moved.signal > 1100).sum() > 100
+
+
+@given(st.integers(0, 999))
+def test_resampling_agrees_with_scipy(seed):
+    compiled.load(resampling.__name__)
+    rng = np.random.default_rng(seed)
+    image = ndimage.gaussian_filter(rng.normal(size=(40, 31)), 2)
+    strain, shift, centre = rng.uniform(-0.06, 0.06, (2, 2)), rng.uniform(-2, 2, 2), (19.5, 15)
+    matrix = np.eye(2) + strain
+    expected = ndimage.affine_transform(image, matrix, centre + matrix @ (shift - centre))
+    difference = resampling.resample(image, strain, shift) - expected
+    assert abs(difference[8:-8, 8:-8]).max() < 0.05 * image.std()
 
 
 @pytest.mark.parametrize("kind", ivim.phantoms.KINDS)
@@ -46,7 +126,7 @@ def test_registration_puts_the_body_back():
 def test_still_data_stay_exactly_as_they_are(kind, snr):
     series = ivim.phantoms.make(kind, snr, 1, (128, 128, 2)).series
     assert motion.correct(series).signal is series.signal
-    assert motion.warning(series) is None
+    assert not motion.estimate(series, quick=True).noticeable
 
 
 @pytest.mark.parametrize(
@@ -67,7 +147,8 @@ def test_one_displaced_volume_is_enough():
     still = abdomen(20, slices=1)
     signal = still.signal.copy()
     signal[..., 7] = ndimage.shift(signal[..., 7], (0.8, 0, 0), mode="nearest")
-    assert motion.warning(replace(still, signal=signal)).startswith("Motion: 1 of 10 volumes")
+    found = motion.estimate(replace(still, signal=signal), quick=True)
+    assert found.finding().startswith("Motion: 1 of 10 volumes")
 
 
 def test_boundaries_that_change_sign_with_b_are_still_matched():
@@ -121,8 +202,8 @@ def test_shifts_added_to_a_real_abdomen_are_found(shared_data):
     series = ivim.load_series(shared_data / "ivim/abdomen/volunteer3/dwi.nii.gz")
     chosen = np.r_[0, np.flatnonzero(series.b_values > 0)]
     series = replace(series, signal=series.signal[..., chosen], b_values=series.b_values[chosen])
-    series = motion.correct(series)
-    assert left_over(*displaced(series)) < 0.4  # up to 0.25 of its own motion is left in it
+    moved, shifts = displaced(series)
+    assert left_over(moved, shifts + motion.estimate(series).shifts) < 0.4
 
 
 def test_fluid_that_vanishes_at_high_b_is_not_taken_for_motion(shared_data):

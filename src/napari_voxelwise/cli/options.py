@@ -46,8 +46,8 @@ class Inputs:
     """Volumes to fit although they were set aside."""
     set_b: str = ""
     """Corrected b-values as volume=b, such as 2=10,3=25."""
-    register: bool = False
-    """Undo in-plane motion between the volumes first."""
+    register: Annotated[bool, Parameter(negative="--no-register")] = True
+    """Correct in-plane motion and eddy currents where that lowers the residual (the default)."""
 
     def loading(self) -> Loading:
         pairs = [re.fullmatch(r"(\d+)=(\d+\.?\d*)", pair) for pair in _items(self.set_b)]

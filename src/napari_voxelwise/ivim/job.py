@@ -34,7 +34,7 @@ class Loading:
     exclude: tuple[int, ...] = ()
     include: tuple[int, ...] = ()
     set_b: Mapping[int, float] = field(default_factory=dict)
-    register: bool = False
+    register: bool = True
     safe_words: tuple[str, ...] = ()  # see formats.rois.read_rois
 
     def scan(self, source: Source, progress: Progress = silent) -> Scan:
@@ -73,8 +73,8 @@ class Loading:
                 rois.append(replace(roi, name=name))
         if self.register:
             series = motion.correct(series, threads, part(progress, 0.5, 1))
-        elif moved := motion.warning(series):
-            series = replace(series, notes=(*series.notes, f"{moved} --register corrects it."))
+        else:
+            series = motion.uncorrected(series, motion.estimate(series, threads, quick=True))
         return series, rois
 
 

@@ -125,3 +125,10 @@ def test_neither_order_nor_scale_changes_the_average(seed, gain):
     first = gathered(series.signal, series.b_values)
     second = gathered(series.signal[..., order] * gain, series.b_values[order])
     np.testing.assert_allclose(first.mean, second.mean, 1e-5)
+
+
+def test_zeros_of_rounded_noise_are_kept(shared_data):
+    series = ivim.load_series(shared_data / "ivim/abdomen/volunteer1/dwi.nii.gz")
+    body = ivim.body_mask(series)
+    assert (series.signal[body] == 0).any(axis=1).sum() > 200
+    assert not gathered(series.signal, series.b_values, body).notes

@@ -213,11 +213,18 @@ def _drop_invalid(
         if not highest or (lowest > 0 and highest < largest and not period):
             continue
         # The signal does not rise with b, so a sample should reach those at higher b.
+        expected, rise = faintest, 0.0
+        for volume in descending:
+            if values[voxel, volume] > 0:
+                rise = max(rise, expected - values[voxel, volume])
+                expected = max(expected, values[voxel, volume])
+        # Where it does rise, that is noise, which can round a faint signal to zero.
+        faint = max(DECAYED * highest, 2 * rise)
         expected, lost = faintest, False
         for volume in descending:
             value = values[voxel, volume]
             if (
-                (value == 0 and expected > DECAYED * highest)
+                (value == 0 and expected > faint)
                 or value < -NEGATIVE * largest
                 or (clipped and value == largest)
                 or (period and value < expected - period / 2)
