@@ -11,7 +11,7 @@ from benchmarks.harness import best_time, print_table
 from napari_voxelwise import ivim
 from napari_voxelwise.ivim import stan
 from napari_voxelwise.ivim.fitting import ESTIMATED
-from napari_voxelwise.ivim.stan.models import Model
+from napari_voxelwise.ivim.stan.models import StanModel
 from napari_voxelwise.ivim.stan.sampling import models_of
 
 METHODS = [name for name, method in ivim.METHODS.items() if "stan" in method.engines]
@@ -39,7 +39,7 @@ def main(arguments=()):
     for method in METHODS:
         settings = ivim.METHODS[method].settings()
         for name in models_of(settings):
-            Model.read(name).compile()
+            StanModel.read(name).compile()
         fit = partial(ivim.fit, phantom.series, method, phantom.labels, threads=1)
         native, ours, start = fit(), best_time(fit, 5), cpu_seconds()
         reference = fit(engine="stan")

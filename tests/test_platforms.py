@@ -72,5 +72,5 @@ def test_stan_gets_its_toolchain_and_a_null_standard_input():
     (home / "bin/stanc").write_text(stanc + "exit 1\n")
     (home / "bin/stanc").chmod(0o755)
     with pytest.raises(InputError, match="could not compile"):
-        models.Model.read("gauss_full").compile()
+        models.StanModel.read("gauss_full").compile()
     assert (target / "seen").read_text().strip() == f"1{(target / 'RTools44').resolve()}"

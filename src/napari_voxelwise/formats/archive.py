@@ -16,7 +16,8 @@ from napari_voxelwise.formats.common.files import PathLike, atomic_path, writing
 from napari_voxelwise.geometry import Array, Image, Roi
 from napari_voxelwise.progress import Progress, silent
 
-# The version that each of our stored formats carries.
+DOCUMENT = "document.json"
+MAX_DOCUMENT = 64 * 2**20
 
 
 def check_version(stored: object, known: int, name: str) -> None:
@@ -29,10 +30,6 @@ def check_version(stored: object, known: int, name: str) -> None:
             f"{name} was written by a newer napari-voxelwise (format {version}; this one reads "
             f"up to {known}). Update napari-voxelwise to open it."
         )
-
-
-DOCUMENT = "document.json"
-MAX_DOCUMENT = 64 * 2**20
 
 
 class Writer:

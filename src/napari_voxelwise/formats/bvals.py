@@ -1,6 +1,8 @@
 """Lists of b-values, in files or typed."""
 
 import csv
+import functools
+import os
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -27,6 +29,8 @@ FILE_NAME = re.compile(r"(\.[a-z]{3,5}|\.b|bvals?)$", re.IGNORECASE)
 SERIES_WORDS = {"dwi", "ivim", "data", "diffusion"}
 MRTRIX = ".b"
 TEXT_SUFFIXES = {"", ".bval", ".bvals", ".txt", ".csv", ".tsv", ".json"}
+# Lists of b-values by their stem, and by the words of their name.
+Index = tuple[dict[str, Path], dict[tuple[str, ...], list[Path]]]
 
 
 def read_bvals(path: PathLike, count: int | None = None) -> Array:
@@ -82,34 +86,48 @@ def find_bvals(image: Path) -> Path | None:
     # Listing the folder for each of a cohort's images would take time with its square.
     if (own := folder / f"{nifti.stem(image)}.bval").is_file():
         return own
-    files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    # MRtrix's table serves only where FSL's is absent, as the two often lie side by side.
-    lists = [path for path in files if is_list(path)]
-    fsl = [path for path in lists if path.suffix.lower() != MRTRIX]
-    return _own_list(image, files, fsl) or _own_list(image, files, lists)
+    files, *indexes = _index(folder, frozenset(os.listdir(folder)))  # noqa: PTH208
+    return next(filter(None, (_own_list(image, files, *index) for index in indexes)), None)
 
 
-def _own_list(image: Path, files: list[Path], lists: list[Path]) -> Path | None:
+@functools.lru_cache(maxsize=2)
+def _index(folder: Path, names: frozenset[str]) -> tuple[list[Path], Index, Index]:
+    """A folder's files, and its lists of b-values: those in FSL's form, and then all.
+
+    MRtrix's table serves only where FSL's is absent, as the two often lie side by side.
+    """
+    files = [folder / name for name in sorted(names) if not name.startswith(".")]
+    fsl: Index = {}, {}
+    every: Index = {}, {}
+    for path in filter(is_list, files):
+        for by_stem, by_words in [every] if path.suffix.lower() == MRTRIX else [fsl, every]:
+            by_stem.setdefault(path.stem.lower(), path)
+            by_words.setdefault(tuple(_words(path.name)), []).append(path)
+    return files, fsl, every
+
+
+def _own_list(
+    image: Path,
+    files: list[Path],
+    by_stem: dict[str, Path],
+    by_words: dict[tuple[str, ...], list[Path]],
+) -> Path | None:
     stem = nifti.stem(image).lower()
-    for path in lists:
-        if path.stem.lower() == stem or path.stem.lower() == image.name.lower():
-            return path
-    if inherited := _inherited(image.absolute()):
-        return inherited
-    own = _words(stem)
+    if (
+        found := by_stem.get(stem)
+        or by_stem.get(image.name.lower())
+        or _inherited(image.absolute())
+    ):
+        return found
     # The same words in the same order: dwi.bval is not that of ivim.nii.gz.
-    named = [
-        path
-        for path in lists
-        if (words := _words(path.name))
-        and words in (own, [word for word in own if word not in SERIES_WORDS])
-    ]
-    if len(named) == 1:
+    own = tuple(_words(stem))
+    keys = {own, tuple(word for word in own if word not in SERIES_WORDS)} - {()}
+    if len(named := [path for key in keys for path in by_words.get(key, [])]) == 1:
         return named[0]
     # A bare `bvals` could be any series'.
-    unnamed = [path for path in lists if not _words(path.name)]
+    unnamed = by_words.get((), [])
     others = (path for path in files if nifti.is_nifti(path) and nifti.stem(path).lower() != stem)
-    if len(unnamed) == len(lists) == 1 and not any(map(_could_share, others)):
+    if len(unnamed) == len(by_words) == 1 and not any(map(_could_share, others)):
         return unnamed[0]
     return None
 

@@ -3,7 +3,7 @@ import pytest
 
 from napari_voxelwise.gui.ivim.actions.fit import BUILT_IN
 from napari_voxelwise.ivim import stan
-from napari_voxelwise.ivim.stan.models import FULL, Model
+from napari_voxelwise.ivim.stan.models import FULL, StanModel
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_a_missing_cmdstan_is_explained_and_installed(
 def test_a_long_run_waits_for_a_yes_and_shows_its_diagnostics(
     fitting, choose_stan, fit, settle, cmdstan, monkeypatch
 ):
-    Model.read(FULL).compile()
+    StanModel.read(FULL).compile()
     monkeypatch.setattr(stan, "LONG_SECONDS", 1)
     offer, inputs = choose_stan(), fitting.fit_panel.form.inputs
     assert inputs["iterations"].native.isHidden()

@@ -3,7 +3,7 @@ import pytest
 from napari_voxelwise import InputError, ivim
 from napari_voxelwise.cli import main
 from napari_voxelwise.ivim import stan
-from napari_voxelwise.ivim.stan.models import EDITED, FULL, STEP_1, Model
+from napari_voxelwise.ivim.stan.models import EDITED, FULL, STEP_1, StanModel
 
 
 def pretend_cmdstan(folder, version):
@@ -54,16 +54,16 @@ def test_an_edit_gives_a_new_program_to_the_models_that_it_touches(
 ):
     mine = tmp_path / "my models"
     assert main(["install-stan", "--copy-models", str(mine)]) == 0
-    before = {name: Model.read(name).program for name in (FULL, STEP_1)}
+    before = {name: StanModel.read(name).program for name in (FULL, STEP_1)}
     monkeypatch.setenv(EDITED, str(mine))
     graph = mine / "shared" / "graph.standata"
     graph.write_text("// mine\n" + graph.read_text())
-    assert Model.read(FULL).program == before[FULL]
-    assert Model.read(STEP_1).program != before[STEP_1]
-    assert [Model.read(name).is_edited for name in before] == [False, True]
+    assert StanModel.read(FULL).program == before[FULL]
+    assert StanModel.read(STEP_1).program != before[STEP_1]
+    assert [StanModel.read(name).is_edited for name in before] == [False, True]
 
     assert main(["install-stan", "--copy-models", str(mine)]) == 2
     assert graph.read_text().startswith("// mine")
     graph.unlink()
     with pytest.raises(InputError, match=r"does not hold shared/graph\.standata"):
-        Model.read(STEP_1)
+        StanModel.read(STEP_1)

@@ -15,7 +15,7 @@ from napari_voxelwise import InputError, ivim
 from napari_voxelwise.cli import main
 from napari_voxelwise.ivim import stan
 from napari_voxelwise.ivim.stan import sampling
-from napari_voxelwise.ivim.stan.models import EDITED, FULL, Model
+from napari_voxelwise.ivim.stan.models import EDITED, FULL, StanModel
 from napari_voxelwise.progress import Cancelled
 
 pytestmark = pytest.mark.usefixtures("cmdstan")
@@ -122,7 +122,7 @@ def all_end(processes):
 
 
 def test_a_long_run_is_announced_and_cancel_leaves_nothing(monkeypatch, tmp_path, caplog):
-    Model.read(FULL).compile()
+    StanModel.read(FULL).compile()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     chains = []
 
@@ -140,7 +140,7 @@ def test_a_long_run_is_announced_and_cancel_leaves_nothing(monkeypatch, tmp_path
 
 
 def test_the_chains_end_when_the_program_is_killed(monkeypatch, tmp_path):
-    Model.read(FULL).compile()
+    StanModel.read(FULL).compile()
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     program = (
         "from napari_voxelwise import ivim; p = ivim.phantoms.make('pelvis', shape=(40, 40, 1));"

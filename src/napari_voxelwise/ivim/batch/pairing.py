@@ -85,7 +85,7 @@ class _Finder:
         """Add each subject's runs, and return the entries that are no part of the tree."""
         derived = self.root / "derivatives"
         pipelines = [each for each in _entries(derived) if each.is_dir() and not _is_results(each)]
-        subjects = defaultdict(list)
+        subjects: dict[str, list[Path]] = defaultdict(list)
         for tree in (self.root, derived, *pipelines):
             for folder in sorted(tree.glob("sub-*/")):
                 subjects[folder.name] += _files(folder)

@@ -67,7 +67,9 @@ class Batch:
         # A word in the masks' names of several patients may say what they mark. It is still coded.
         words = [{word for mask in each.masks for word in name_words(mask)} for each in visits]
         said = {
-            (each.patient, word) for each, own in zip(visits, words, strict=True) for word in own
+            (each.patient.rstrip("abcd"), word)  # p01a and p01b are one patient
+            for each, own in zip(visits, words, strict=True)
+            for word in own
         }
         uses, several = Counter(word for _, word in said), max(1, len({p for p, _ in said}) / 4)
         codes = frozenset(code for code in self.key.codes if code.startswith("x"))

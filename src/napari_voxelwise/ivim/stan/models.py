@@ -29,7 +29,7 @@ INCLUDE = re.compile(r"""^[ \t]*#include[ \t]+["'<]?([^\s"'>]+).*$""", re.MULTIL
 
 
 @dataclass(frozen=True)
-class Model:
+class StanModel:
     """`files` holds the text of the model and of all that it includes, by relative path."""
 
     name: str
@@ -83,7 +83,7 @@ def copy_models(folder: PathLike, overwrite: bool = False) -> None:
     """Put our models in `folder`, to be edited."""
     files: dict[str, str] = {}
     for name in (FULL, STEP_1, STEP_2):
-        files |= Model.read(name, BUNDLED).files
+        files |= StanModel.read(name, BUNDLED).files
     _write(files, Path(folder), overwrite)
 
 

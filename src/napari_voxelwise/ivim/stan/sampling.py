@@ -25,7 +25,7 @@ from napari_voxelwise.ivim.engine.problem import (
 from napari_voxelwise.ivim.methods.base import setting
 from napari_voxelwise.ivim.stan import processes
 from napari_voxelwise.ivim.stan.installation import find_cmdstan
-from napari_voxelwise.ivim.stan.models import COMPILE_SECONDS, FULL, STEP_1, STEP_2, Model
+from napari_voxelwise.ivim.stan.models import COMPILE_SECONDS, FULL, STEP_1, STEP_2, StanModel
 from napari_voxelwise.parallel import thread_count
 from napari_voxelwise.progress import Progress, part
 
@@ -87,7 +87,7 @@ def estimate_seconds(settings: StanSettings, voxels: int, threads: int | None = 
     # Trajectories lengthen with the fourth root of the number of parameters.
     size = voxels * (voxels / 100) ** 0.25
     return sum(
-        COMPILE_SECONDS * (not Model.read(name).program.exists())
+        COMPILE_SECONDS * (not StanModel.read(name).program.exists())
         + START_SECONDS
         + iterations * size * ITERATION_SECONDS[name][spatial]
         for name in models_of(settings)
@@ -101,7 +101,7 @@ def prepare(settings: StanSettings, voxels: int, threads: int, progress: Progres
         # Unless the program has set up logging, this goes to standard error.
         logging.getLogger(__name__).warning("Stan will take %s for this fit.", in_words(seconds))
     for name in models_of(settings):
-        Model.read(name).compile(progress)
+        StanModel.read(name).compile(progress)
 
 
 def in_words(seconds: float) -> str:
@@ -130,7 +130,7 @@ def sample(
 ) -> Posterior:
     """Run the model that states `problem`. Each chain is a process, `threads` of them at a time."""
     first_step = isinstance(problem.parameters[0], Prior)
-    model = Model.read(FULL if problem.rate_is_sum else STEP_1 if first_step else STEP_2)
+    model = StanModel.read(FULL if problem.rate_is_sum else STEP_1 if first_step else STEP_2)
     free = [NAMES[j] for j, given in enumerate(problem.parameters) if isinstance(given, Prior)]
     scales = [f"{name}_scale" for name in free if problem.neighbours is not None]
     thin, cmdstan = thinning(len(problem.curves), settings), find_cmdstan()
@@ -152,7 +152,7 @@ def sample(
     with processes.scratch_folder() as folder:
         for name, values in zip(("data", "inits"), stan_inputs(problem), strict=True):
             text = json.dumps(values, default=lambda array: array.tolist())
-            (folder / f"{name}.json").write_text(text)
+            (folder / f"{name}.json").write_text(text, "utf-8")
         watch, failure = _watch(settings, progress), f"Stan could not sample {model.name}.stan."
         processes.run_worker("sample", arguments, cmdstan.environment, folder, watch, failure)
         with np.load(folder / "summary.npz") as stored:
