@@ -81,6 +81,11 @@ def values_at(series, truth):
     return series.signal[tuple(np.rint(found).astype(int))].reshape(*truth.signal.shape[:3], -1)
 
 
+def assert_true(series, truth):
+    assert series.b_values.tolist() == list(truth.b_values)
+    np.testing.assert_allclose(values_at(series, truth), truth.signal, rtol=1e-6)
+
+
 def _image(truth, vendor, series, instance, pixels):
     image = item(
         SOPClassUID=uid.MRImageStorage,

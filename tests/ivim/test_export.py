@@ -107,7 +107,7 @@ def check_dicom(folder, series, maps, rois):
         assert np.array_equal(back.mask, roi.mask)
     classic = read_anatomy(folder / "D", beside=series.dicom)
     assert np.allclose(classic.affine, series.affine, atol=1e-3)
-    assert np.allclose(classic.data, 1e3 * np.nan_to_num(maps["D"]), atol=1e-3)
+    assert np.allclose(classic.data, np.nan_to_num(maps["D"]), rtol=0, atol=0.51e-6)
     parametric = pydicom.dcmread(folder / "D.dcm")
     frames = parametric.pixel_array.reshape(-1, *series.shape[1::-1])
     for frame, group in zip(frames, parametric.PerFrameFunctionalGroupsSequence, strict=True):
@@ -154,3 +154,48 @@ def test_partial_and_stale_fits_are_recorded_as_such(tmp_path):
     assert record["stale"] == row["stale"] == "the b-values changed"
     assert f"{one_slice.sum()} of the {liver.mask.sum()} voxels of liver" in record["notes"][-1]
     assert float(row["estimate"]) == pytest.approx(ivim.fit_roi(series, liver.mask, "adc")["D"])
+
+
+def test_dicom_from_a_zipped_series_with_a_uid_for_each_image(tmp_path):
+    images = scanner.classic(TRUTH)
+    for image in images:
+        image.SeriesInstanceUID = pydicom.uid.generate_uid()
+    zipped = shutil.make_archive(tmp_path / "in", "zip", scanner.save(tmp_path / "in", images))
+    series, maps, rois = fitted(zipped)
+    export_fit(tmp_path / "out", series, maps, rois, EVERYTHING)
+    back = ivim.load_rois(tmp_path / "out/dicom/rois.dcm", series)
+    assert np.array_equal([roi.mask for roi in back], [roi.mask for roi in rois])
+
+
+@pytest.fixture(scope="module")
+def ramp(tmp_path_factory):
+    """A slice in which every parameter differs from voxel to voxel."""
+    rising = np.linspace(0, 1, 256).reshape(16, 16, 1, 1)
+    f, d, d_star = 0.05 + 0.3 * rising, (0.6 + 1.2 * rising) * 1e-3, 0.01 + 0.03 * rising
+    b = np.array(TRUTH.b_values)
+    signal = 20000 * np.exp(-b * d) * (1 - f + f * np.exp(-b * d_star))
+    images = scanner.classic(scanner.Truth(signal, TRUTH.b_values, TRUTH.lps))
+    return ivim.load_series(scanner.save(tmp_path_factory.mktemp("ramp"), images))
+
+
+@pytest.mark.skipif(not shutil.which("dcm2pnm"), reason="dcmtk is absent")
+def test_dcmtk_shows_every_map_in_many_grey_levels(tmp_path, ramp):
+    maps = ivim.fit(ramp, "lsq-full", np.ones(ramp.shape))
+    export_fit(tmp_path, ramp, maps, outputs=Outputs(dicom_series=True))
+    units = {"D": 1e-6, "f": 1e-4, "Dstar": 1e-4, "fDstar": 1e-5}
+    for name, unit in units.items():
+        path = tmp_path / f"dicom/{name}/0001.dcm"
+        image = pydicom.dcmread(path)
+        assert np.abs(image.pixel_array.T - maps[name][..., 0] / unit).max() <= 0.501
+        assert f"[1e{round(np.log10(unit))}" in image.SeriesDescription
+        for window in (["+Wi", "1"], ["+Wm"]):
+            subprocess.run(["dcm2pnm", *window, "+op", path, tmp_path / "shown.pgm"], check=True)
+            assert 120 < len(set((tmp_path / "shown.pgm").read_bytes()[-256:])) <= 256
+
+
+def test_the_series_of_two_methods_have_different_numbers(tmp_path, ramp):
+    for method in ("lsq-full", "lsq-seg", "adc"):
+        maps = ivim.fit(ramp, method, np.ones(ramp.shape))
+        export_fit(tmp_path / method, ramp, maps, outputs=EVERYTHING)
+    numbers = [pydicom.dcmread(path).SeriesNumber for path in tmp_path.rglob("*.dcm")]
+    assert len(set(numbers)) == len(numbers) == 9 + 9 + 3

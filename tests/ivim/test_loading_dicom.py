@@ -27,8 +27,7 @@ KINDS = {vendor: partial(classic, vendor=vendor) for vendor in scanner.MAKERS} |
 
 
 def assert_true(series, truth=TRUTH):
-    assert series.b_values.tolist() == list(truth.b_values)
-    np.testing.assert_allclose(values_at(series, truth), truth.signal, rtol=1e-6)
+    scanner.assert_true(series, truth)
 
 
 @pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])

@@ -207,7 +207,11 @@ def _gradient_table(lines: list[str], count: int | None) -> list[float]:
             continue
         table = np.array([[float(word.replace(",", ".")) for word in row] for row in rows])
         for each in (table, table.T):
-            if each.shape[1] == 4 and each.size != count and np.abs(each[:, :3]).max() < 1.5:
+            if (
+                each.shape[1] == 4
+                and each.size not in (4, count)
+                and np.abs(each[:, :3]).max() < 1.5
+            ):
                 squares = np.square(each[:, :3]).sum(axis=1)
                 return scale_by_gradients(each[:, 3].tolist(), squares.tolist())
     return []

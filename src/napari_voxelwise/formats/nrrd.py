@@ -156,6 +156,9 @@ def _header(file: Any, path: Path) -> Header:
     files.check_size(header["sizes"].tolist(), path.name)
     if not {"data file", "datafile"} & set(header) and header["encoding"] in ("raw", "gzip", "gz"):
         files.check_length(path, math.prod(header["sizes"].tolist()), header["encoding"] != "raw")
+    data_file = header.get("data file", header.get("datafile"))
+    if data_file and not (path.parent / data_file).is_file():
+        raise InputError(f"{path.name} needs {Path(data_file).name} beside it.")
     if "space directions" not in header or len(header["sizes"]) not in (3, 4):
         raise InputError(f"{path.name} is not a 3D or 4D image with a position in space.")
     return header

@@ -175,7 +175,7 @@ def _dicom_objects(
 ) -> Iterator[Any]:
     from napari_voxelwise.ivim import export_dicom
 
-    study = export_dicom.SourceStudy(source, maps.affine)
+    study = export_dicom.source_study(source, maps)
     if outputs.parametric_map:
         yield from export_dicom.parametric_maps(study, maps)
     if outputs.dicom_series:

@@ -5,11 +5,21 @@ from typing import Any
 
 from pydicom.sr.coding import Code
 
+from napari_voxelwise.formats.common.records import DicomSource
 from napari_voxelwise.formats.dicom.write import Quantity, SourceStudy, classic_series
 from napari_voxelwise.ivim.maps import Maps, method_label
+from napari_voxelwise.ivim.methods.registry import METHODS
+from napari_voxelwise.ivim.models import MODELS
 
 OWN_SCHEME = "99VOXELWISE"
 MM2_PER_S, NO_UNITS = Code("mm2/s", "UCUM", "mm2/s"), Code("1", "UCUM", "no units")
+
+
+def source_study(source: DicomSource, maps: Maps) -> SourceStudy:
+    """Each method and model numbers its series apart, so that an archive lists them apart."""
+    methods, models = [*METHODS, maps.method], [*MODELS, maps.model]
+    number = methods.index(maps.method) * len(models) + models.index(maps.model)
+    return SourceStudy(source, maps.affine, number)
 
 
 def parametric_maps(study: SourceStudy, maps: Maps) -> Iterator[Any]:
@@ -28,10 +38,11 @@ def _described(maps: Maps, name: str) -> tuple[Quantity, str]:
     code = _code(parameter.dicom, name, parameter.meaning)
     model = _code(about["model_dicom"], maps.model, f"{about['model_label']} diffusion model")
     unit = MM2_PER_S if parameter.unit == "mm2/s" else NO_UNITS
-    scale = parameter.display_scale
-    shown = parameter.unit if scale == 1 else f"{1 / scale:g} {parameter.unit}"
+    # A product such as fD* has no bound of its own, and stays well below that of its factors.
+    estimated = MODELS[maps.model].estimated if maps.model in MODELS else ()
+    high = next((each.high for each in estimated if each.name == name), 0.5)
     words = dict.fromkeys([about["model_label"], label, method_label(maps.method)])
-    return Quantity(label, code, unit, model, scale, shown), " ".join(words)
+    return Quantity(label, code, unit, model, high), " ".join(words)
 
 
 def _code(standard: Sequence[str] | None, value: str, meaning: str) -> Code:

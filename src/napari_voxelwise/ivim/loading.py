@@ -1,6 +1,7 @@
 """Series and ROIs from files."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
@@ -22,6 +23,7 @@ from napari_voxelwise.formats.detect.series import (
     find_candidates,
     read_anatomy,
 )
+from napari_voxelwise.formats.dicom.vendors import PUBLIC_B
 from napari_voxelwise.geometry import Array, Image, Roi
 from napari_voxelwise.ivim import signal_checks
 from napari_voxelwise.ivim.scan import BValues, Scan, given_b_values, is_file_name
@@ -162,8 +164,10 @@ def choose(candidates: Sequence[Candidate], keys: Sequence[str | int] = ()) -> l
     """The candidates that `keys` name; without any, those that need no asking."""
     by_key = {each.key: each for each in candidates}
     names = list(dict.fromkeys(map(str, keys)))
-    if ",".join(map(str, keys)) in by_key:  # a file with a comma in its name
-        names = [",".join(map(str, keys))]
+    # The command splits a file's name at its commas.
+    whole = {re.sub(r"\s*,\s*", ",", key): key for key in by_key if "," in key}
+    if (joined := ",".join(map(str, keys))) in whole:
+        names = [whole[joined]]
     for name in names:
         if name not in by_key:
             raise InputError(f"There is no diffusion series {name}, only {', '.join(by_key)}.")
@@ -285,7 +289,7 @@ def _with_best_b_values(scan: Scan, chosen: Sequence[Candidate]) -> Scan:
             for b_value in each.other_b_values.get(source, [v.b_value or 0 for v in each.volumes])
         ]
     comparable = np.array([not volume.set_aside.startswith("echo") for volume in scan.volumes])
-    best = signal_checks.best_source(
+    best, confirmed = signal_checks.best_source(
         {source: np.array(each)[comparable].tolist() for source, each in lists.items()},
         scan.means[comparable],
     )
@@ -295,7 +299,9 @@ def _with_best_b_values(scan: Scan, chosen: Sequence[Candidate]) -> Scan:
     used = next(
         each.source for each, b in zip(scan.volumes, unused, strict=True) if each.b_value != b
     )
-    reason = "fit the signal best" if best else "are the usual choice"
+    if confirmed and not best and used in (PUBLIC_B, BESIDE):
+        return scan
+    reason = "fit the signal best" if best or confirmed else "are the usual choice"
     note = (
         f"The sources of the b-values disagree. Those used, from “{used}”, {reason}; "
         "check them against the protocol."

@@ -1,5 +1,6 @@
 """b-values checked against the mean signal of each volume."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -23,14 +24,18 @@ def weak_repeats(b_values: Array, means: Array, traces: bool = False) -> dict[in
     groups = [np.flatnonzero(known & (b_values == b)) for b in np.unique(b_values[known])]
     repeats = [group[np.argsort(-logs[group])] for group in groups if len(group) > 1]
     deviations = [logs[group].std(ddof=1) for group in repeats]
+    # Breathing knows no order. Repeats that all fall one after another are no measure of it.
+    falling = all((np.diff(group) > 0).all() for group in repeats)
+    if falling and math.prod(math.factorial(min(len(group), 9)) for group in repeats) >= 24:
+        deviations, traces = [], True
     weak = {}
     for number, group in enumerate(repeats):
         others = deviations[:number] + deviations[number + 1 :]
-        usual = float(np.median(others)) if others else 0
+        usual = float(np.sqrt(np.mean(np.square(others)))) if others else 0
         losses = logs[group[0]] - logs[group]
         allowed = max(LEAST_LOSS, 6 * usual)
         if b_values[group[0]] == 0:
-            steps = np.diff(losses, prepend=0) > max(LEAST_STEP, 3 * usual)
+            steps = np.diff(losses, prepend=0) > max(LEAST_STEP, 4 * usual)
             found = (np.cumsum(steps) > 0) | (losses > allowed)
         else:
             attenuation = logs[known].max() - logs[group].mean()
@@ -47,10 +52,11 @@ def rises(b_values: Array, means: Array) -> bool:
     return bool((higher & (means[:, None] > 1.1 * means) & (means > 0)).any())
 
 
-def best_source(lists: Mapping[str, Sequence[float]], means: Array) -> str:
-    """The source whose b-values the signal follows: the first, unless another does far better.
+def best_source(lists: Mapping[str, Sequence[float]], means: Array) -> tuple[str, bool]:
+    """The source whose b-values to use, and whether the signal rules out all the others.
 
-    Any mixture of tissues decays as a sum of exponentials with positive weights.
+    It is the first, unless the signal follows another far better. Any mixture of tissues decays as
+    a sum of exponentials with positive weights.
     """
     from scipy.optimize import nnls
 
@@ -61,8 +67,9 @@ def best_source(lists: Mapping[str, Sequence[float]], means: Array) -> str:
 
     first = next(iter(lists))
     if not (means > 0).all():
-        return first
+        return first, False
     means = means / means.max()
     residuals = {source: residual(b_values) for source, b_values in lists.items()}
     best = min(residuals, key=residuals.__getitem__)
-    return best if residuals[first] > 2 * residuals[best] + 0.003 else first
+    refuted = {source for source in lists if residuals[source] > 2 * residuals[best] + 0.003}
+    return best if first in refuted else first, len(refuted) == len(lists) - 1

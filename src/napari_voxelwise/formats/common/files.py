@@ -8,6 +8,7 @@ database's transaction, and all take their places when the block ends.
 import locale
 import math
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -226,11 +227,10 @@ def _with_folder(path: Path) -> Path:
     return path
 
 
-# One name is too little to tell the code pages of the Latin alphabet apart, so only one is tried:
-# this computer's own if it has one, and otherwise the Western one.
-CODE_PAGE = locale.getencoding() if locale.getencoding().startswith("cp12") else "cp1252"
-UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-ENCODINGS = [*UNICODE, CODE_PAGE, "cp1251", "cp932", "gbk", "cp949"]
+# One name is too little to tell code pages apart, so only the one that Excel would use is tried:
+# this computer's own on Windows, and elsewhere the Western one.
+CODE_PAGE = locale.getencoding() if re.fullmatch(r"cp\d{3,4}", locale.getencoding()) else "cp1252"
+ENCODINGS = ["utf_8", "utf_16", "utf_32", CODE_PAGE]
 
 
 def read_text(path: PathLike, max_megabytes: int) -> str:
@@ -242,10 +242,11 @@ def read_text(path: PathLike, max_megabytes: int) -> str:
         raise InputError(f"There is no file at {path}.")
     if path.stat().st_size > max_megabytes * 2**20:
         raise InputError(f"{path.name} is larger than the limit of {max_megabytes} MB.")
-    text = charset_normalizer.from_path(path, cp_isolation=ENCODINGS).best()
-    if text is None:
-        raise InputError(f"{path.name} is not a text file.")
-    return str(text)
+    # The threshold is off: to the library, a column of names such as Jääskeläinen looks garbled.
+    found = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=math.inf).best()
+    if found is None or "\0" in str(found):
+        raise InputError(f"{path.name} is not a text file in a known encoding. Save it as UTF-8.")
+    return str(found)
 
 
 def write_text(path: PathLike, text: str, overwrite: bool = False) -> None:

@@ -53,7 +53,9 @@ def as_labels(data: Array, surely_mask: bool = True) -> Array | None:
     values = np.unique(np.append(marked, 0) if marked.size < data.size else marked).astype(float)
     whole = np.abs(values - np.rint(values)).max() <= 0.05 and np.abs(values).max() < 2**31
     whole = whole and (len(values) > 2 or len(np.unique(np.rint(values))) == len(values))
-    if len(values) <= 2 and not (whole and values[0] >= 0):
+    # Without a zero, 1 and 2 are both labels, and 100 and 200 are a shifted mask.
+    are_labels = whole and values[0] >= 0 and (values[0] == 0 or values[-1] <= FEW_VALUES)
+    if len(values) <= 2 and not are_labels:
         return _of_two_values(data, values)
     top = values[-1]
     if len(values) > FEW_VALUES and _is_fractional(marked, top, data.size):

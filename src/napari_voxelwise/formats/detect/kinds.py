@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from napari_voxelwise.errors import InputError
@@ -12,6 +13,7 @@ from napari_voxelwise.formats.dicom.header import read_header
 from napari_voxelwise.formats.dicom.packed import MAX_FILES, Unpacker, is_archive
 
 WORKSPACE_SUFFIX = ".voxelwise"
+GLANCE = 2000  # files, of which the kind of a folder is judged
 MASK_WORD = re.compile(r"(?<![a-z])([a-z]*masks?|d?seg(mentation)?s?|[rv]ois?|labels?)(?![a-z])")
 UNREAD_IMAGES = (
     ".mha",
@@ -50,15 +52,11 @@ def kind_of(path: PathLike) -> str | None:
         with Unpacker() as unpacker:
             if not (path.is_dir() or is_archive(path)):
                 return _kind_of_file(path, unpacker)
-            files = list_files(path, 2000, refuse=False) if path.is_dir() else [str(path)]
             kinds = set()
-            for file in files:
-                members = unpacker.members(file)[:2000] if is_archive(file) else None
-                for member in [file] if members is None else members:
-                    kind_of_file = _kind_of_file if members is None else _kind_of_dicom
-                    kinds.add(kind_of_file(Path(member), unpacker))
-                    if "series" in kinds:
-                        return "series"
+            for kind in _kinds_within(path, unpacker):
+                if kind == "series":
+                    return kind
+                kinds.add(kind)
             return "rois" if kinds - {None} == {"rois"} else None
     except InputError:
         return "series"  # so that opening it gives the cause
@@ -78,7 +76,7 @@ def is_dicom_regions(path: Path) -> bool:
 
 def why_unread(root: Path, files: list[str], unpacker: Unpacker) -> str:
     """The reason that the `files` at `root` gave no image series."""
-    for file in files[:2000]:
+    for file in files[:GLANCE]:
         name = Path(file).name
         if name.lower().endswith(UNREAD_ARCHIVES):
             return f"{name} is a kind of archive that is not read. Unpack it, and open the folder."
@@ -94,9 +92,11 @@ def why_unread(root: Path, files: list[str], unpacker: Unpacker) -> str:
                 f"{name} is DICOM, but not a greyscale MR image with a position in the patient. "
                 "Export the original series."
             )
+        if header and Path(file) == root and header.storage_class != tags.DIRECTORY_CLASS:
+            return f"{name} is DICOM, but holds no image: it may be a report or spectra."
     if root.name.upper() == "DICOMDIR":
         return "The images that DICOMDIR lists are not beside it. Copy the whole folder."
-    return f"{root.name} holds no DICOM, NIfTI, NRRD or PAR/REC image series."
+    return f"{root.name} holds no DICOM, NIfTI, NRRD or PAR/REC images."
 
 
 def list_files(root: Path, limit: int = MAX_FILES, refuse: bool = True) -> list[str]:
@@ -124,6 +124,23 @@ def list_files(root: Path, limit: int = MAX_FILES, refuse: bool = True) -> list[
 
 def _has_header(path: Path) -> bool:
     return path.with_suffix(".hdr").exists() or path.with_suffix(".HDR").exists()
+
+
+def _kinds_within(path: Path, unpacker: Unpacker) -> Iterator[str | None]:
+    """Of the first files of a folder or archive."""
+    files = list_files(path, GLANCE, refuse=False) if path.is_dir() else [str(path)]
+    for file in sorted(files, key=is_archive):
+        if not is_archive(file):
+            yield _kind_of_file(Path(file), unpacker)
+        elif file.lower().endswith(".zip"):
+            members = unpacker.members(file)[:GLANCE]
+            # Opening an archive of NIfTI files then tells the user to unpack it.
+            yield from (
+                "series" if format_of(each) else _kind_of_dicom(Path(each), unpacker)
+                for each in members
+            )
+        else:
+            yield "series"  # a tar archive would have to be read whole
 
 
 def _kind_of_file(path: Path, unpacker: Unpacker) -> str | None:

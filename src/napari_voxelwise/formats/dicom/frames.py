@@ -133,6 +133,8 @@ def _scaling(elements: Elements, philips_scale: float) -> tuple[float, float]:
     As in dcm2niix, a real-world mapping overrules the rescale attributes. Philips' scale slope
     overrules both, because only it makes the images of a series comparable.
     """
+    if not philips_scale and elements.keys().isdisjoint(SCALING):
+        return 1.0, 0.0
     slope, intercept = number(elements, tags.SLOPE) or 1.0, number(elements, tags.INTERCEPT, 0.0)
     if real_slope := number(elements, tags.REAL_WORLD_SLOPE):
         real = real_slope, number(elements, tags.REAL_WORLD_INTERCEPT, 0.0)
@@ -214,7 +216,7 @@ def _tiles(frame: Frame, positions: list[Vector]) -> Iterator[Frame]:
         raise InputError(f"{frame.name} is a mosaic whose slices cannot be placed.")
     for tile, position in enumerate(positions):
         window = (tile // across * rows, tile % across * columns, rows, columns)
-        yield frame._replace(position=position, window=window)
+        yield Frame(*frame[:4], position, *frame[5:-1], window)  # `_replace` is slow
 
 
 def _mosaic_positions(frame: Frame, elements: Elements, csa: bytes) -> list[Vector]:

@@ -54,9 +54,10 @@ def find_series(
 
 
 def refuse_mixed_patients(found: Sequence[DicomSeries]) -> None:
-    examples = {frame.acquisition.patient: frame for series in found for frame in series.frames}
-    if len(examples) > 1:
-        one, other, *_ = (Path(*Path(frame.path).parts[-2:]) for frame in examples.values())
+    examples = {frame.acquisition: frame for series in found for frame in series.frames}
+    patients = {acquisition.patient: frame for acquisition, frame in examples.items()}
+    if len(patients) > 1:
+        one, other, *_ = (Path(*Path(frame.path).parts[-2:]) for frame in patients.values())
         raise InputError(
             f"The files {one} and {other} are of different patients. "
             "Open a folder that holds one patient only."
@@ -95,11 +96,11 @@ def _read_headers(
 
 
 def _is_image(header: Header) -> bool:
-    if header.storage_class == tags.SECONDARY_CAPTURE:
-        return header.has_pixels
+    kind = header.storage_class
+    if header.has_pixels:
+        return kind in tags.IMAGE_CLASSES or kind == tags.SECONDARY_CAPTURE
     # A file may be cut off in the middle of this very UID.
-    is_cut = any(each.startswith(header.storage_class) for each in tags.IMAGE_CLASSES)
-    return header.storage_class in tags.IMAGE_CLASSES or (is_cut and not header.has_pixels)
+    return any(each.startswith(kind) for each in tags.IMAGE_CLASSES)
 
 
 def _separated(frames: Frames, unpacker: Unpacker) -> list[Frames]:
@@ -128,9 +129,8 @@ def _merged(parts: list[Frames], unpacker: Unpacker) -> list[DicomSeries]:
     if len(parts) == 1:
         return [DicomSeries(parts[0])]
     # An anonymiser that gave each file its own study has hidden which files belong together.
-    single = all(len({frame.path for frame in part}) == 1 for part in parts)
     exams = _grouped(parts, lambda part: part[0].acquisition.exam)
-    if single and len(exams) == len(parts) and all(len(part) == 1 for part in parts):
+    if len(exams) == len(parts) and all(_is_one_image(part) for part in parts):
         exams = [parts]
     found = []
     for exam in exams:
@@ -239,6 +239,11 @@ def _has_clash(frames: Frames) -> bool:
         return False
     places = {(_place(frame), frame.order, frame.acquisition_number) for frame in frames}
     return len(places) < len(frames)
+
+
+def _is_one_image(frames: Frames) -> bool:
+    """Whether they are a slice or a volume from one file."""
+    return len({frame.path for frame in frames}) == 1 and not _is_weighted(frames)
 
 
 def _is_weighted(frames: Frames) -> bool:

@@ -41,6 +41,7 @@ class Unpacker(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._archives: dict[Path, dict[str, Opener]] = {}
+        self._unpacked_size = 0
 
     def members(self, archive: files.PathLike) -> list[str]:
         """The paths of its files, and of those in the archives that it holds."""
@@ -53,26 +54,18 @@ class Unpacker(ExitStack):
 
     def open(self, path: files.PathLike) -> Any:
         """A binary file that can seek, unpacked if need be; None if it does not start as DICOM."""
-        with ExitStack() as opened:
-            file = opened.enter_context(self._open_as_stored(os.fspath(path)))
+        file = self._open_as_stored(os.fspath(path))
+        if isinstance(file, io.FileIO):
+            start = file.read(132)
+            file.seek(0)
+            if is_dicom(start):
+                return file
+        with file:
             try:
-                start = file.read(132)
-                if isinstance(file, io.FileIO) and is_dicom(start):
-                    file.seek(0)
-                    opened.pop_all()
-                    return file
-                if start[:2] == GZIP and not is_dicom(start):
-                    import gzip
-
-                    file.seek(0)
-                    file = opened.enter_context(gzip.GzipFile(fileobj=file))
-                    start = file.read(132)
-                return io.BytesIO(start + _read_whole(file, path)) if is_dicom(start) else None
+                return _unpacked(file, path)
             except (InputError, MemoryError):
                 raise
-            except Exception as error:
-                if isinstance(file, io.FileIO):
-                    raise
+            except Exception as error:  # each kind of compression has errors of its own
                 raise unreadable(path) from error
 
     def read_dataset(self, path: files.PathLike, stop_before_pixels: bool = False) -> Any:
@@ -111,7 +104,10 @@ class Unpacker(ExitStack):
             if not isinstance(file, io.FileIO):
                 file = io.BytesIO(_read_whole(file, archive))
             if archive.suffix.lower() == ".zip":
-                entries = _zip_entries(self.enter_context(zipfile.ZipFile(file)), archive)
+                opened = self.enter_context(zipfile.ZipFile(file))
+                self._unpacked_size += sum(entry.file_size for entry in opened.infolist())
+                _check_size(self._unpacked_size, MAX_ZIP, archive)
+                entries = _zip_entries(opened, archive)
             else:
                 entries = _tar_entries(self.enter_context(tarfile.open(fileobj=file)), archive)  # noqa: SIM115
         except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, OSError) as error:
@@ -135,7 +131,6 @@ def unreadable(path: files.PathLike) -> InputError:
 def _zip_entries(opened: Any, archive: Path) -> list[tuple[str, Opener]]:
     entries = [entry for entry in opened.infolist() if not entry.is_dir()]
     _check_count(len(entries), archive)
-    _check_size(sum(entry.file_size for entry in entries), MAX_ZIP, archive)
     for entry in entries:
         _check_size(entry.file_size, MAX_FILE, entry.filename)
         if entry.flag_bits & 1:
@@ -156,6 +151,17 @@ def _tar_entries(opened: Any, archive: Path) -> list[tuple[str, Opener]]:
         if entry.isfile() and not entry.issparse():
             entries.append((entry.name, partial(io.BytesIO, opened.extractfile(entry).read())))
     return entries
+
+
+def _unpacked(file: Any, path: files.PathLike) -> io.BytesIO | None:
+    start = file.read(132)
+    if start.startswith(GZIP) and not is_dicom(start):
+        import gzip
+
+        file.seek(0)
+        file = gzip.GzipFile(fileobj=file)
+        start = file.read(132)
+    return io.BytesIO(start + _read_whole(file, path)) if is_dicom(start) else None
 
 
 def _read_whole(file: Any, path: files.PathLike) -> bytes:

@@ -122,8 +122,9 @@ def _check_alike(frames: list[Frame]) -> None:
     def grid(frame: Frame) -> tuple[object, ...]:
         return frame.window[2:], frame.acquisition.pixel_spacing, frame.acquisition.orientation
 
-    examples = {grid(frame): frame for frame in frames}
-    usual = examples[Counter(map(grid, frames)).most_common(1)[0][0]]
+    grids = list(map(grid, frames))
+    examples = dict(zip(grids, frames, strict=True))
+    usual = examples[Counter(grids).most_common(1)[0][0]]
     for frame in examples.values():
         names = ("matrix size", "pixel size", "orientation")
         for what, one, other in zip(names, grid(frame), grid(usual), strict=True):
@@ -152,7 +153,7 @@ def _planes(frames: list[Frame]) -> tuple[list[list[Frame]], Array]:
     starts = np.flatnonzero(np.diff(positions[order] @ normal) > SAME_PLANE) + 1
     members = np.split(order, starts)
     planes = [[frames[index] for index in plane] for plane in members]
-    corners = np.array([np.median(positions[plane], axis=0) for plane in members])
+    corners = np.array([_median(positions[plane]) for plane in members])
     step = normal * first.slice_spacing
     if len(planes) > 1:
         step = (corners[-1] - corners[0]) / (len(planes) - 1)
@@ -178,11 +179,17 @@ def _planes(frames: list[Frame]) -> tuple[list[list[Frame]], Array]:
     return planes, LPS_TO_RAS @ affine
 
 
+def _median(positions: Array) -> Array:
+    return positions[0] if (positions == positions[0]).all() else np.median(positions, axis=0)
+
+
 def _check_complete(planes: list[list[Frame]]) -> None:
     """Every position must hold the same b-values, or volumes would mix them."""
     lists = [[frame.acquisition.diffusion.b_value or 0 for frame in plane] for plane in planes]
     fullest = max(lists, key=len)
     for number, (plane, b_values) in enumerate(zip(planes, lists, strict=True), 1):
+        if b_values == fullest:
+            continue
         if len(b_values) == len(fullest) and np.allclose(b_values, fullest, rtol=0.01, atol=0.5):
             continue
         absent = next(iter(Counter(fullest) - Counter(b_values)))

@@ -14,6 +14,7 @@ VENDORS = re.compile(
     r"SIEMENS|PHILIPS|^GE(?![A-Z])|^GEMS|GENERAL ELECTRIC|UIH|UNITED IM|CANON|TOSHIBA"
 )
 ALIASES = {"GEMS": "GE", "GENERAL ELECTRIC": "GE", "UNITED IM": "UIH", "TOSHIBA": "CANON"}
+PUBLIC_B = "DICOM (0018,9087)"
 PRIVATE_B = {
     "SIEMENS": (tags.SIEMENS_B, "Siemens (0019,100C)"),
     "GE": (tags.GE_B, "GE (0043,1039)"),
@@ -175,7 +176,7 @@ def csa_numbers(csa: bytes, name: bytes) -> tuple[float, ...]:
 
 
 def _stated_b_values(elements: Elements, vendor: str) -> dict[str, float]:
-    stated = {"DICOM (0018,9087)": number(elements, tags.B_VALUE)}
+    stated = {PUBLIC_B: number(elements, tags.B_VALUE)}
     # An anonymiser may have blanked the manufacturer and left the private attributes.
     for name, (tag, source) in PRIVATE_B.items():
         stated[source] = number(elements, tag) if vendor in (name, "") else None

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,28 +37,34 @@ MAY_BE_EMPTY = {
     ),
     "ReferringPhysicianName": r".*\^.*",
 }
+# Where the numbers of each kind of series start.
+MR_IMAGES, PARAMETRIC_MAP, SEGMENTATION, OTHER = 0, 20, 40, 60
+LARGEST = 2**16 - 1
 TISSUE = Code("85756007", "SCT", "Tissue")
 
 
 @dataclass(frozen=True)
 class Quantity:
-    """What a map measures. It is shown as its value times `display_scale`, in `display_unit`."""
+    """What a map measures. Its values are in `unit`, and seldom or never above `high`."""
 
     label: str
     code: Code
     unit: Code
     model: Code
-    display_scale: float
-    display_unit: str
+    high: float
 
 
 class SourceStudy:
-    """Makes new series beside the images of `source`, on their grid `affine`."""
+    """Makes new series beside the images of `source`, on their grid `affine`.
 
-    def __init__(self, source: DicomSource, affine: Array) -> None:
+    Results with different values of `fit_number`, from 0 to 99, get different series numbers.
+    """
+
+    def __init__(self, source: DicomSource, affine: Array, fit_number: int = 0) -> None:
         self.source = source
         self.to_lps = LPS_TO_RAS @ affine
-        self._count = 0
+        self._fit_number = fit_number
+        self._counts: Counter[int] = Counter()
         self._name = ""
 
     @cached_property
@@ -124,34 +131,21 @@ class SourceStudy:
             ],
         }
 
-    def new_series(self, description: str) -> dict[str, Any]:
-        """Numbered after the source: 6 gives 6001, 6002 and so on."""
-        self._count += 1
-        number = abs(int(self.images[0].get("SeriesNumber") or 1)) % 10**6
+    def new_series(self, description: str, kind: int = OTHER) -> dict[str, Any]:
+        """Numbered after the source: fit 3 of series 6 gives 60301, 60302 and so on."""
+        self._counts[kind] += 1
+        source = abs(int(self.images[0].get("SeriesNumber") or 1)) % 200_000
+        number = 10_000 * source + 100 * self._fit_number + kind + self._counts[kind]
         return EQUIPMENT | {
             "series_instance_uid": highdicom.UID(),
-            "series_number": 1000 * number + self._count,
+            "series_number": number,
             "series_description": short_text(description),
             "specific_character_set": "ISO_IR 192",
         }
 
     def parametric_map(self, values: Array, quantity: Quantity, description: str) -> Any:
         """Float32 in the stored unit; NaN stays NaN."""
-        mapping = highdicom.pm.RealWorldValueMapping(
-            lut_label=quantity.label,
-            lut_explanation=quantity.code.meaning,
-            unit=quantity.unit,
-            value_range=(0.0, float(np.nanmax(values, initial=1))),
-            slope=1,
-            intercept=0,
-            quantity_definition=quantity.code,
-        )
-        method = Code("370129005", "SCT", "Measurement Method")
-        mapping.QuantityDefinitionSequence.append(
-            highdicom.sr.CodeContentItem(method, quantity.model)
-        )
-        for item in mapping.QuantityDefinitionSequence:
-            item.pop("RelationshipType", None)
+        mapping = _mapping(quantity, (0.0, float(np.nanmax(values, initial=1))), 1)
         top = window_top(values)
         result = highdicom.pm.ParametricMap(
             self.images,
@@ -164,7 +158,7 @@ class SourceStudy:
                 highdicom.VOILUTTransformation(top / 2, top, voi_lut_function="LINEAR_EXACT")
             ],
             **self.placement,
-            **self.new_series(description),
+            **self.new_series(description, PARAMETRIC_MAP),
         )
         result.Laterality = ""
         return self.named(result)
@@ -195,7 +189,7 @@ class SourceStudy:
             instance_number=1,
             content_label="ROIS",
             **self.placement,
-            **self.new_series("IVIM ROIs"),
+            **self.new_series("IVIM ROIs", SEGMENTATION),
         )
         return self.named(result)
 
@@ -216,19 +210,39 @@ def window_top(values: Array) -> float:
     return float(np.percentile(finite, 98) if finite.size else 0) or 1.0
 
 
-# A map as ordinary MR images, for the viewers that cannot open a Parametric Map.
-
-LARGEST = 2**16 - 1
+def _mapping(quantity: Quantity, stored_range: tuple[float, float], slope: float) -> Any:
+    """From stored values to the coded quantity."""
+    mapping = highdicom.pm.RealWorldValueMapping(
+        lut_label=quantity.label,
+        lut_explanation=quantity.code.meaning,
+        unit=quantity.unit,
+        value_range=stored_range,
+        slope=slope,
+        intercept=0,
+        quantity_definition=quantity.code,
+    )
+    method = Code("370129005", "SCT", "Measurement Method")
+    mapping.QuantityDefinitionSequence.append(highdicom.sr.CodeContentItem(method, quantity.model))
+    for item in mapping.QuantityDefinitionSequence:
+        item.pop("RelationshipType", None)
+    return mapping
 
 
 def classic_series(
     study: SourceStudy, values: Array, quantity: Quantity, description: str
 ) -> Iterator[Any]:
-    """An image a slice: 16 bits, rescaled to the display unit, and zero outside the fit."""
-    shown = np.nan_to_num(values.astype(float), posinf=0, neginf=0).clip(0) * quantity.display_scale
-    slope = 10.0 ** math.ceil(math.log10((shown.max() or 1) / LARGEST))
-    top = window_top(values * quantity.display_scale)
-    series = study.new_series(f"{description} [{quantity.display_unit}]")
+    """A map as ordinary MR images, for the viewers that cannot open a Parametric Map.
+
+    Viewers round rescaled values to whole numbers. So, as a scanner does for ADC, this stores the
+    map times a power of ten with no rescaling, and names the unit. It is zero outside the fit.
+    """
+    finite = np.nan_to_num(values.astype(float), posinf=0, neginf=0).clip(0)
+    power = min(math.floor(math.log10(LARGEST / max(quantity.high, finite.max()))), 6)
+    top = max(round(window_top(values) * 10.0**power), 2)
+    unit = f"1e{-power} {quantity.unit.value}".removesuffix(" 1")
+    # The unit must outlast a description that is cut to length.
+    series = study.new_series(f"{short_text(description)[:48]} [{unit}]", MR_IMAGES)
+    mapping = _mapping(quantity, (0, LARGEST), 10.0**-power)
     source, placement = study.images[0], study.placement
     measures = placement["pixel_measures"][0]
     for index, position in enumerate(placement["plane_positions"]):
@@ -262,13 +276,13 @@ def classic_series(
                 "PixelSpacing": measures.PixelSpacing,
                 "SliceThickness": measures.SliceThickness,
                 "RescaleIntercept": 0,
-                "RescaleSlope": decimals([slope]),
+                "RescaleSlope": 1,
                 "RescaleType": "US",
+                "RealWorldValueMappingSequence": [mapping],
                 "WindowCenter": decimals([top / 2]),
-                "WindowWidth": decimals([top]),
-                "VOILUTFunction": "LINEAR_EXACT",
+                "WindowWidth": top,
             }
         )
-        stored = np.rint(shown[:, :, index].T / slope).astype(np.uint16)
+        stored = np.rint(finite[:, :, index].T * 10.0**power).astype(np.uint16)
         image.set_pixel_data(stored, "MONOCHROME2", 16, generate_instance_uid=False)
         yield study.named(image)
