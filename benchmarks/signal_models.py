@@ -1,6 +1,6 @@
 """The signal models: least squares beside scipy and peers, pooling, the noise floor, the choice.
 
-`python -m benchmarks.signal_models [speed] [pooling] [floor] [choice]`; by default all.
+`python -m benchmarks.signal_models [speed] [pooling] [floor] [choice] [motion]`; by default all.
 """
 
 import sys
@@ -13,9 +13,11 @@ import numpy as np
 from benchmarks.harness import best_time, print_table, run_peer
 from napari_voxelwise import ivim
 from tests import equations
+from tests.breathing import displaced
 from tests.equations import ABDOMEN_B, WIDE_B
 
 PEERS = {"kurtosis": ("dipy==1.12.1", 3000), "triexp": ("ivimfit==0.1.7.2", 50)}
+VOLUNTEERS = Path(__file__).parents[2] / "shared/data/ivim/abdomen"
 PROSTATE_B = np.array([0, 50, 100, 200, 400, 800, 1200, 1600, 2000.0])
 
 
@@ -148,7 +150,22 @@ def choice(rng, count=100):
     print_table("The choice of model in ROIs of 50 voxels at SNR 40", columns, rows)
 
 
+def motion(rng):
+    cases = {"Abdomen phantom": ivim.phantoms.make("abdomen", shape=(96, 96, 1)).series}
+    for folder in sorted(VOLUNTEERS.glob("volunteer*")):
+        cases[folder.name] = ivim.load_series(folder / "dwi.nii.gz")
+    rows = []
+    for name, series in cases.items():
+        body, shares = ivim.body_mask(series), []
+        for each in (series, displaced(series, 1.5, int(rng.integers(1000)))[0]):
+            found = ivim.choice_map(each, body)
+            shares.append(100 * np.mean(found.best[body] == found.models.index("triexp") + 1))
+        rows.append([name, *shares])
+    columns = ["Scan", "As it is (%)", "With shifts of up to 1.5 voxels (%)"]
+    print_table("Voxels of the choice map with three exponentials", columns, rows)
+
+
 if __name__ == "__main__":
-    for part in (speed, pooling, floor, choice):
+    for part in (speed, pooling, floor, choice, motion):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part(np.random.default_rng(2024))

@@ -1,6 +1,7 @@
 import equations
 import numpy as np
 import pytest
+from breathing import displaced
 from equations import ABDOMEN_B, WIDE_B
 
 from napari_voxelwise import ivim
@@ -19,6 +20,14 @@ def test_motion_does_not_buy_parameters():
     rng, models = np.random.default_rng(6), ["ivim", "triexp"]
     scans = [equations.roi("ivim", ABDOMEN_B, rng, 200, motion=0.02) for _ in range(40)]
     assert [ivim.choose_model(each, ALL, models).best for each in scans].count("ivim") >= 36
+
+
+def test_shifted_images_do_not_make_a_third_compartment():
+    phantom = ivim.phantoms.make("abdomen", shape=(64, 64, 1))
+    series, models = displaced(phantom.series, 1.5)[0], ["ivim", "triexp"]
+    assert {ivim.choose_model(series, roi.mask, models).best for roi in phantom.rois} == {"ivim"}
+    body = phantom.labels > 0
+    assert np.mean(ivim.choice_map(series, body, models).best[body] == 1) > 0.9
 
 
 def test_the_map_follows_the_tissues_and_ignores_the_intensity_unit():

@@ -24,12 +24,12 @@ def test_neighbours_lie_where_the_kernel_looks_and_lanes_never_meet(shape, fille
         for dy in (-1, 0, 1)
         if dx or dy
     )
-    for sheet in lay_out(Problem(curves, (), neighbours=table)):
-        block, lane = np.divmod(sheet.slots, 16)
-        for reach, other in zip(sheet.reach, table[sheet.span].T, strict=True):
-            shift, there = np.divmod(block + reach, sheet.length)
-            expected = sheet.slots[other[other >= 0] - sheet.span.start]
+    for layout in lay_out(Problem(curves, (), neighbours=table)):
+        block, lane = np.divmod(layout.slots, 16)
+        for reach, other in zip(layout.reach, table[layout.span].T, strict=True):
+            shift, there = np.divmod(block + reach, layout.length)
+            expected = layout.slots[other[other >= 0] - layout.span.start]
             assert ((there * 16 + lane + shift)[other >= 0] == expected).all()
-        touched = np.column_stack([np.arange(len(table)), table])[sheet.span].ravel()
+        touched = np.column_stack([np.arange(len(table)), table])[layout.span].ravel()
         pairs = np.column_stack([np.repeat(block, 9), touched])[touched >= 0]
         assert len(np.unique(pairs, axis=0)) == len(pairs)
