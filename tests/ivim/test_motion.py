@@ -202,8 +202,11 @@ def test_shifts_added_to_a_real_abdomen_are_found(shared_data):
     series = ivim.load_series(shared_data / "ivim/abdomen/volunteer3/dwi.nii.gz")
     chosen = np.r_[0, np.flatnonzero(series.b_values > 0)]
     series = replace(series, signal=series.signal[..., chosen], b_values=series.b_values[chosen])
-    moved, shifts = displaced(series)
-    assert left_over(moved, shifts + motion.estimate(series).shifts) < 0.4
+    trials = (displaced(series, seed=seed) for seed in (0, 1))
+    first, second = (motion.estimate(moved).shifts - shifts for moved, shifts in trials)
+    # What is left is the volunteer's own motion, which is the same whatever was added.
+    assert np.median(np.linalg.norm(first, axis=2)) < 0.3
+    assert np.linalg.norm(first - second, axis=2).max() < 0.15
 
 
 def test_fluid_that_vanishes_at_high_b_is_not_taken_for_motion(shared_data):
