@@ -17,6 +17,7 @@ from napari_voxelwise.geometry import Roi
 from napari_voxelwise.ivim import export, loading
 from napari_voxelwise.ivim.fitting import checked_method
 from napari_voxelwise.ivim.job import Job, Loading
+from napari_voxelwise.ivim.methods.b_values import TooFewBValues
 from napari_voxelwise.progress import Progress, silent
 
 INPUTS, FITTING, SETTINGS, OUTPUTS = (
@@ -169,6 +170,8 @@ def option_hints() -> Iterator[None]:
         yield
     except ivim.MissingBValues as error:
         raise InputError(f"{error} Give them with --bvals.") from error
+    except TooFewBValues as error:
+        raise InputError(f"{error} For an ADC, give --method adc.") from error
     except SeveralSeries as error:
         raise InputError(f"{error} {_series_hint(error.candidates)}".strip()) from error
 

@@ -63,8 +63,8 @@ def describe(path: Path) -> Candidate:
 def _read_signal(path: Path) -> Image:
     """dcm2niix keeps the scanner's scaling as the values at the ends of the integers' range."""
     image, header = read_image(path)
-    low, high = (header.get(f"old{end}", header.get(f"old {end}")) for end in ("min", "max"))
-    if None in (low, high) or not low < high or image.data.dtype.kind not in "iu":
+    low, high = (header.get(f"old{end}", header.get(f"old {end}", 0)) for end in ("min", "max"))
+    if not low < high or image.data.dtype.kind not in "iu":
         return image
     stored = np.iinfo(image.data.dtype)
     slope = (high - low) / (stored.max - stored.min)

@@ -301,7 +301,9 @@ def _with_best_b_values(scan: Scan, chosen: Sequence[Candidate]) -> Scan:
     )
     if confirmed and not best and used in (PUBLIC_B, BESIDE):
         return scan
-    reason = "fit the signal best" if best or confirmed else "are the usual choice"
+    reason = (
+        "fit the signal best" if best or confirmed else "are what this kind of file usually means"
+    )
     note = (
         f"The sources of the b-values disagree. Those used, from “{used}”, {reason}; "
         "check them against the protocol."

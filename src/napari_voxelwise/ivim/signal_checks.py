@@ -28,7 +28,7 @@ def weak_repeats(b_values: Array, means: Array, traces: bool = False) -> dict[in
     falling = all((np.diff(group) > 0).all() for group in repeats)
     if falling and math.prod(math.factorial(min(len(group), 9)) for group in repeats) >= 24:
         deviations, traces = [], True
-    weak = {}
+    weak: dict[int, float] = {}
     for number, group in enumerate(repeats):
         others = deviations[:number] + deviations[number + 1 :]
         usual = float(np.sqrt(np.mean(np.square(others)))) if others else 0

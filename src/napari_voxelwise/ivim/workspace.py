@@ -95,7 +95,9 @@ def open_workspace(
             found = _scans(document["origin"], volumes, path, data, progress)
         changed = None
         for scan in found:
-            same_b = scan.b_values == tuple(volume.b_value for volume in volumes)
+            # The user may have corrected by hand what the reader now gets right.
+            read, used = [volume.b_value for volume in volumes], list(document["b_values"])
+            same_b = list(scan.b_values) in (read, used)
             if same_b and scan.fingerprint == document["fingerprint"]:
                 scan = scan.corrected(document["b_values"], document["include"])
                 return Workspace(scan, rois, fits, dict(document["state"]), anatomy)

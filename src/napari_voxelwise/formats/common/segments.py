@@ -133,7 +133,7 @@ def _of_two_values(data: Array, values: Array) -> Array:
 
 def _is_fractional(marked: Array, top: float, size: int) -> bool:
     """A probability, or a mask that was interpolated: full inside, and with a narrow edge."""
-    full = np.count_nonzero(marked > 0.9 * top) / max(np.count_nonzero(marked > 0.1 * top), 1)
+    full = np.count_nonzero(marked > 0.9 * top) / (np.count_nonzero(marked > 0.1 * top) or 1)
     if 0.5 <= top < 1.5:
         return bool(full > 0.3 or np.count_nonzero(marked > 0.02) < 0.1 * size)
     return bool(round(top) in (100, 255) and full > 0.5 and np.mean(marked == top) < 0.99)
@@ -145,7 +145,7 @@ def _is_label_map(labels: Array) -> bool:
     values = len(np.unique(labels[marked]))
     alike = np.count_nonzero((labels[1:] == labels[:-1]) & marked[1:])
     size = np.count_nonzero(marked)
-    return (values <= MAX_SEGMENTS and size < 8 * values) or alike > size / 2
+    return bool((values <= MAX_SEGMENTS and size < 8 * values) or alike > size / 2)
 
 
 def _unscaled(values: Array) -> Array:

@@ -147,7 +147,7 @@ def find_t2(candidates: Sequence[Candidate], diffusion: Candidate) -> Candidate 
     def rank(each: Candidate) -> tuple[float, ...]:
         folders = [set(Path(one.files[0]).absolute().parents) for one in (each, diffusion)]
         nearness = 0 if each.metadata.dicom else len(folders[0] & folders[1])
-        parallel = round(5 * abs(_normal(each) @ _normal(diffusion)))
+        parallel = round(5 * abs(float(_normal(each) @ _normal(diffusion))))
         pixel = np.sort(geometry.voxel_size(each.affine))[0]
         same_format = (each.metadata.dicom is None) == (dicom is None)
         return same_format, nearness, parallel, _coverage(each, diffusion) > 0.2, -round(pixel, 1)
