@@ -28,6 +28,8 @@ from napari_voxelwise.progress import Progress, part, silent
 
 # The SDs that the shared error may have, as fractions of the signal, and their prior probabilities.
 SHARED_ERRORS = {0: 0.6, 0.004: 0.1, 0.01: 0.1, 0.025: 0.1, 0.06: 0.1}
+# The first image is often displaced from all the others, which would pass for very fast perfusion.
+FIRST_IMAGE = 2.5
 # By what fraction a parameter is expected to change the signal. It sets the cost of a parameter.
 EFFECT = 0.035
 # From this probability on, the data tell the best model from the others.
@@ -155,9 +157,11 @@ def _probabilities(means: Curves, models: list[SignalModel], sd: float, floor: f
     noise_variance = sd**2 * (1 + floor**2 / (signal**2 + 0.25 * floor**2 + 1e-20))
     measured = means.count > 0
     noise_variance /= np.maximum(means.count, 1)
+    reach = means.mean.copy()
+    reach[:, 0] *= FIRST_IMAGE
     evidence = np.full((len(means), len(models)), -np.inf)
     for shared, prior in SHARED_ERRORS.items():
-        variance = noise_variance + (shared * means.mean) ** 2
+        variance = noise_variance + (shared * reach) ** 2
         weights = measured / variance
         cost = np.log1p(EFFECT**2 * (weights * signal**2).sum(axis=1))
         common = np.log(variance).sum(axis=1, where=measured) - 2 * np.log(prior)
