@@ -13,7 +13,7 @@ from benchmarks.harness import print_table
 from napari_voxelwise import ivim
 from napari_voxelwise.formats.nifti import write_image
 from napari_voxelwise.geometry import Image
-from napari_voxelwise.gui.widgets.old_tasks import Task
+from napari_voxelwise.gui.widgets.tasks import Task
 
 SHAPES = {"small": (128, 128, 12), "large": (256, 256, 40)}
 
@@ -68,27 +68,36 @@ def measure(widget, name, path):
         widget.fit_panel.fit_button.click()
 
     def shown():
-        return not widget.jobs.busy
+        return not widget.tasks.busy
 
     def stroke():
-        widget.viewer.layers.selection.active.paint(np.array(widget.state.grid.shape) // 2, 1)
+        widget.viewer.layers.selection.active.paint(np.array(widget.state.exam.grid.shape) // 2, 1)
 
-    yield step("Load", lambda: widget.open_paths([path]))
+    def on_screen():
+        return not (widget.tasks.busy or widget.tasks.waiting or widget.layers.busy)
+
+    yield step("Load", lambda: widget.open_paths([path]), on_screen)
     yield step("First ROI", widget.roi_panel.tools.buttons["brush"].click)
     yield step("Brush stroke", stroke)
     yield step("Fit this slice, until all four layers exist", lambda: fit("slice"))
-    yield step("Fit it again, click to map", lambda: fit("slice"), shown)
+    widget.viewer.dims.set_current_step(1, 2)
+    pause(0.3)
+    yield step("Fit another slice, click to map", lambda: fit("slice"), shown)
     yield step("Switch map", widget.map_bar.maps.buttons["f"].click)
     yield step("Fit the volume, click to map", lambda: fit("volume"), shown)
     for method in ivim.METHODS if name == "large" else ():
         fit("volume", method)
-        job = [each for each in threading.enumerate() if isinstance(each, Task)][-1]
+        job = [each for each in threading.enumerate() if isinstance(each, Task) and each.message][
+            -1
+        ]
         pause(0.5)
-        if widget.jobs.busy:
+        if widget.tasks.busy:
             title = f"Cancel {method}, until its thread ends"
-            yield step(title, widget.jobs.cancel_button.click, lambda job=job: not job.is_alive())
+            yield step(
+                title, widget.status.bar.cancel_button.click, lambda job=job: not job.is_alive()
+            )
         watch(lambda: None, lambda: not widget.busy)
-    widget.keeping.let_go()
+    widget.state.mark_stored(widget.state.exam.key, widget.state.exam.contents)
 
 
 def main():
@@ -107,7 +116,7 @@ def main():
 
         rows = [["Open the widget", *watch(open_widget, lambda: True)]]
         widget = opened[1]
-        rows.append(["Warm up", *watch(lambda: None, lambda: widget.is_warm)])
+        rows.append(["Warm up", *watch(lambda: None, lambda: widget.warming.idle)])
         gc.freeze()  # as `voxelwise view` does
         for name, path in paths.items():
             rows += measure(widget, name, path)

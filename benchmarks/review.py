@@ -118,7 +118,7 @@ def widget_times(widget, phantom, folder):
 
     from napari_voxelwise.gui.widgets import dialogs
 
-    review, viewer = widget.review, widget.viewer
+    viewer = widget.viewer
 
     def step(title, action):
         row = [title, *watch(action, lambda: not widget.busy)]
@@ -132,38 +132,37 @@ def widget_times(widget, phantom, folder):
         QApplication.sendEvent(target, event)
 
     def stroke():
-        viewer.layers.selection.active.paint(np.array(widget.state.grid.shape) // 2, 1)
+        viewer.layers.selection.active.paint(np.array(widget.state.exam.grid.shape) // 2, 1)
 
     step("Load", lambda: widget.opening.open_sample("abdomen", phantom))
-    yield step("Open the Compare tab", lambda: review.open_tab("Compare"))
-    for name, box in review.compare.boxes.items():
+    yield step("Open the Compare tab", lambda: widget.open_tab("Compare"))
+    for name, box in widget.compare.boxes.items():
         box.setChecked(name in METHODS)
-    yield step("Compare, fits included", review.compare.compare_button.click)
+    yield step("Compare, fits included", widget.compare.compare_button.click)
     yield step("Next slice of the grid", lambda: viewer.dims.set_current_step(1, 4))
-    yield step("Difference", review.compare.views.buttons["difference"].click)
-    yield step("Grid", review.compare.views.buttons["grid"].click)
-    yield step("Open the Inspect tab", lambda: review.open_tab("Inspect"))
-    review.inspector.modes.select("voxel")
-    view, canvas = review.stage.view, viewer.window._qt_viewer.canvas.native
+    yield step("Difference", widget.compare.views.buttons["difference"].click)
+    yield step("Grid", widget.compare.views.buttons["grid"].click)
+    yield step("Open the Inspect tab", lambda: widget.open_tab("Inspect"))
+    widget.inspector.modes.select("voxel")
+    view, canvas = widget.pane.view, viewer.window._qt_viewer.canvas.native
     over_grid = partial(hover, view, view.panel(0, 0).center() - QPointF(60, 0), 2)
-    yield "Inspector, mouse over the grid", *follow_mouse(review.inspector, over_grid)
-    step("Close", review.stage.leave)
+    yield "Inspector, mouse over the grid", *follow_mouse(widget.inspector, over_grid)
+    step("Close", widget.pane.leave)
     over_canvas = partial(hover, canvas, QPointF(canvas.rect().center()) - QPointF(200, 0), 6)
-    yield "Inspector, mouse over the canvas", *follow_mouse(review.inspector, over_canvas)
-    step("Brush", lambda: widget.desk.drawing.choose("brush"))
-    review.inspector.modes.select("roi")
+    yield "Inspector, mouse over the canvas", *follow_mouse(widget.inspector, over_canvas)
+    step("Brush", lambda: widget.state.take_tool("brush"))
+    widget.inspector.modes.select("roi")
     yield step("Brush stroke, to new curves and table", stroke)
-    yield step("Open the Trust tab", lambda: review.open_tab("Trust"))
-    yield step("RMSE layer", review.trust.measures.buttons["rmse"].click)
-    yield step("Threshold", lambda: review.trust.limits["rmse"].stepBy(-4))
+    yield step("Open the Trust tab", lambda: widget.open_tab("Trust"))
+    yield step("RMSE layer", widget.trust.measures.buttons["rmse"].click)
+    yield step("Threshold", lambda: widget.trust.limits["rmse"].stepBy(-4))
     dialogs.save_file = lambda *_: folder / "report.html"
-    yield step("Report", review.table.report_button.click)
-    widget.keeping.let_go()
+    yield step("Report", widget.table.report_button.click)
+    widget.state.mark_stored(widget.state.exam.key, widget.state.exam.contents)
     moved, _ = displaced(phantom.series, 0)
     phantom = ivim.phantoms.Phantom(moved, phantom.labels, [], phantom.truth)
     dialogs.ask = lambda *_: "Discard"
-    step("Load", lambda: widget.opening.open_sample("abdomen", phantom))
-    yield step("Register, to the flicker", review.motion.register_button.click)
+    yield step("Load and correct motion", lambda: widget.opening.open_sample("abdomen", phantom))
 
 
 def widget_table(phantoms, folder):
@@ -173,7 +172,7 @@ def widget_table(phantoms, folder):
     viewer = napari.Viewer()
     viewer.window.resize(1366, 740)
     _, widget = viewer.window.add_plugin_dock_widget("napari-voxelwise", "IVIM fitting")
-    watch(lambda: None, lambda: widget.is_warm)
+    watch(lambda: None, lambda: widget.warming.idle)
     gc.freeze()  # as `voxelwise view` does
     rows = [
         [f"{title}, {name}", *times]

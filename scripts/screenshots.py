@@ -16,7 +16,7 @@ import napari
 from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QApplication
 
-from napari_voxelwise.gui.widgets.old_tasks import JobBar
+from napari_voxelwise.gui.widgets.tasks import TaskRunner
 
 SCENES = {}
 
@@ -34,7 +34,7 @@ def settle(widget):
         QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)  # or old sliders linger
         time.sleep(0.01)
         busy = getattr(widget, "busy", False) or any(
-            bar.busy for bar in widget.findChildren(JobBar)
+            not tasks.idle for tasks in widget.findChildren(TaskRunner)
         )
         idle_turns = 0 if busy else idle_turns + 1
 
@@ -44,9 +44,8 @@ def fitted_sample(viewer):
     _, widget = viewer.window.add_plugin_dock_widget("napari-voxelwise", "IVIM fitting")
     widget.opening.open_sample("abdomen")
     settle(widget)
-    for _ in range(2):  # the first may wait for the compiler, and the message shows the time
-        widget.fit_panel.fit_button.click()
-        settle(widget)
+    widget.fit_panel.fit_button.click()
+    settle(widget)
     return widget
 
 
@@ -62,25 +61,25 @@ def comparing(viewer):
     from napari_voxelwise import ivim
 
     _, widget = viewer.window.add_plugin_dock_widget("napari-voxelwise", "IVIM fitting")
-    phantom, review = ivim.phantoms.make("abdomen", snr=25), widget.review
+    phantom = ivim.phantoms.make("abdomen", snr=25)
     widget.opening.open_sample("abdomen", phantom)
     settle(widget)
     widget.state.choose(scope="slice")
-    review.open_tab("Compare")
-    for name, box in review.compare.boxes.items():
+    widget.open_tab("Compare")
+    for name, box in widget.compare.boxes.items():
         box.setChecked(name in ("lsq-seg", "gauss-seg", "car"))
-    review.compare.compare_button.click()
+    widget.compare.compare_button.click()
     settle(widget)
     widget.message.inform("")
     yield "comparing-grid", widget.window()
-    review.open_tab("Inspect")
-    review.inspector.pin((100, 52, widget.state.grid.voxel(viewer.dims.point)[2]))
-    review.stage.leave()
+    widget.open_tab("Inspect")
+    widget.inspector.pin((100, 52, widget.state.exam.grid.voxel(viewer.dims.point)[2]))
+    widget.pane.leave()
     yield "comparing-inspector", widget.window()
-    review.inspector.unpin()
+    widget.inspector.unpin()
     widget.state.show_overlay("Dstar")
-    review.open_tab("Trust")
-    review.trust.limits["interval"].setValue(70)
+    widget.open_tab("Trust")
+    widget.trust.limits["interval"].setValue(70)
     yield "comparing-trust", widget.window()
 
 

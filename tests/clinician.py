@@ -81,7 +81,9 @@ class Mouse:
 
     def _send(self, kind, voxel):
         viewer, button = self._widget.viewer, Qt.MouseButton
-        world = np.array((0, *self._widget.state.grid.position(voxel)))[list(viewer.dims.displayed)]
+        world = np.array((0, *self._widget.state.exam.grid.position(voxel)))[
+            list(viewer.dims.displayed)
+        ]
         row, column = (world - viewer.scene.camera.center[1:]) * viewer.scene.camera.zoom
         point = QPointF(self._canvas.width() / 2 + column, self._canvas.height() / 2 + row)
         changed = button.NoButton if kind == QEvent.Type.MouseMove else button.LeftButton

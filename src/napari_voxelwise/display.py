@@ -53,6 +53,11 @@ class DisplayGrid:
             return None
         return tuple(int(value) for value in self._flip(index))
 
+    def nearest(self, position: Sequence[float]) -> tuple[int, ...]:
+        """As `voxel`, for a position that may lie outside."""
+        last = (np.array(self.shape) - 1) * self.scale
+        return self.voxel(np.clip(position[-3:], 0, last).tolist()) or ()
+
     def position(self, voxel: Sequence[float]) -> tuple[float, ...]:
         """The napari world position (I, P, L), in mm, of an (x, y, z) index."""
         index = self._flip(np.array(voxel, float))[list(self._voxel_axes)]

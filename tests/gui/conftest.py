@@ -2,6 +2,7 @@ import gc
 from collections import deque
 
 import pytest
+from qtpy.QtCore import QEvent
 
 from napari_voxelwise.gui.ivim.widget import FittingWidget
 from napari_voxelwise.gui.viewer.compat import load_units, preload
@@ -68,6 +69,21 @@ def _quick_collections():
     load_units()
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _no_leaked_widgets(qapp):
+    """Once a test's windows are closed, none of our widgets may be left."""
+
+    def ours():
+        qapp.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+        return [w for w in qapp.allWidgets() if type(w).__module__.startswith("napari_voxelwise")]
+
+    before = set(map(id, ours()))
+    yield
+    if ours():
+        gc.collect()
+    assert not [type(each).__name__ for each in ours() if id(each) not in before]
 
 
 @pytest.fixture

@@ -50,7 +50,8 @@ class Writer:
         return {"data": self.array(image.data), "affine": image.affine.tolist()}
 
     def roi(self, roi: Roi) -> dict[str, Any]:
-        return {"name": roi.name, "colour": roi.colour, "mask": self.array(roi.mask != 0)}
+        described = {key: getattr(roi, key) for key in ("name", "colour", "reader", "label")}
+        return described | {"mask": self.array(roi.mask != 0)}
 
 
 class Reader:
@@ -74,7 +75,8 @@ class Reader:
         return Image(self.array(stored["data"]), np.array(stored["affine"], float).reshape(4, 4))
 
     def roi(self, stored: dict[str, Any]) -> Roi:
-        return Roi(str(stored["name"]), self.array(stored["mask"]), stored["colour"])
+        mask, reader = self.array(stored["mask"]), str(stored.get("reader", ""))
+        return Roi(str(stored["name"]), mask, stored["colour"], reader, stored.get("label"))
 
 
 @contextmanager

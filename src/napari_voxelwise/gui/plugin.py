@@ -12,47 +12,47 @@ from napari_voxelwise.formats.detect.kinds import kind_of
 from napari_voxelwise.gui.startup import require_screen
 from napari_voxelwise.gui.viewer.compat import preload
 from napari_voxelwise.gui.viewer.docks import show_docked
-from napari_voxelwise.gui.viewer.old_layers import series_layer_data
+from napari_voxelwise.ivim import opening
+from napari_voxelwise.ivim.exam import Exam
 from napari_voxelwise.ivim.loading import read_scan
-from napari_voxelwise.ivim.scan import Scan
+from napari_voxelwise.ivim.opening import SAMPLES
 from napari_voxelwise.mrsi.loading import is_spectroscopy
 from napari_voxelwise.mrsi.study import SUFFIX, Study
 
 WIDGET = "IVIM fitting"
-SAMPLES = {
-    "abdomen": "Simulated abdomen",
-    "head-neck": "Head-and-neck phantom",
-    "pelvis": "Pelvis phantom",
-}
 NO_LAYERS = [(None,)]
 
 
-def kind_of_drop(path: Path) -> str | None:
-    """As `kinds.kind_of`, or "b-values"."""
-    listing = path.suffix.lower() in (".txt", ".csv", "") and "bval" in path.name.lower()
-    if path.is_file() and (listing or path.suffix.lower() in (".bval", ".bvals")):
-        return "b-values"
-    return kind_of(path)
-
-
 def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]] | None:
-    return read if any(map(kind_of_drop, _paths(path))) else None
+    return read if any(map(kind_of, _paths(path))) else None
 
 
 def read(path: str | list[str]) -> list[Any]:
-    """The widget loads in a worker and adds the layers. With no window, return the series."""
+    """The widget opens the files, and napari adds their layers. With no window, just the series."""
     if (viewer := _window()) is None:
-        return [(*series_layer_data(read_scan(_paths(path))), "image")]
-    show_widget(viewer).drops.add(_paths(path), patience=0.25)
-    return NO_LAYERS
+        return [_series_layer(Exam.of(read_scan(_paths(path))))]
+    widget = show_widget(viewer)
+    layers = widget.layers_from(partial(widget.open_paths, _paths(path)))
+    if not layers and widget.message.is_error and not widget.opening.drops:
+        raise InputError(widget.message.text())
+    return layers or NO_LAYERS
 
 
 def sample(kind: str) -> list[Any]:
-    """napari wants a layer at once; the widget then takes it over, with the ROIs and the truth."""
-    phantom = ivim.phantoms.make(kind)
-    if (viewer := _window()) is not None:
-        show_widget(viewer).opening.open_sample(kind, phantom)
-    return [(*series_layer_data(Scan.from_series(phantom.series)), "image")]
+    if (viewer := _window()) is None:
+        return [_series_layer(opening.sample(kind, ivim.phantoms.make(kind)))]
+    widget = show_widget(viewer)
+    layers = widget.layers_from(partial(widget.opening.open_sample, kind))
+    return layers or [widget.layers.placeholder()]
+
+
+def _series_layer(exam: Exam) -> tuple[Any, ...]:
+    from napari_voxelwise.gui.ivim.layers.maps import describe_series
+    from napari_voxelwise.gui.viewer.layers import METADATA_KEY
+
+    options = describe_series(exam) | exam.grid.placement(4)
+    _, data, source = (options.pop(key) for key in ("kind", "data", "source"))
+    return data, options | {"metadata": {METADATA_KEY: source}}, "image"
 
 
 abdomen, head_neck, pelvis = (partial(sample, kind) for kind in SAMPLES)

@@ -95,7 +95,7 @@ def roi_table(
     fits, rows = named_apart(fits), []
     for roi in rois:
         where = voxels_of(roi.mask)
-        own_estimate = cache(partial(_own_estimate, series, roi))
+        estimate_for = cache(partial(own_estimate, series, roi))
         size: dict[str, Any] = {}
         for maps in fits:
             if roi.mask.shape != maps["D"].shape:
@@ -109,10 +109,10 @@ def roi_table(
                 "diameter_mm": longest_diameter(where, roi.mask.shape, maps.affine),
             }
             include_high_b = maps.record.get("settings", {}).get("include_high_b", False)
-            estimate = own_estimate(maps.model, include_high_b)
+            estimate = estimate_for(maps.model, include_high_b)
             shared = size | {"model": maps.model, "stale": (stale or {}).get(maps.name, "")}
             for name, numbers in _map_statistics(maps, where, truth or {}).items():
-                numbers |= shared | _estimate_columns(estimate, name)
+                numbers |= shared | estimate_columns(estimate, name)
                 rows.append(RoiRow(roi.name, maps.name, name, **numbers))
     return rows
 
@@ -155,7 +155,7 @@ def _mean(values: Array) -> float:
     return float(values.mean()) if values.size else nan
 
 
-def _own_estimate(
+def own_estimate(
     series: Series | None, roi: Roi, model: str, include_high_b: bool
 ) -> RoiEstimate | None:
     if series is None or model_named(model).lack(series.b_values) or not roi.mask.any():
@@ -164,7 +164,7 @@ def _own_estimate(
     return fit_roi(series, roi.mask, model, volumes)
 
 
-def _estimate_columns(estimate: RoiEstimate | None, name: str) -> dict[str, Any]:
+def estimate_columns(estimate: RoiEstimate | None, name: str) -> dict[str, Any]:
     if estimate is None or name not in estimate:
         return {}
     undetermined = name in estimate.undetermined
@@ -249,8 +249,8 @@ def regions(fits: Sequence[Maps], rois: Sequence[Roi]) -> list[Roi]:
 
 
 def in_order(fits: Iterable[Maps]) -> list[Maps]:
-    """As the methods are listed, whichever was fitted first."""
-    return sorted(fits, key=lambda maps: list(METHODS).index(maps.method))
+    """As the methods are listed, whichever was fitted first; then imported maps."""
+    return sorted(fits, key=lambda maps: [*METHODS, maps.method].index(maps.method))
 
 
 def shared_parameters(first: Maps, second: Maps) -> list[str]:

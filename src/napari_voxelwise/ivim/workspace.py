@@ -1,6 +1,6 @@
-"""A whole piece of work as one file, which names neither the patient nor any path."""
+"""A whole piece of work as one file, which names neither the patient nor any path; and autosave."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -12,18 +12,21 @@ from napari_voxelwise import geometry
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.archive import Reader, Writer, read_archive, write_archive
 from napari_voxelwise.formats.common import hashed_paths
-from napari_voxelwise.formats.common.files import PathLike, data_folder
+from napari_voxelwise.formats.common.files import PathLike, data_folder, reading
 from napari_voxelwise.formats.common.records import Volume
 from napari_voxelwise.formats.detect.kinds import WORKSPACE_SUFFIX
 from napari_voxelwise.formats.detect.series import BESIDE
 from napari_voxelwise.geometry import Image, Roi
 from napari_voxelwise.ivim import loading
-from napari_voxelwise.ivim.maps import Maps
+from napari_voxelwise.ivim.exam import SCOPES, Exam, Fit, FitRequest
+from napari_voxelwise.ivim.maps import IMPORTED, Maps
 from napari_voxelwise.ivim.scan import Scan
 from napari_voxelwise.progress import Progress, part, silent
 
 SUFFIX = WORKSPACE_SUFFIX
-VERSION = 1
+VERSION = 2  # fits have names, and ROIs their readers; version 1 reads as it is
+AUTOSAVE_VERSION = 2  # ROIs have readers
+UNKNOWN_ORIENTATION = "The series came from a napari layer, so its place in the patient is unknown."
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +125,41 @@ def open_workspace(
         return Workspace(changed, rois, [], dict(document["state"]))
 
 
+def workspace_of(exam: Exam, choices: Mapping[str, Any]) -> Workspace:
+    """`choices` are the widget's, as JSON."""
+    fits = {
+        each.maps.name: {"scope": each.request.scope, "of_this_series": each.is_of(exam.series)}
+        for each in exam.fits
+    }
+    own = {"registered": exam.corrects_motion, "oriented": exam.oriented, "fits": fits}
+    maps = [each.maps for each in exam.fits]
+    return Workspace(exam.scan, exam.drawn, maps, {**choices, **own}, exam.anatomy)
+
+
+def open_exam(
+    path: Path, data: Path | None = None, accept_changed: bool = False, progress: Progress = silent
+) -> tuple[Exam, dict[str, Any]]:
+    """The inverse of `workspace_of`, from a file. See `open_workspace`."""
+    work = open_workspace(path, data, accept_changed, part(progress, 0, 0.6))
+    saved = work.state
+    exam = Exam.of(work.scan, path.stem, work.rois, anatomy=work.anatomy, saved_as=path)
+    if corrects := bool(saved.get("registered", not work.fits)):
+        exam.correction.get(part(progress, 0.6, 1))
+    exam, fits = exam.with_motion(corrects), []
+    # A fit that was stale when it was saved is of other images, and so is stale again.
+    other = replace(exam.series, signal=exam.series.signal[...])
+    with reading(path, "saved work"):
+        for maps in work.fits:
+            about = saved.get("fits", {}).get(maps.name, {})
+            series = exam.series if about.get("of_this_series", True) else other
+            request = FitRequest.of(maps, SCOPES[SCOPES.index(about.get("scope", "volume"))])
+            fits.append(Fit(request, maps, None if maps.method == IMPORTED else series))
+    # Version 1 had only the note to tell.
+    oriented = saved.get("oriented", UNKNOWN_ORIENTATION not in work.scan.notes)
+    exam = replace(exam, fits=tuple(fits), oriented=bool(oriented))
+    return exam.with_stored(exam.contents), saved
+
+
 def _scans(
     origin: list[dict[str, Any]],
     volumes: tuple[Volume, ...],
@@ -186,13 +224,11 @@ def _read_fit(reader: Reader, stored: dict[str, Any], affine: geometry.Array) ->
     return Maps(arrays, affine, stored["record"])
 
 
-# ROIs kept in the user's data folder while they are drawn, to be offered back after a crash.
-
-AUTOSAVE_VERSION = 1
-
-
 class Autosave:
-    """The store of one series, which is known by its pixels wherever its files are."""
+    """ROIs kept in the user's data folder while they are drawn, to be offered back after a crash.
+
+    Each series has one store, and is known by its pixels wherever its files are.
+    """
 
     def __init__(self, scan: Scan, folder: Path | None = None) -> None:
         self._scan = scan

@@ -1,6 +1,8 @@
 import clinician
 import pytest
 
+from napari_voxelwise.ivim.maps import method_label
+
 
 @pytest.fixture
 def series_path(tmp_path):
@@ -19,7 +21,7 @@ def load(fitting, settle):
 @pytest.fixture
 def fit(fitting, settle):
     def press(method="lsq-full", scope=None):
-        fitting.fit_panel.method.setCurrentText(method)
+        fitting.fit_panel.method.setCurrentText(method_label(method))
         if scope:
             fitting.fit_panel.scope.buttons[scope].click()
         fitting.fit_panel.fit_button.click()

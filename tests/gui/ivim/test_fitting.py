@@ -12,7 +12,7 @@ import pytest
 from qtpy.QtCore import Qt
 
 from napari_voxelwise import ivim
-from napari_voxelwise.gui.widgets.old_tasks import Task
+from napari_voxelwise.gui.widgets.tasks import Task
 
 MAP_NAMES = ["D (10⁻³ mm²/s)", "f (fraction)", "D* (10⁻³ mm²/s)", "fD* (10⁻³ mm²/s)"]
 
@@ -28,9 +28,9 @@ def test_load_draw_fit_and_export(fitting, settle, answers, qtbot, series_path, 
     answers.give("open_file", series_path)
     fitting.load_panel.file_button.click()
     settle()
-    assert fitting.desk.caption.letters.shown == "APRL"
+    assert fitting.layers.letters.shown == "APRL"
     viewer.dims.set_point(0, 3)
-    assert fitting.desk.caption.overlay.text == "b = 100 s/mm²"
+    assert fitting.layers.caption.text == "b = 100 s/mm²"
 
     mouse = clinician.Mouse(fitting, qtbot)
     tools["ellipse"].click()
@@ -48,7 +48,7 @@ def test_load_draw_fit_and_export(fitting, settle, answers, qtbot, series_path, 
     square = clinician.box(slice(10, 19), slice(6, 15))
     assert np.array_equal(state.rois[1].mask, square)
     tools["brush"].click()
-    viewer.dims.set_point(1, state.grid.position((0, 0, 2))[0])
+    viewer.dims.set_point(1, state.exam.grid.position((0, 0, 2))[0])
     mouse.drag((5, 15, 2), (9, 15, 2))
     assert state.rois[1].mask[5:10, 15, 2].all()
     tools["erase"].click()
@@ -65,7 +65,7 @@ def test_load_draw_fit_and_export(fitting, settle, answers, qtbot, series_path, 
     shown = viewer.layers[MAP_NAMES[0]]
     np.testing.assert_allclose(shown.data, 1e3 * expected[::-1, ::-1, ::-1].T, rtol=0.01)
     assert visible_maps(viewer) == MAP_NAMES[:1]
-    assert all(viewer.layers[name].colorbar.visible for name in MAP_NAMES)
+    assert shown.colorbar.visible
     fitting.map_bar.maps.buttons["f"].click()
     assert visible_maps(viewer) == MAP_NAMES[1:2]
 
@@ -109,25 +109,26 @@ def test_refits_reuse_the_layers_and_go_stale(fitting, settle, load, fit, paint,
 
     threshold = fitting.fit_panel.form.inputs["b_threshold"].native
     threshold.setValue(500)
-    assert state.stale == {"lsq-seg": "the settings changed"}
     assert fit("lsq-seg").record["settings"]["b_threshold"] == 500
+    assert list(state.fits) == ["lsq-seg (b threshold 200)", "lsq-seg (b threshold 500)"]
     assert not state.stale
     fitting.roi_panel.undo_button.click()
     settle()
-    assert state.stale == {"lsq-seg": "the ROIs changed"}
-    assert "out of date" in fitting.desk.caption.overlay.text
+    assert set(state.stale.values()) == {"the ROIs changed"}
+    assert "stale" in fitting.layers.caption.text
 
     fit("lsq-seg")
     assert fitting.message.is_error
     assert "empty" in fitting.message.text()
     assert fit("adc", "volume").mask.all()
-    assert not fitting.map_bar.maps.buttons["f"].isEnabled()
-    assert np.isnan(viewer.layers["f (fraction)"].data).all()
+    assert [each.text() for each in fitting.map_bar.maps.buttons.values()] == ["ADC"]
+    assert "f (fraction)" not in viewer.layers
+    assert viewer.layers["ADC (10⁻³ mm²/s)"].visible
 
 
 def test_a_coronal_series_opens_and_is_fitted_in_its_plane(fitting, load, fit, tmp_path):
     load(clinician.write_series(tmp_path / "coronal.nii", affine=clinician.AFFINE[[0, 2, 1, 3]]))
-    assert fitting.desk.caption.letters.shown == "SIRL"
+    assert fitting.layers.letters.shown == "SIRL"
     fitting.viewer.dims.set_point(2, 0)  # the most anterior slice
     assert np.array_equal(fit().mask, clinician.box(slice(None), slice(None), 2))
 
@@ -136,13 +137,13 @@ def test_too_few_b_values_offer_adc(fitting, settle, load, fit, tmp_path):
     load(clinician.write_series(tmp_path / "two.nii", b_values=(200, 800)))
     assert fit() is None
     assert "Too few b-values" in fitting.message.text()
-    fitting.desk.offer.buttons["Fit ADC instead"].click()
+    fitting.status.offer.buttons["Fit ADC instead"].click()
     settle()
     np.testing.assert_allclose(fitting.state.maps["D"][..., 1], clinician.true_d()[..., 1], 1e-3)
 
 
 def test_cancel_stops_the_work_and_extra_maps_get_a_layer(
-    fitting, load, fit, series_path, monkeypatch, qtbot
+    fitting, load, fit, settle, series_path, monkeypatch, qtbot
 ):
     started, usual = threading.Event(), ivim.METHODS["lsq-seg"]
 
@@ -159,15 +160,18 @@ def test_cancel_stops_the_work_and_extra_maps_get_a_layer(
     monkeypatch.setitem(ivim.METHODS, "lsq-seg", replace(usual, fit=with_clusters))
     first = fit("lsq-seg")
     fitting.map_bar.maps.buttons["clusters"].click()
+    settle()
     assert fitting.viewer.layers["clusters"].visible
     assert np.nanmax(fitting.viewer.layers["clusters"].data) == 3
     assert not visible_maps(fitting.viewer)
 
     monkeypatch.setitem(ivim.METHODS, "lsq-seg", replace(usual, fit=endless))
+    fitting.state.choose(scope="volume")
     fitting.fit_panel.fit_button.click()
     qtbot.waitUntil(started.is_set)
-    fitting.jobs.cancel_button.click()
-    qtbot.waitUntil(lambda: not any(isinstance(each, Task) for each in threading.enumerate()))
+    fitting.status.bar.cancel_button.click()
+    fits = [each for each in threading.enumerate() if isinstance(each, Task) and each.cancelled]
+    qtbot.waitUntil(lambda: not any(each.is_alive() for each in fits))
     assert fitting.state.maps is first
     assert fitting.fit_panel.fit_button.isEnabled()
 
@@ -184,9 +188,9 @@ def test_every_method_on_real_scans(shared_data, fitting, load, fit, files, usua
     for method in ivim.METHODS:
         maps = fit(method)
         assert maps.method == method, fitting.message.text()
-        assert np.array_equal(maps.mask, fitting.state.roi_mask())
+        assert np.array_equal(maps.mask, fitting.state.exam.roi_mask)
         low, high = usual_d
-        assert low < np.nanmedian(fitting.viewer.layers[MAP_NAMES[0]].data) < high
+        assert low < np.nanmedian(fitting.layers.group.layers["map", "D"].data) < high
 
 
 CLOSE_MID_FIT = """
@@ -210,7 +214,7 @@ def act():
         print("closing")
         widget.window().close()
     elif widget.state.rois and not widget.busy:
-        widget.rois.select(widget.state.rois[0]).paint((0, 5, 5), 1)
+        widget.layers.rois.layer(widget.state.rois[0].key).paint((0, 5, 5), 1)
         widget.state.choose(method="lsq-seg", scope="volume")
         widget.fit_panel.fit_button.click()
 

@@ -49,8 +49,8 @@ def test_bad_files_are_named_and_cost_no_roi(
 def test_a_mask_waits_for_its_series_b_values(fitting, settle, load, answers, tmp_path):
     mask = clinician.write_image(tmp_path / "liver.nii", clinician.box(slice(2, 6), 3, 2))
     load(mask)
-    assert "3D" in fitting.message.text()
-    load(mask, clinician.write_series(tmp_path / "bare.nii", listed=False))
+    assert "open next" in fitting.status.offer.line.text()
+    load(clinician.write_series(tmp_path / "bare.nii", listed=False))
     assert "No b-values" in fitting.message.text()
     (tmp_path / "protocol.txt").write_text("\n".join(map(str, clinician.B_VALUES)))
     answers.give("open_file", tmp_path / "protocol.txt")
@@ -59,7 +59,7 @@ def test_a_mask_waits_for_its_series_b_values(fitting, settle, load, answers, tm
     (roi,) = fitting.state.rois
     assert roi.name == "liver"
     assert np.array_equal(roi.mask, clinician.box(slice(2, 6), 3, 2))
-    assert fitting.state.grid.voxel(fitting.viewer.dims.point)[2] == 2
+    assert fitting.state.exam.grid.voxel(fitting.viewer.dims.point)[2] == 2
 
 
 def test_a_dropped_study_is_picked_joined_corrected_and_exported(
@@ -80,12 +80,12 @@ def test_a_dropped_study_is_picked_joined_corrected_and_exported(
     answers.give("open_folder", study)
     fitting.data_panel.anatomy_folder_button.click()
     settle()
-    assert fitting.layers.underlay.name == "Anatomy"
+    assert fitting.layers.images.underlay.name == "Anatomy"
     fitting.anatomy_button.click()
-    assert fitting.layers.underlay.name == "Diffusion series"
+    assert fitting.layers.images.underlay.name == "Diffusion series"
     clinician.drop(fitting, study / "t2")
     settle()
-    assert fitting.layers.underlay.name == "Anatomy"
+    assert fitting.layers.images.underlay.name == "Anatomy"
 
     fit()
     table = fitting.data_panel.table
@@ -95,8 +95,9 @@ def test_a_dropped_study_is_picked_joined_corrected_and_exported(
     table.item(1, 1).setText("25,5")
     table.item(3, 0).setCheckState(type(table.item(3, 0).checkState()).Unchecked)
     assert fitting.state.series.b_values.tolist() == [0, 25.5, 100, 800]
-    assert len(fitting.layers.series_layer.data) == 4
+    assert len(fitting.layers.group.layers["series"].data) == 4
     assert "lsq-full" in fitting.state.stale
+    assert "from 50 to 25.5" in fitting.facts.text.text()
     assert "from 50 to 25.5" in " ".join(fit("adc", "volume").record["notes"])
 
     fitting.data_panel.formats["parametric_map"].click()
@@ -113,7 +114,7 @@ def test_a_finer_t2_lies_on_the_series_slices(fitting, load, series_path, tmp_pa
     world = nibabel.affines.apply_affine(affine, np.moveaxis(np.indices((150, 120, 14)), 0, -1))
     ramp = (500.3 + world @ [1, 3, 7]).astype(np.float32)
     load(clinician.write_image(tmp_path / "t2.nii", ramp, affine), series_path)
-    layer, grid = fitting.viewer.layers["Anatomy"], fitting.state.grid
+    layer, grid = fitting.viewer.layers["Anatomy"], fitting.state.exam.grid
     assert tuple(layer.scale) == (5, 0.5, 0.5)
     assert fitting.viewer.dims.nsteps[1] == 3
     voxel = (5.125, 7.375, 1)
@@ -133,7 +134,7 @@ def test_an_open_layer_and_its_labels(fitting, settle, fit, series_path, napari_
     fitting.load_panel.b_values.apply_button.click()
     settle()
     assert not source.visible
-    assert fitting.desk.caption.letters.shown == ""
+    assert fitting.layers.letters.shown == ""
     expected = np.where(labels, clinician.true_d(), np.nan)
     np.testing.assert_allclose(fit()["D"], expected, rtol=0.01)
 
@@ -144,11 +145,11 @@ def test_the_users_own_shapes_and_labels_become_rois(fitting, settle, load, fit,
     get_settings().experimental.triangulation_backend = "pure_python"  # numba takes 10 s
     shapes = viewer.add_shapes(ndim=4, name="drawn")  # as napari's button makes it: scale 1
     corners = [(1.5, 2.5, 1), (6.5, 2.5, 1), (6.5, 9.5, 1), (1.5, 9.5, 1)]
-    shapes.add_rectangles([[(0, *state.grid.position(corner)) for corner in corners]])
-    assert "Use as ROIs" in fitting.desk.offer.buttons
+    shapes.add_rectangles([[(0, *state.exam.grid.position(corner)) for corner in corners]])
+    assert "Use as ROIs" in fitting.status.offer.buttons
     assert np.array_equal(fit().mask, clinician.box(slice(2, 7), slice(3, 10)))
 
-    viewer.layers.selection.active = fitting.layers.series_layer
+    viewer.layers.selection.active = fitting.layers.group.layers["series"]
     viewer._new_labels()
     labels = viewer.layers[-1]
     labels.data[4, 0, 0, 0], labels.data[0, 2, 19, 22] = 1, 7
@@ -159,22 +160,24 @@ def test_the_users_own_shapes_and_labels_become_rois(fitting, settle, load, fit,
         [[1, 0, 0]],
     ]
 
-    viewer.layers.remove(fitting.rois.layers[0])
+    viewer.layers.remove(fitting.layers.rois.layer(state.rois[0].key))
     settle()
     assert len(state.rois) == 2
     fitting.roi_panel.undo_button.click()
-    assert state.rois[-1].mask.sum() == 35
+    assert state.rois[0].mask.sum() == 35
 
 
-def test_naparis_reader_samples_and_save(viewer, qtbot, series_path, tmp_path):
+def test_naparis_reader_samples_and_save(viewer, qtbot, answers, series_path, tmp_path):
     mask = clinician.write_image(tmp_path / "liver.nii", clinician.box(slice(2, 6), 3))
-    viewer.open([mask, series_path], plugin=PLUGIN)
+    image, labels = viewer.open([mask, series_path], plugin=PLUGIN, opacity=0.9)
+    assert (image.data.shape, image.opacity, labels.data.sum()) == ((7, 3, 20, 24), 0.9, 4)
     widget = viewer.window.dock_widgets["IVIM fitting (napari-voxelwise)"]
     qtbot.waitUntil(lambda: not widget.busy, timeout=60_000)
     widget.state.choose(method="lsq-full")
     widget.fit_panel.fit_button.click()
     qtbot.waitUntil(lambda: not widget.busy, timeout=120_000)
 
+    assert viewer.layers[0] is image
     viewer.layers["D (10⁻³ mm²/s)"].save(str(tmp_path / "map.nii.gz"))
     saved = nibabel.load(tmp_path / "map.nii.gz")
     np.testing.assert_allclose(saved.affine, clinician.AFFINE)
@@ -190,11 +193,17 @@ def test_naparis_reader_samples_and_save(viewer, qtbot, series_path, tmp_path):
             str(tmp_path / "all.nii.gz"), [each.as_layer_data_tuple() for each in viewer.layers]
         )
 
+    answers.give("ask", None)
+    count = len(viewer.layers)
+    viewer.open_sample(PLUGIN, "pelvis")
+    qtbot.waitUntil(lambda: not widget.busy, timeout=60_000)
+    assert (len(viewer.layers), list(widget.state.fits)) == (count, ["lsq-full"])
+    answers.give("ask", "Discard")
     viewer.open_sample(PLUGIN, "pelvis")
     qtbot.waitUntil(lambda: not widget.busy, timeout=60_000)
     names = [layer.name for layer in viewer.layers]
     assert names == ["Diffusion series", "muscle", "prostate", "tumour", "ROI outlines"]
-    assert widget.state.truth["D"].shape == widget.state.series.shape
+    assert widget.state.exam.truth["D"].shape == widget.state.series.shape
     assert not widget.state.fits
 
 
@@ -211,3 +220,51 @@ def test_without_a_window_the_manifest_still_gives_layers(series_path, tmp_path)
 def test_view_refuses_a_missing_path(capsys, tmp_path):
     assert main(["view", str(tmp_path / "absent.nii")]) == 2
     assert "absent.nii" in capsys.readouterr().err
+
+
+def test_a_mask_never_lands_on_the_last_patient(fitting, settle, load, series_path, tmp_path):
+    load(series_path)
+    first = fitting.state.series
+    load(clinician.write_series(tmp_path / "next.nii", s0=500, listed=False))
+    load(clinician.write_image(tmp_path / "liver.nii", clinician.box(slice(2, 6), 3)))
+    assert (fitting.state.series, fitting.state.rois) == (first, [])
+    fitting.load_panel.b_values.field.setText(" ".join(map(str, clinician.B_VALUES)))
+    fitting.load_panel.b_values.apply_button.click()
+    settle()
+    assert fitting.state.series.signal.max() == 500
+    assert [roi.name for roi in fitting.state.rois] == ["liver"]
+
+
+@pytest.mark.parametrize("by_napari", [False, True])
+def test_a_series_opens_from_the_3d_view(fitting, load, settle, series_path, tmp_path, by_napari):
+    load(series_path)
+    fitting.viewer.dims.ndisplay = 3
+    other = clinician.write_series(tmp_path / "next.nii", s0=500)
+    if by_napari:
+        fitting.viewer.open(other, plugin=PLUGIN)
+        settle()
+    else:
+        load(other)
+    assert fitting.viewer.dims.ndisplay == 2
+    assert [layer.data.max() for layer in fitting.viewer.layers] == [500]
+
+
+def test_what_is_shown_is_what_is_fitted(fitting, settle, load, paint, fit, series_path):
+    viewer, state = fitting.viewer, fitting.state
+    load(series_path)
+    own = viewer.add_labels(np.zeros(state.exam.grid.shape, "u1"), scale=state.exam.grid.scale)
+    own.paint((1, 5, 5), 1)
+    first = fit().mask
+    own.visible = True
+    own.paint((2, 14, 16), 1)
+    own.translate = (0, 0, 4)
+    settle()
+    on_screen = state.exam.grid.from_display(np.roll(own.data, 2, axis=2) > 0)
+    assert on_screen.sum() > first.sum()
+    assert np.array_equal(fit().mask, on_screen)
+
+    layer = fitting.layers.rois.layer(state.rois[0].key)
+    layer.mode, layer.affine = "transform", np.eye(4) + 60 * np.eye(4, k=2) * [0, 0, 0, 1]
+    settle()
+    assert layer.data_to_world((0, 0, 0)) == (0, 0, 0)
+    assert layer.mode == "pan_zoom"

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +15,7 @@ from qtpy.QtGui import QMouseEvent, QWheelEvent
 from qtpy.QtWidgets import QApplication
 
 from napari_voxelwise import ivim
-from napari_voxelwise.ivim.models import PARAMETERS
+from napari_voxelwise.ivim.models import IVIM
 
 METHODS = ["lsq-full", "lsq-seg", "gauss-seg"]
 LEFT, NONE = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
@@ -55,10 +56,10 @@ CLICK = (QEvent.Type.MouseButtonPress, LEFT, LEFT), (QEvent.Type.MouseButtonRele
 
 
 def compare(fitting, wait, methods=METHODS):
-    fitting.review.open_tab("Compare")
-    for name, box in fitting.review.compare.boxes.items():
+    fitting.open_tab("Compare")
+    for name, box in fitting.compare.boxes.items():
         box.setChecked(name in methods)
-    fitting.review.compare.compare_button.click()
+    fitting.compare.compare_button.click()
     wait()
 
 
@@ -69,7 +70,7 @@ def viewer_state(viewer):
 
 def in_view(fitting, mask):
     """A voxel of `mask` in the slice on screen."""
-    grid = fitting.state.grid
+    grid = fitting.state.exam.grid
     z = grid.voxel(fitting.viewer.dims.point)[2]
     found = np.argwhere(mask[:, :, z])
     return (*found[len(found) // 2].tolist(), z)
@@ -77,7 +78,7 @@ def in_view(fitting, mask):
 
 @pytest.mark.parametrize("source", ["sample", "volunteer"])
 def test_the_whole_story(source, request, fitting, viewer, wait, answers, tmp_path):
-    state, review = fitting.state, fitting.review
+    state = fitting.state
     viewer.show()
     if source == "sample":
         request.getfixturevalue("sample")
@@ -85,37 +86,38 @@ def test_the_whole_story(source, request, fitting, viewer, wait, answers, tmp_pa
         folder = request.getfixturevalue("shared_data") / "ivim/abdomen/volunteer1"
         fitting.open_paths([folder / "dwi.nii.gz", folder / "organs.nii.gz"])
         wait()
-        assert fitting.desk.offer.line.text().startswith("Motion: ")
+        assert state.series.registered
     state.choose(scope="rois")
 
     # One press gives every method and parameter, on one scale a parameter.
     compare(fitting, wait)
-    view = review.stage.view
-    assert review.stage.isVisible()
-    assert list(view.scene.sheet.rows) == METHODS + ["truth"] * (source == "sample")
-    assert [column.title for column in view.scene.sheet.columns] == ["D", "f", "D*", "fD*"]
-    assert view.scene.letters == "APRL"
-    assert view.scene.outlines
+    view = fitting.pane.view
+    assert fitting.pane.isVisible()
+    assert list(view.slice.map_grid.rows) == METHODS + ["truth"] * (source == "sample")
+    assert [column.title for column in view.slice.map_grid.columns] == ["D", "f", "D*", "fD*"]
+    assert view.slice.letters == "APRL"
+    assert view.slice.outlines
 
     # The cursor is linked across the panels and with the inspector, and a click pins it.
-    review.open_tab("Inspect")
+    fitting.open_tab("Inspect")
+    wait()
     voxel = in_view(fitting, state.rois[0].mask)
-    _, y, x = state.grid.position(voxel)
+    _, y, x = state.exam.grid.position(voxel)
     pixel = view.transform(view.panel(1, 2)).map(QPointF(x, y))
     mouse(view, pixel, MOVE, *CLICK)
     assert view.value(2, 0) == pytest.approx(1e3 * state.fits["gauss-seg"]["D"][voxel])
     mouse(view, pixel + QPointF(15, 0), MOVE)
     wait()
-    assert review.inspector.voxel == voxel
-    assert [trace.method for trace in review.inspector.decay.traces] == METHODS
+    assert fitting.inspector.voxel == voxel
+    assert [trace.method for trace in fitting.inspector.decay.traces] == METHODS
     np.testing.assert_allclose(
-        review.inspector.curves.chart.marks[-1].y, state.series.signal[voxel]
+        fitting.inspector.curves.chart.marks[-1].y, state.series.signal[voxel]
     )
-    assert "95 % intervals" in review.inspector.numbers.toPlainText()
-    review.inspector.unpin_button.click()
+    assert "95 % intervals" in fitting.inspector.numbers.toPlainText()
+    fitting.inspector.unpin_button.click()
 
     # Zoom, flicker, difference and agreement leave the viewer as it was.
-    review.open_tab("Compare")
+    fitting.open_tab("Compare")
     wait()
     before = viewer_state(viewer)
     turn = QWheelEvent(
@@ -124,52 +126,57 @@ def test_the_whole_story(source, request, fitting, viewer, wait, answers, tmp_pa
     QApplication.sendEvent(view, turn)
     assert view.shown.width() < 0.8 * view.home.width()
     viewer.dims.set_current_step(1, 0)
-    review.compare.views.buttons["flicker"].click()
-    assert list(view.scene.sheet.rows) == ["lsq-full"]
-    request.getfixturevalue("qtbot").waitUntil(lambda: "gauss-seg" in view.scene.sheet.rows)
-    review.compare.views.buttons["difference"].click()
+    fitting.compare.views.buttons["flicker"].click()
+    wait()
+    assert [list(each.rows) for each in fitting.pane.map_grids] == [["lsq-full"], ["gauss-seg"]]
+    request.getfixturevalue("qtbot").waitUntil(lambda: "gauss-seg" in view.slice.map_grid.rows)
+    fitting.compare.views.buttons["difference"].click()
+    wait()
     difference = state.fits["gauss-seg"]["D"] - state.fits["lsq-full"]["D"]
-    np.testing.assert_array_equal(view.scene.planes[0][0], state.grid.to_display(difference)[0])
+    np.testing.assert_array_equal(
+        view.slice.planes[0][0], state.exam.grid.to_display(difference)[0]
+    )
     answers.give("save_file", tmp_path / "difference.svg")
-    review.stage.save_button.click()
+    fitting.pane.save_button.click()
     wait()
     assert "<svg" in (tmp_path / "difference.svg").read_text(encoding="utf-8")
-    agreement = review.compare.agreement
+    agreement = fitting.compare.agreement
     agreement.kinds.buttons["bland-altman"].click()
     chosen = next(roi for roi in state.rois if roi.name == agreement.region.currentText())
     bias = 1e3 * difference[chosen.mask].mean()
     assert agreement.view.chart.marks[-1].y[0] == pytest.approx(bias, abs=1e-6)
-    review.stage.close_button.click()
+    fitting.pane.close_button.click()
     wait()
-    assert not review.stage.isVisible()
+    assert not fitting.pane.isVisible()
     assert viewer_state(viewer) == before
 
     # Doubtful voxels are shown, hidden and counted.
-    review.open_tab("Trust")
-    maps = state.maps
+    fitting.open_tab("Trust")
+    maps, map_layers = state.maps, partial(fitting.layers.group.of_role, "map")
     for name in ("rmse", "interval", "flags"):
-        review.trust.measures.buttons[name].click()
+        fitting.trust.measures.buttons[name].click()
         wait()
-        assert [key for key, layer in review.trust.layers.items() if layer.visible] == [name]
-    review.trust.measures.buttons["flags"].click()
+        assert [key for key, layer in map_layers().items() if layer.visible] == [name]
+    fitting.trust.measures.buttons["flags"].click()
     limit = round(float(np.nanmedian(100 * maps["rmse"] / maps["S0"])), 1)
-    review.trust.limits["rmse"].setValue(limit)
-    review.trust.rules["rmse"].setChecked(True)
+    fitting.trust.limits["rmse"].setValue(limit)
     wait()
     hidden = int((100 * maps["rmse"] / maps["S0"] > limit).sum())
-    assert review.trust.count.text().startswith(f"{hidden:,} of {maps.mask.sum():,} voxels")
-    assert np.isfinite(fitting.layers.map_layers["D"].data).sum() == maps.mask.sum() - hidden
-    assert f"{hidden:,} of" in review.table.note.text()
+    assert fitting.trust.count.text().startswith(f"{hidden:,} of {maps.mask.sum():,} voxels")
+    assert (
+        np.isfinite(fitting.layers.group.of_role("map")["D"].data).sum() == maps.mask.sum() - hidden
+    )
+    assert f"{hidden:,} of" in fitting.table.note.text()
 
     # The copied table agrees with numpy on the exported maps.
     answers.give("open_folder", tmp_path / "maps")
     fitting.export_button.click()
     wait()
-    review.table.copy_button.click()
+    fitting.table.copy_button.click()
     copied = csv.DictReader(io.StringIO(QApplication.clipboard().text()), delimiter="\t")
     rows = {(row["ROI"], row["Method"], row["Parameter"]): row for row in copied}
     assert len(rows) == len(state.rois) * len(METHODS) * 4
-    for name, shown in PARAMETERS.items():
+    for name, shown in IVIM.parameters.items():
         exported = nib.load(tmp_path / "maps" / f"{name}.nii.gz").get_fdata()
         for roi in state.rois:
             values, row = (
@@ -182,7 +189,7 @@ def test_the_whole_story(source, request, fitting, viewer, wait, answers, tmp_pa
             assert ("MAE" in row) == (source == "sample")
 
     answers.give("save_file", tmp_path / "report")
-    review.table.report_button.click()
+    fitting.table.report_button.click()
     wait()
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert all(f"<strong>{method}.</strong>" in page for method in METHODS)
@@ -192,7 +199,7 @@ def test_the_whole_story(source, request, fitting, viewer, wait, answers, tmp_pa
     viewer.window.resize(1366, 730)
     for viewer.theme in ("light", "dark"):
         for title in ("Inspect", "Compare", "Trust"):
-            review.open_tab(title)
+            fitting.open_tab(title)
             wait()
             assert fitting.tabs.currentWidget().horizontalScrollBar().maximum() == 0
 
@@ -203,21 +210,21 @@ def test_comparing_leaves_the_map_that_was_showing(sample, viewer, wait):
     wait()
     before = viewer.layers.selection.active.data.copy()
     compare(sample, wait, ["lsq-full", "lsq-seg"])
-    sample.review.stage.close_button.click()
-    assert sample.state.shown_method == "adc"
+    sample.pane.close_button.click()
+    assert sample.state.maps.name == "adc"
     np.testing.assert_array_equal(viewer.layers.selection.active.data, before)
 
 
 def test_the_inspector_follows_the_mouse_over_the_canvas(sample, viewer, wait):
     viewer.show()
-    sample.review.open_tab("Inspect")
+    sample.open_tab("Inspect")
     wait()
-    inspector, canvas = sample.review.inspector, viewer.window._qt_viewer.canvas.native
+    inspector, canvas = sample.inspector, viewer.window._qt_viewer.canvas.native
     middle = canvas.rect().center()
     mouse(canvas, middle, MOVE)
     wait()
     first = inspector.voxel
-    assert first == sample.state.grid.voxel(viewer.cursor.position)
+    assert first == sample.state.exam.grid.voxel(viewer.cursor.position)
     assert [trace.method for trace in inspector.decay.traces] == ["quick fit"]
     mouse(canvas, middle + QPoint(40, 0), MOVE, *CLICK)
     pinned = inspector.voxel
@@ -225,80 +232,151 @@ def test_the_inspector_follows_the_mouse_over_the_canvas(sample, viewer, wait):
     wait()
     assert inspector.voxel == pinned != first
     marker = viewer.layers["Pinned voxel"]
-    assert sample.state.grid.voxel(marker.data_to_world(marker.data[0])) == pinned
+    assert sample.state.exam.grid.voxel(marker.data_to_world(marker.data[0])) == pinned
 
 
 def test_painting_updates_the_roi_and_marks_the_fit_stale(sample, viewer, wait):
-    state, review = sample.state, sample.review
+    state, fitting = sample.state, sample
     compare(sample, wait, ["lsq-seg"])
-    review.open_tab("Fit")
+    fitting.open_tab("Fit")
     sample.roi_panel.tools.buttons["brush"].click()
-    review.open_tab("Inspect")
+    fitting.open_tab("Inspect")
     wait()
-    assert review.inspector.shows_roi
-    voxels, line = review.inspector.decay.voxels, review.mean_fit.text()
+    assert fitting.inspector.shows_roi
+    voxels, line = fitting.inspector.decay.voxels, fitting.table.lines[0].cells
     layer = viewer.layers.selection.active
     layer.brush_size = 14
     layer.paint((1, 32, 50), 1)
-    sample.rois.notice_edits()
     wait()
     mask = state.active_roi.mask
-    assert review.inspector.decay.voxels == mask.sum() > voxels
+    assert fitting.inspector.decay.voxels == mask.sum() > voxels
     np.testing.assert_allclose(
-        review.inspector.decay.signal, state.series.signal[mask].mean(axis=0), rtol=1e-5
+        fitting.inspector.decay.signal, state.series.signal[mask].mean(axis=0), rtol=1e-5
     )
-    assert review.mean_fit.text() != line
-    assert [mark.label for mark in review.inspector.histogram.chart.marks] == ["lsq-seg", "preview"]
-    assert review.table.rows[0].roi_voxels == mask.sum()
-    assert review.table.note.text().startswith("Stale: the ROIs changed")
+    assert fitting.table.lines[0].cells != line
+    assert [mark.label for mark in fitting.inspector.histogram.chart.marks] == [
+        "lsq-seg",
+        "preview",
+    ]
+    assert fitting.results.summaries[0].rows[0].roi_voxels == mask.sum()
+    assert fitting.table.note.text().startswith("Stale: the ROIs changed")
     compare(sample, wait, ["lsq-seg"])
-    assert review.table.note.text() == ""
+    assert "Stale" not in fitting.table.note.text()
 
 
-def test_motion_is_announced_registered_flickered_and_undone(fitting, phantom, wait):
-    state, review = fitting.state, fitting.review
+def test_motion_is_corrected_by_default_and_can_be_undone(fitting, phantom, wait):
+    state = fitting.state
     moved, _ = displaced(phantom.series)
     fitting.opening.open_sample("abdomen", replace(phantom, series=moved))
     wait()
-    loaded = state.series
-    fitting.desk.offer.buttons["Register"].click()
-    wait()
     errors = [np.abs(each.signal - phantom.series.signal).mean() for each in (state.series, moved)]
     assert errors[0] < 0.5 * errors[1]
-    assert [list(sheet.rows) for sheet in review.stage.sheets] == [["before"], ["after"]]
     compare(fitting, wait, ["adc"])
-    assert "Registered in plane" in " ".join(state.maps.record["notes"])
-    review.open_tab("Trust")
-    review.motion.undo_button.click()
+    (fact,) = state.series.facts
+    assert fact.text in state.maps.record["notes"]
+    assert fact.text in fitting.facts.text.text()
+    fitting.open_tab("Trust")
+    fitting.motion.flicker_button.click()
+    assert [list(each.rows) for each in fitting.pane.map_grids] == [["before"], ["after"]]
+
+    fitting.facts.motion_button.click()
     wait()
-    assert state.series is loaded
-    assert review.table.note.text().startswith("Stale")
+    np.testing.assert_array_equal(state.series.signal, moved.signal)
+    assert [fact.warning for fact in state.series.facts] == [True]
+    assert fitting.table.note.text().startswith("Stale")
+    fitting.motion.correct_box.click()
+    assert not state.stale
 
 
-def test_nothing_of_one_patient_stays_for_the_next(sample, viewer, wait):
-    review = sample.review
+def test_the_rois_own_estimate_leads_the_table(sample, phantom):
+    for roi, line in zip(phantom.rois, sample.table.lines, strict=True):
+        estimate = ivim.fit_roi(phantom.series, roi.mask)
+        assert list(line.cells) == ["", "D", "f", "D*", "fD*"]
+        value, low, high = map(float, re.split("[\n–]", line.cells["D"]))
+        expected = 1e3 * np.array([estimate["D"], *estimate.interval("D")])
+        np.testing.assert_allclose([value, low, high], expected, atol=0.006)
+
+
+def test_water_is_undetermined_and_a_poor_fit_is_marked(fitting, phantom, wait):
+    b_values, rng = phantom.series.b_values, np.random.default_rng(0)
+    signal = 1000 * np.exp(-2e-3 * b_values) + rng.normal(0, 5, phantom.series.signal.shape)
+    signal[phantom.rois[1].mask] *= 1 + 0.2 * np.cos(np.arange(len(b_values)) * 2.5)
+    series = ivim.Series(signal, b_values, phantom.series.affine)
+    fitting.opening.open_sample("abdomen", replace(phantom, series=series))
+    wait()
+    water, rippled = fitting.table.lines
+    assert water.cells["D*"].startswith("undet.")
+    assert (water.warns, rippled.warns) == (False, True)
+    assert f"High residual in {phantom.rois[1].name}" in fitting.table.note.text()
+
+
+def test_comparing_on_a_slice_keeps_the_larger_fit(sample, wait, answers, tmp_path):
+    state, roi = sample.state, sample.state.rois[0]
+    compare(sample, wait, ["lsq-seg"])
+    whole = state.fits["lsq-seg"]
+    state.choose(scope="slice")
+    compare(sample, wait, ["lsq-seg"])
+    assert state.fits["lsq-seg"] is whole is state.maps
+    part = state.fits["lsq-seg (slice)"]
+    share = f"{(part.mask & roi.mask).sum():,} of {roi.mask.sum():,}"
+    assert [share in line.cells[""] for line in sample.compare.table.lines[:3]] == [0, 0, 1]
+
+
+def test_another_tools_maps_are_compared_like_ours(sample, phantom, wait, answers, tmp_path):
+    true = phantom.truth
+    theirs = {"D": 1e3 * true["D"], "f": true["f"], "Dstar": 1e3 * (true["Dstar"] + true["D"])}
+    for name, values in theirs.items():
+        nib.save(nib.Nifti1Image(values, phantom.series.affine), tmp_path / f"{name}.nii")
+    compare(sample, wait, ["lsq-seg"])
+    answers.give("open_folder", tmp_path)
+    answers.give("ask_text", "<b>theirs")
+    answers.give("choose", [0])
+    sample.compare.import_button.click()
+    wait()
+    mask = phantom.rois[0].mask
+    imported = sample.state.fits["<b>theirs"]
+    np.testing.assert_allclose(imported["Dstar"][mask], true["Dstar"][mask], rtol=1e-4)
+    assert list(sample.pane.view.slice.map_grid.rows) == ["lsq-seg", "<b>theirs", "truth"]
+    assert sample.compare.table.lines[2].cells["D"].endswith("MAE 0.0000")
+
+
+def test_another_model_needs_nothing_of_the_window(sample, viewer, wait):
+    sample.fit_panel.method.setCurrentText("lsq-full")
+    sample.fit_panel.model.setCurrentText(ivim.MODELS["stretched"].label)
+    sample.fit_panel.fit_button.click()
+    wait()
+    labels = [each.label for each in ivim.MODELS["stretched"].parameters.values()]
+    assert [each.text() for each in sample.map_bar.maps.buttons.values()] == labels
+    assert list(sample.table.lines[0].cells)[1:] == list(sample.table.lines[1].cells)[1:] == labels
+    assert len(sample.layers.group.of_role("map")) == len(labels)
+
+
+def test_nothing_of_one_patient_stays_for_the_next(sample, viewer, wait, answers):
+    fitting = sample
     compare(sample, wait, ["adc", "lsq-seg"])
-    review.open_tab("Trust")
-    review.trust.measures.buttons["rmse"].click()
+    fitting.open_tab("Trust")
+    fitting.trust.measures.buttons["rmse"].click()
     wait()
-    review.inspector.pin((30, 30, 1))
-    review.open_tab("Compare")
-    review.compare.views.buttons["grid"].click()
-    review.compare.table.show_all()
+    fitting.open_tab("Inspect")
+    fitting.inspector.pin((30, 30, 1))
+    fitting.open_tab("Compare")
+    fitting.compare.views.buttons["grid"].click()
+    fitting.compare.table.show_all()
+    answers.give("ask", "Discard")
     sample.opening.open_sample("pelvis", ivim.phantoms.make("pelvis", shape=(20, 20, 1)))
     wait()
-    assert not review.stage.sheets
-    assert not review.compare.table.full_view.rows_model.rows
-    assert not review.inspector.pinned
+    assert not fitting.pane.map_grids
+    assert "Method" not in fitting.compare.table.full_view.model().headings
+    assert not fitting.inspector.pinned
     assert not [layer for layer in viewer.layers if layer.name.startswith(("RMSE", "Pinned"))]
 
 
-def test_closing_the_dock_uncovers_the_canvas(sample, viewer, wait, qtbot):
+def test_closing_the_dock_uncovers_the_canvas(sample, viewer, wait):
     compare(sample, wait, ["adc"])
-    sample.review.inspector.pin((30, 30, 1))
-    stage = sample.review.stage
+    sample.open_tab("Inspect")
+    sample.inspector.pin((30, 30, 1))
+    stage = sample.pane
     viewer.window.remove_dock_widget(sample)
-    qtbot.addWidget(sample)
     assert stage.isHidden()
     assert "Pinned voxel" not in viewer.layers
     viewer.dims.set_current_step(1, 0)
@@ -309,12 +387,12 @@ def test_copied_numbers_use_the_local_decimal_mark(sample, wait, request):
     compare(sample, wait, ["adc"])
     request.addfinalizer(partial(QLocale.setDefault, QLocale()))
     QLocale.setDefault(QLocale("de_DE"))
-    sample.review.table.copy_button.click()
+    sample.table.copy_button.click()
     text = QApplication.clipboard().text()
     row = next(csv.DictReader(io.StringIO(text), delimiter="\t"))
     assert "." not in text
     assert float(row["Mean"].replace(",", ".")) == pytest.approx(
-        1e3 * sample.review.table.rows[0].mean
+        1e3 * sample.results.summaries[0].rows[0].mean
     )
 
 
@@ -325,23 +403,23 @@ def test_a_coronal_series_is_compared_in_its_own_plane(fitting, phantom, wait):
     )
     wait()
     compare(fitting, wait, ["adc"])
-    view, state = fitting.review.stage.view, fitting.state
+    view, state = fitting.pane.view, fitting.state
     voxel = in_view(fitting, state.rois[0].mask)
-    y, _, x = state.grid.position(voxel)
+    y, _, x = state.exam.grid.position(voxel)
     view.crosshair = QPointF(x, y)
-    assert view.scene.letters == "SIRL"
+    assert view.slice.letters == "SIRL"
     assert view.value(0, 0) == pytest.approx(1e3 * state.maps["D"][voxel])
-    assert view.scene.underlay_extent == view.scene.extent
+    assert view.slice.underlay_extent == view.slice.extent
 
 
 def test_a_file_is_not_replaced_behind_an_added_suffix(sample, wait, answers, tmp_path):
     (tmp_path / "plot.png").write_text("mine")
-    sample.review.open_tab("Inspect")
-    sample.review.inspector.modes.buttons["roi"].click()
+    sample.open_tab("Inspect")
+    sample.inspector.modes.buttons["roi"].click()
     wait()
     for answer, start in ((None, b"mine"), ("Replace", b"\x89PNG")):
         answers.give("save_file", tmp_path / "plot")
         answers.give("ask", answer)
-        sample.review.inspector.save_button.click()
+        sample.inspector.save_button.click()
         wait()
         assert (tmp_path / "plot.png").read_bytes().startswith(start)

@@ -14,8 +14,8 @@ def choose_stan(fitting, load, paint, series_path):
         panel = fitting.fit_panel
         panel.method.setCurrentText("gauss-full")
         panel.settings_button.click()
-        panel.engine.setCurrentIndex(panel.engine.findData("stan"))
-        return fitting.desk.offer
+        panel.engine.setCurrentText("Stan (reference, slow)")
+        return fitting.status.offer
 
     return choose
 
@@ -54,7 +54,11 @@ def test_a_long_run_waits_for_a_yes_and_shows_its_diagnostics(
     assert "R-hat" in fitting.message.text()
 
 
-def test_the_clusters_become_a_layer(fitting, load, fit, series_path):
+def test_the_clusters_become_a_layer(fitting, load, fit, settle, series_path):
     load(series_path)
     maps = fit("car-cluster", "slice")
-    assert np.nanmax(fitting.layers.map_layers["clusters"].data) == np.nanmax(maps["clusters"])
+    fitting.map_bar.maps.buttons["clusters"].click()
+    settle()
+    assert np.nanmax(fitting.layers.group.of_role("map")["clusters"].data) == np.nanmax(
+        maps["clusters"]
+    )

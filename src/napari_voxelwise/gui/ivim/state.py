@@ -1,150 +1,232 @@
-"""What the fitting widget is working on. Views read its attributes and call its methods."""
+"""What the IVIM window is working on. Views read it, call its methods and follow its signals."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import numpy as np
 from qtpy.QtCore import QObject, Signal
 
 from napari_voxelwise import ivim
-from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.geometry import Array, Image, Roi
-from napari_voxelwise.gui.widgets.old_tasks import Refresher, Work
-from napari_voxelwise.ivim import decay as inspection
-from napari_voxelwise.ivim import statistics
-from napari_voxelwise.ivim.maps import DIAGNOSTIC_MAPS
-from napari_voxelwise.ivim.models import PARAMETERS
-from napari_voxelwise.ivim.motion import Motion, estimate
+from napari_voxelwise.ivim.exam import SCOPES, Exam, Fit, FitRequest, Scope, TrackedRoi
+from napari_voxelwise.ivim.maps import unreliable
 from napari_voxelwise.ivim.scan import Scan
-from napari_voxelwise.ivim.statistics import RoiRow, roi_table
-from napari_voxelwise.progress import Progress
+from napari_voxelwise.reports import overlays
 
-Scope = Literal["rois", "slice", "volume"]
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    """What a fit was made from, kept to tell when it is stale."""
-
-    series: ivim.Series
-    method: str
-    engine: str
-    settings: Any
-    scope: Scope
+UNDO_BYTES = 2**29  # of masks: 200 steps on a 256 x 256 x 40 series
 
 
-class FittingState(QObject):
-    """Arrays are in the file's (x, y, z) order; `grid` converts them for display."""
+class _Step(NamedTuple):
+    """An exam's ROIs and the key of the active one, before an edit."""
 
-    opened = Signal()  # another series, or none: ROIs, fits, truth and anatomy were dropped
-    series_changed = Signal()  # after `opened`, and after a correction on the same grid
+    exam: int
+    rois: tuple[TrackedRoi, ...]
+    active: int | None
+    gesture: object = None
+
+
+class _ByName(dict[str, ivim.Maps]):
+    def __missing__(self, method: str) -> ivim.Maps:
+        """Where a method has several fits, each with a longer name, its own name gives the last."""
+        return {maps.method: maps for maps in self.values()}[method]
+
+
+class State(QObject):
+    """It has no widgets and no layers, and outlives the dock. Only it emits its signals.
+
+    `exams` are the visits of one patient; all else is about the current one. Arrays are read-only
+    and in the file's (x, y, z) order.
+    """
+
+    opened = Signal()  # another exam is current, or none; the signals below follow
+    series_changed = Signal()
     anatomy_changed = Signal()
-    rois_changed = Signal()  # added, removed, renamed or painted, also during a stroke
+    rois_changed = Signal()  # also during a stroke
     active_roi_changed = Signal()
     fits_changed = Signal()
-    display_changed = Signal()  # shown_method, parameter, overlay or hidden
-    choices_changed = Signal()  # method, engine, settings or scope
     stale_changed = Signal()
-    fit_requested = Signal(list)  # emit with method names, to fit them with the present choices
-    fit_finished = Signal(list)  # the names that such a request fitted; not emitted on failure
+    stored_changed = Signal()  # what is saved, or what was recovered
+    display_changed = Signal()  # fit, parameter, overlay or hidden
+    choices_changed = Signal()  # method, model, engine, settings or scope
+    tool_changed = Signal()  # or brush_size
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
-        self.method: str = ivim.DEFAULT_METHOD
-        self.engine = "native"
-        self.scope: Scope = "slice"
+        self.exams: dict[int, Exam] = {}
+        self.exam: Exam | None = None
+        self.method, self.model, self.engine = ivim.DEFAULT_METHOD, "ivim", "native"
         self.settings: dict[str, Any] = {
-            name: method.settings() for name, method in ivim.METHODS.items()
+            name: each.settings() for name, each in ivim.METHODS.items()
         }
-        self.parameter = "D"  # a key of PARAMETERS
-        self.overlay: str | None = "D"  # the visible map: `parameter`, an extra map, or none
-        self._reset(None, None, "")
-
-    def _reset(self, scan: Scan | None, truth: Mapping[str, Array] | None, title: str) -> None:
-        series: ivim.Series | None = scan.series if scan else None
-        # `series` is the scan's, or a registered copy. `title` may name a patient: screen only.
-        self.scan, self.series, self.truth, self.title = scan, series, truth, title
-        self.grid = DisplayGrid(series.shape, series.affine) if series else None
-        self.anatomy: Image | None = None  # on the series' slices, with finer pixels
-        # The masks are live views of what the user paints: copy them before a worker reads them.
-        self.rois: list[Roi] = []
-        self.active_roi: Roi | None = None
-        self.fits: dict[str, ivim.Maps] = {}
-        self.requests: dict[str, Request] = {}
-        self.stale: dict[str, str] = {}  # method: why, such as "the ROIs changed"
-        self.shown_method: str | None = None
+        self.tool, self.brush_size = "", 5
+        self.parameter = "D"
+        self.overlay: str | None = "D"  # a name for `overlays.overlay`, or None to show no map
+        self.limits: Mapping[str, float] = {}  # above which a measure hides a voxel
         self.hidden: Array | None = None
-        self.other_map = ""  # the title of a review layer that shows in place of a map
+        self._scope: Scope | None = None
+        self._active: int | None = None
+        self._shown: int | None = None
+        self._undo: list[_Step] = []
+        self._redo: list[_Step] = []
+
+    # Exams
+
+    @property
+    def current(self) -> Exam:
+        """For callers that can only run while an exam is open."""
+        assert self.exam is not None
+        return self.exam
+
+    @property
+    def series(self) -> ivim.Series | None:
+        return self.exam.series if self.exam else None
+
+    @property
+    def folder(self) -> Path:
+        """Where file dialogs start."""
+        origin = self.exam.scan.origin if self.exam else ()
+        return origin[0][0].parent if origin else Path.home()
+
+    @property
+    def unsaved(self) -> list[str]:
+        """In words, what `open` would lose."""
+        return list(dict.fromkeys(kind for exam in self.exams.values() for kind in exam.unsaved))
+
+    def open(self, exam: Exam | None, beside: bool = False) -> None:
+        """Close every exam, so that nothing of them can be shown over this one; or add a visit."""
+        if not beside:
+            self.exams, self._undo, self._redo, self._scope = {}, [], [], None
+        if exam is not None:
+            self.exams[exam.key] = exam
+        self.select_exam(exam.key if exam else None)
+
+    def select_exam(self, key: int | None) -> None:
+        self.exam = None if key is None else self.exams[key]
+        self._active = self.rois[0].key if self.rois else None
+        self._shown, self.tool, self.limits = None, "", {}
+        self._settle(self.parameter)
+        self.opened.emit()
+        for name in ("series", "anatomy", "rois", "active_roi", "fits", "stale", "stored"):
+            getattr(self, f"{name}_changed").emit()
+        for signal in (self.display_changed, self.choices_changed, self.tool_changed):
+            signal.emit()
+
+    def correct(self, scan: Scan) -> None:
+        """Take a corrected table of volumes. ROIs stay, and fits go stale."""
+        self._put(self.current.with_scan(scan))
+
+    def correct_motion(self, wanted: bool | None = None) -> None:
+        """Apply or undo the motion correction. With None, take up one that has become known."""
+        if (exam := self.exam) is not None:
+            self._put(exam.with_motion(exam.corrects_motion if wanted is None else wanted))
+
+    def set_anatomy(self, anatomy: Image | None) -> None:
+        self._put(replace(self.current, anatomy=anatomy))
+
+    def mark_stored(self, key: int, things: Iterable[object], path: Path | None = None) -> None:
+        """These of an exam's `contents` are in a file, or were given up. `path` is saved work."""
+        if (exam := self.exams.get(key)) is not None:
+            self._put(replace(exam.with_stored(things), saved_as=path or exam.saved_as))
+
+    def settle_recovered(self, restore: bool) -> None:
+        if restore:
+            self.add_rois(self.current.recovered)
+        self._put(replace(self.current, recovered=()))
+
+    # ROIs
+
+    @property
+    def rois(self) -> list[TrackedRoi]:
+        return list(self.exam.rois) if self.exam else []
+
+    @property
+    def active_roi(self) -> TrackedRoi | None:
+        return self.roi(self._active)
+
+    def roi(self, key: int | None) -> TrackedRoi | None:
+        return next((roi for roi in self.rois if roi.key == key), None)
+
+    def select_roi(self, key: int) -> None:
+        if key != self._active:
+            self._active = key
+            self.active_roi_changed.emit()
+
+    def add_rois(self, rois: Iterable[Roi], stored: bool = False) -> list[TrackedRoi]:
+        """The first becomes active. `stored` says that they come from a file."""
+        exam = self.current.with_rois(rois)
+        if added := list(exam.rois[len(self.rois) :]):
+            self._edit(exam.with_stored(added if stored else ()), added[0].key)
+        return added
+
+    def new_roi(self) -> None:
+        taken = {roi.name for roi in self.rois}
+        name = next(f"ROI {n}" for n in itertools.count(1) if f"ROI {n}" not in taken)
+        self.add_rois([Roi(name, np.zeros_like(self.current.roi_mask))])
+        self.take_tool(self.tool or "brush")
+
+    def edit_roi(self, key: int, gesture: object = None, **changes: Any) -> None:
+        """Change its mask, name, colour or reader. Edits of one `gesture` are undone as one."""
+        self._edit(self.current.with_edit(key, **changes), self._active, gesture)
+
+    def delete_rois(self, *keys: int) -> None:
+        rois = tuple(roi for roi in self.rois if roi.key not in keys)
+        last = rois[-1].key if rois else None
+        self._edit(replace(self.current, rois=rois), last if self._active in keys else self._active)
+
+    def undo(self) -> None:
+        """Take back the last change to any ROI."""
+        self._go_back(self._undo, self._redo)
+
+    def redo(self) -> None:
+        self._go_back(self._redo, self._undo)
+
+    def take_tool(self, tool: str, brush_size: int | None = None) -> None:
+        """The first tool that is taken starts the first ROI. With "", put it down."""
+        self.tool, self.brush_size = tool, brush_size or self.brush_size
+        if tool and self.active_roi is None:
+            self.new_roi()
+        else:
+            self.tool_changed.emit()
+
+    # Fits
+
+    @property
+    def scope(self) -> Scope:
+        """Until the user says otherwise, the ROIs if there are any, and else the slice."""
+        return self._scope or ("rois" if self.rois else "slice")
+
+    @property
+    def fits(self) -> dict[str, ivim.Maps]:
+        """Every fit's maps, by name."""
+        return _ByName((each.maps.name, each.maps) for each in self.exam.fits) if self.exam else {}
+
+    @property
+    def stale(self) -> Mapping[str, str]:
+        return self.exam.stale if self.exam else {}
+
+    @property
+    def fit(self) -> Fit | None:
+        """The one that is shown."""
+        fits = self.exam.fits if self.exam else ()
+        return next((each for each in fits if each.key == self._shown), fits[-1] if fits else None)
 
     @property
     def maps(self) -> ivim.Maps | None:
-        """The fit that is shown."""
-        return self.fits.get(self.shown_method or "")
+        return self.fit.maps if self.fit else None
 
     @property
-    def folder(self) -> Path | None:
-        """Where file dialogs start."""
-        return self.scan.origin[0][0].parent if self.scan and self.scan.origin else None
+    def hiding_remark(self) -> str:
+        return overlays.hiding_remark(self.hidden, self.maps, self.parameter) if self.maps else ""
 
-    def open(
-        self, scan: Scan | None, truth: Mapping[str, Array] | None = None, title: str = ""
-    ) -> None:
-        """Start afresh. Nothing of the last series survives, so nothing can be shown over this."""
-        self._reset(scan, truth, title)
-        for signal in (
-            self.opened,
-            self.series_changed,
-            self.anatomy_changed,
-            self.rois_changed,
-            self.active_roi_changed,
-            self.fits_changed,
-            self.display_changed,
-            self.stale_changed,
-        ):
-            signal.emit()
-
-    def replace_series(self, series: ivim.Series) -> None:
-        """Swap in a corrected copy on the same grid. ROIs stay, and fits go stale."""
-        self.series = series
-        self.series_changed.emit()
-        self._check_stale()
-
-    def correct(self, scan: Scan) -> None:
-        """Take a corrected table of volumes."""
-        self.scan = scan
-        self.replace_series(scan.series)
-
-    def set_anatomy(self, anatomy: Image | None) -> None:
-        self.anatomy = anatomy
-        self.anatomy_changed.emit()
-
-    def set_rois(self, rois: Iterable[Roi], active: Roi | None) -> None:
-        """Called by the ROI layers, which own the masks."""
-        before = self.active_roi
-        self.rois, self.active_roi = list(rois), active
-        self.rois_changed.emit()
-        if active is not before:
-            self.active_roi_changed.emit()
-        self._check_stale()
-
-    def set_active_roi(self, roi: Roi | None) -> None:
-        if roi is not self.active_roi:
-            self.active_roi = roi
-            self.active_roi_changed.emit()
-
-    def roi_copies(self) -> list[Roi]:
-        """The ROIs that hold a voxel, safe to hand to a worker."""
-        return [replace(roi, mask=roi.mask.copy("K")) for roi in self.rois if roi.mask.any()]
-
-    def roi_mask(self) -> Array:
-        """A new boolean (x, y, z) array: the voxels in any ROI."""
-        assert self.series is not None
-        mask = np.zeros_like(self.rois[0].mask) if self.rois else np.zeros(self.series.shape, bool)
-        for roi in self.rois:
-            mask |= roi.mask
-        return mask
+    @property
+    def estimate_choices(self) -> tuple[str, bool]:
+        """For the ROIs' own estimates: the shown fit's model and use of high b, or the next's."""
+        request = self.fit.request if self.fit else self.request(self.method)
+        return request.model, bool(request.settings.get("include_high_b"))
 
     def choose(
         self,
@@ -152,170 +234,136 @@ class FittingState(QObject):
         engine: str | None = None,
         scope: Scope | None = None,
         settings: Any = None,
+        model: str | None = None,
     ) -> None:
         """Change how the next fit is made. `settings` belong to the chosen method."""
-        self.method = method or self.method
-        self.engine = engine or self.engine
-        self.scope = scope or self.scope
-        if settings is not None:
-            self.settings[self.method] = settings
+        self.method, self.model = method or self.method, model or self.model
+        self.engine, self._scope = engine or self.engine, scope or self._scope
+        self.settings[self.method] = settings or self.settings[self.method]
         self.choices_changed.emit()
-        self._check_stale()
 
-    def request(self, method: str) -> Request:
-        """The present choices, for this method."""
-        assert self.series is not None
-        engine = self.engine if self.engine in ivim.METHODS[method].engines else "native"
-        return Request(self.series, method, engine, self.settings[method], self.scope)
+    def request(self, name: str) -> FitRequest:
+        """The present choices, as far as this method can follow them."""
+        method = ivim.METHODS[name]
+        model = self.model if self.model in method.served else method.default_model
+        engine = self.engine if self.engine in method.engines else "native"
+        return FitRequest(name, model, engine, asdict(self.settings[name]), self.scope)
 
     def add_fits(
-        self, results: Iterable[tuple[Request, ivim.Maps]], show: str | None = None
+        self, fits: Sequence[Fit], show: Fit | None = None, exam: int | None = None
     ) -> None:
-        """Keep each as its method's fit. Show the method `show` if it has one, or else the last."""
-        for request, maps in results:
-            self.fits[request.method], self.requests[request.method] = maps, request
-            self.shown_method, self.hidden = request.method, None
-        if show in self.fits:
-            self.shown_method = show
-        self._settle_overlay(self.overlay or self.parameter)
-        self._check_stale()
-        self.fits_changed.emit()
-        self.display_changed.emit()
+        """To the exam of this key, or the current one. Show `show`, or else the last."""
+        if (target := self.exam if exam is None else self.exams.get(exam)) is not None:
+            self._shown = (show or fits[-1]).key
+            self.overlay = self.overlay or self.parameter
+            self._put(target.with_fits(fits))
 
-    def show_method(self, method: str) -> None:
-        self.shown_method, self.hidden = method, None
+    def remove_fit(self, fit: Fit) -> None:
+        self._put(self.current.with_fits(removed=[fit]))
+
+    def show_fit(self, name: str) -> None:
+        self._shown = next(each.key for each in self.current.fits if each.maps.name == name)
         self.show_overlay(self.overlay)
 
     def show_overlay(self, name: str | None) -> None:
         """Show this map of the shown fit, or none."""
-        self._settle_overlay(name)
+        self._settle(name)
         self.display_changed.emit()
 
-    def hide_voxels(self, hidden: Array | None) -> None:
-        """Make these voxels (boolean x, y, z) transparent, until another fit is shown."""
-        self.hidden = hidden
-        self.display_changed.emit()
+    def hide_above(self, limits: Mapping[str, float]) -> None:
+        """Make the voxels transparent in which any of these measures exceeds its limit."""
+        self.limits = limits
+        self.show_overlay(self.overlay)
 
-    def _settle_overlay(self, name: str | None) -> None:
-        if self.maps is not None:
-            if self.parameter not in self.maps.parameters:
-                self.parameter = self.maps.parameters[0]
-            if name is not None and name not in shown_maps(self.maps):
-                name = self.parameter
-        if name in PARAMETERS:
-            self.parameter = name
-        self.overlay = name
-
-    def _check_stale(self) -> None:
-        reasons = {method: self._why_stale(method) for method in self.fits}
-        stale = {method: reason for method, reason in reasons.items() if reason}
-        if stale != self.stale:
-            self.stale = stale
-            self.stale_changed.emit()
-
-    def _why_stale(self, method: str) -> str:
-        request = self.requests[method]
-        if request.series is not self.series:
-            return "the series or its b-values changed"
-        if request.settings != self.settings[method]:
-            return "the settings changed"
-        if request.scope == "rois" and not np.array_equal(self.roi_mask(), self.fits[method].mask):
-            return "the ROIs changed"
-        return ""
-
-
-def shown_maps(maps: ivim.Maps) -> list[str]:
-    """The maps that get a layer: the fitted parameters, then a method's own, such as clusters."""
-    usual = {*PARAMETERS, *DIAGNOSTIC_MAPS}
-    extra = [name for name in maps if name not in usual and not name.endswith(("_low", "_high"))]
-    return [*maps.parameters, *extra]
-
-
-# Results that keep themselves up to date: the ROI table, the selected ROI's decay, and motion.
-
-NamedDecay = tuple[str, inspection.Decay]
-
-
-class LiveResults(QObject):
-    rows_changed = Signal()
-    decay_changed = Signal()
-    motion_changed = Signal()
-
-    def __init__(self, parent: QObject, state: FittingState) -> None:
-        super().__init__(parent)
-        self._state = state
-        self.rows: Sequence[RoiRow] = []
-        self.decay: NamedDecay | None = None
-        self.motion: Motion | None = None
-        self._checked: ivim.Series | None = None
-        self._table = Refresher(self, self._prepare_rows, self._take_rows)
-        self._decay = Refresher(self, self._prepare_decay, self._take_decay)
-        self._motion = Refresher(self, self._prepare_motion, self._take_motion)
-        state.opened.connect(self._forget)
-        state.series_changed.connect(self._check_motion)
-        state.rois_changed.connect(self._table.request)
-        state.fits_changed.connect(self._table.restart)
-        for signal in (
-            state.rois_changed,
-            state.active_roi_changed,
-            state.fits_changed,
-            state.series_changed,
-        ):
-            signal.connect(self._decay.request)
+    # Saved work
 
     @property
-    def busy(self) -> bool:
-        return self._table.busy or self._decay.busy or self._motion.busy
+    def choices(self) -> dict[str, Any]:
+        """JSON: what saved work holds besides the exam."""
+        return {
+            "method": self.method,
+            "model": self.model,
+            "engine": self.engine,
+            "scope": self.scope,
+            "settings": {name: asdict(settings) for name, settings in self.settings.items()},
+            "shown": self.maps.name if self.maps else None,
+            "overlay": self.overlay,
+        }
 
-    def _forget(self) -> None:
-        self._decay.restart()
-        self._take_rows([])
-        self._take_decay(None)
+    def restore(self, choices: Mapping[str, Any]) -> None:
+        """Take up those of saved `choices` that this version has."""
+        for name, usual in self.settings.items():
+            with suppress(KeyError, TypeError, ValueError):
+                saved = choices["settings"][name]
+                known = {key: saved[key] for key in asdict(usual) if key in saved}
+                self.settings[name] = type(usual)(**known)
+        allowed: dict[str, list[Any]] = {
+            "method": list(ivim.METHODS),
+            "model": list(ivim.MODELS),
+            "engine": ["native", "stan"],
+            "scope": list(SCOPES),
+        }
+        self.choose(**{key: choices[key] for key in allowed if choices.get(key) in allowed[key]})
+        if choices.get("shown") in list(self.fits):
+            self.overlay = choices.get("overlay")
+            self.show_fit(choices["shown"])
 
-    def _prepare_rows(self) -> Work | None:
-        fits, truth = statistics.in_order(self._state.fits.values()), self._state.truth
-        if not fits:
-            return None
-        rois = self._state.roi_copies()
-        return lambda progress: roi_table(fits, statistics.regions(fits, rois), truth)
+    def _edit(self, exam: Exam, active: int | None, gesture: object = None) -> None:
+        if gesture is None or not self._undo or self._undo[-1].gesture is not gesture:
+            self._undo.append(_Step(exam.key, self.current.rois, self._active, gesture))
+            del self._undo[: -max(20, UNDO_BYTES // int(np.prod(exam.grid.shape)))]
+        self._redo.clear()
+        self._set_rois(exam, active)
 
-    def _take_rows(self, rows: Sequence[RoiRow]) -> None:
-        self.rows = rows
-        self.rows_changed.emit()
+    def _go_back(self, source: list[_Step], target: list[_Step]) -> None:
+        if source:
+            step = source.pop()
+            if step.exam != self.current.key:
+                self.select_exam(step.exam)
+            target.append(_Step(step.exam, self.current.rois, self._active))
+            self._set_rois(replace(self.current, rois=step.rois), step.active)
 
-    def _prepare_decay(self) -> Work | None:
-        series, active = self._state.series, self._state.active_roi
-        if series is None or active is None:
-            self._take_decay(None)
-            return None
-        roi, fits = (
-            Roi(active.name, active.mask.copy(order="K")),
-            statistics.in_order(self._state.fits.values()),
-        )
+    def _set_rois(self, exam: Exam, active: int | None) -> None:
+        before, scope, self._active = self._active, self.scope, active
+        self._put(exam)
+        if active != before:
+            self.active_roi_changed.emit()
+        if scope != self.scope:
+            self.choices_changed.emit()
+        if active is None and self.tool:
+            self.take_tool("")
 
-        def work(progress: Progress) -> NamedDecay | None:
-            if not roi.mask.any():
-                return None
-            return roi.name, inspection.roi_decay(series, fits, roi.mask, True, progress)
+    def _put(self, exam: Exam) -> None:
+        """The one place where an exam changes, and where the views hear what did."""
+        self.exams[exam.key], old = exam, self.current
+        if exam.key != old.key:
+            return
+        self.exam = exam
+        if refitted := exam.fits is not old.fits:
+            self._settle(self.overlay)
+        changes = [
+            (self.series_changed, exam.series is not old.series),
+            (self.series_changed, exam.corrects_motion != old.corrects_motion),
+            (self.anatomy_changed, exam.anatomy is not old.anatomy),
+            (self.rois_changed, exam.rois != old.rois),
+            (self.fits_changed, refitted),
+            (self.stale_changed, exam.stale != old.stale),
+            (self.stored_changed, (exam.stored, exam.recovered) != (old.stored, old.recovered)),
+            (self.display_changed, refitted),
+        ]
+        for signal, changed in changes:
+            if changed:
+                signal.emit()
 
-        return work
-
-    def _take_decay(self, decay: NamedDecay | None) -> None:
-        self.decay = decay
-        self.decay_changed.emit()
-
-    def _check_motion(self) -> None:
-        loaded = self._state.scan.series if self._state.scan else None
-        if loaded is not self._checked:
-            self._checked = loaded
-            self._take_motion(None)
-            self._motion.restart()
-
-    def _prepare_motion(self) -> Work | None:
-        if (series := self._checked) is None:
-            return None
-        return lambda progress: estimate(series, 1, progress, quick=True)
-
-    def _take_motion(self, found: Motion | None) -> None:
-        self.motion = found
-        self.motion_changed.emit()
+    def _settle(self, overlay: str | None) -> None:
+        """Fall back on what the shown fit has."""
+        self.overlay, self.hidden = overlay, None
+        if (maps := self.maps) is None:
+            return
+        wanted = [name for name in (overlay, self.parameter) if name in maps.parameters]
+        self.parameter = next(filter(None, wanted), maps.parameters[0])
+        names = overlays.names(maps, self.parameter)
+        if overlay not in (None, *names):
+            self.overlay = self.parameter
+        if limits := {name: self.limits[name] for name in names if name in self.limits}:
+            self.hidden = unreliable(maps, limits, self.parameter)

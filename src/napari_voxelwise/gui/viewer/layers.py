@@ -63,6 +63,10 @@ class DeferredUpdates(QObject):
             self._set_at = time.perf_counter()
             self._timer.start()
 
+    def add_first(self, *updates: Update) -> None:
+        self._waiting.extendleft(reversed(updates))
+        self.add()
+
     def prepare(self, *updates: Update) -> None:
         """Updates that make later ones quicker. They run when no other is waiting."""
         self._preparations.extend(updates)
@@ -133,6 +137,10 @@ class LayerGroup(QObject):
 
     def key_of(self, layer: Any) -> Key | None:
         return next((key for key, each in self.layers.items() if each is layer), None)
+
+    def select(self, key: Key) -> None:
+        if (layer := self.layers.get(key)) is not None:
+            self.viewer.layers.selection.active = layer
 
     def of_role(self, role: str) -> dict[Any, Any]:
         """The layers whose keys are (role, name), by name."""

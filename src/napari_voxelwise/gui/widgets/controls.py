@@ -108,9 +108,15 @@ class ComboBox(QComboBox):
         with QSignalBlocker(self):
             self.clear()
             self.addItems([text for text, _ in items])
-            given = value is not None and value in self._values
-            index = self._values.index(value) if given else self.findText(chosen)
-            self.setCurrentIndex(max(index, 0))
+            self.setCurrentIndex(max(self.findText(chosen), 0))
+        if value is not None:
+            self.select(value)
+
+    def select(self, value: Any) -> None:
+        """Without a signal, and only if it is among the choices."""
+        if value in self._values:
+            with QSignalBlocker(self):
+                self.setCurrentIndex(self._values.index(value))
 
 
 class _WheelGuard(QObject):
@@ -181,6 +187,14 @@ class Choice(QWidget):
         made.clicked.connect(self._clicked)
         self._layout.addWidget(made)
 
+    def offer(self, choices: Mapping[str, tuple[str, str]]) -> None:
+        """Replace the buttons by these texts and tips, unless they are the same."""
+        shown = [(key, each.text()) for key, each in self.buttons.items()]
+        if shown != [(key, text) for key, (text, _) in choices.items()]:
+            _discard(self.buttons)
+            for key, (text, tip) in choices.items():
+                self.add(key, text, tip)
+
     def select(self, key: str | None) -> None:
         for name, each in self.buttons.items():
             each.setChecked(name == key)
@@ -216,10 +230,8 @@ class Offer(QWidget):
         self.show()
 
     def withdraw(self) -> None:
-        for each in self.buttons.values():
-            each.hide()
-            each.deleteLater()
-        self.buttons, self._actions = {}, {}
+        _discard(self.buttons)
+        self._actions = {}
         self.hide()
 
     def _accept(self) -> None:
@@ -227,6 +239,13 @@ class Offer(QWidget):
         self.withdraw()
         if action is not None:
             action()
+
+
+def _discard(buttons: dict[str, QPushButton]) -> None:
+    for each in buttons.values():
+        each.hide()
+        each.deleteLater()
+    buttons.clear()
 
 
 @contextmanager

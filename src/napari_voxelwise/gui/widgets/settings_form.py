@@ -1,6 +1,7 @@
 """A method's settings as a form, made from its settings dataclass."""
 
 import math
+from collections.abc import Collection
 from dataclasses import Field, fields, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from qtpy.QtWidgets import QGridLayout, QWidget
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.gui.widgets.controls import button, plain_label, plain_tooltip, without_wheel
+from napari_voxelwise.ivim.methods.base import applies
 
 
 class SettingsForm(QWidget):
@@ -55,10 +57,10 @@ class SettingsForm(QWidget):
             )
             made.native.blockSignals(False)
 
-    def show_engine(self, engine: str) -> None:
-        """Hide the settings of the other engine."""
+    def show_applicable(self, engine: str, parameters: Collection[str]) -> None:
+        """Hide the settings that do nothing on this engine, or for a model of these parameters."""
         for name, item in self._fields.items():
-            shown = item.metadata.get("engine", engine) == engine
+            shown = applies(item, engine, parameters)
             for widget in filter(None, (self._labels.get(name), self.inputs[name].native)):
                 widget.setVisible(shown)
 

@@ -13,7 +13,7 @@ from qtpy.QtWidgets import QProgressBar, QWidget
 from napari_voxelwise.errors import InputError, explain
 from napari_voxelwise.formats.common.files import ExistsError
 from napari_voxelwise.gui.widgets import dialogs
-from napari_voxelwise.gui.widgets.controls import button, column, row
+from napari_voxelwise.gui.widgets.controls import MessageLine, Offer, button, column, row
 from napari_voxelwise.progress import Cancelled, Progress
 
 Work = Callable[[Progress], Any]
@@ -73,9 +73,14 @@ class TaskRunner(QObject):
         return None in self._tasks
 
     @property
+    def waiting(self) -> bool:
+        """Whether an action waits for its turn, or is taking it."""
+        return bool(self._waiting) or self._acting
+
+    @property
     def idle(self) -> bool:
         """Whether everything that was asked for has been delivered."""
-        return not (self._tasks or self._requested or self._waiting or self._acting)
+        return not (self._tasks or self._requested or self.waiting)
 
     def run(self, work: Work, done: Done, message: str = "", on: Handlers | None = None) -> None:
         """Run `work(progress)`, then `done(result)`, or `on[type(error)](error)`.
@@ -104,7 +109,7 @@ class TaskRunner(QObject):
 
     def when_free(self, action: Callable[[], object]) -> None:
         """Call `action` now, or once no exclusive task runs. It waits only once."""
-        if not (self.busy or self._acting or self._waiting):
+        if not (self.busy or self.waiting):
             action()
         elif action not in self._waiting:
             self._waiting.append(action)
@@ -171,7 +176,7 @@ class TaskRunner(QObject):
                 if not task.cancelled:
                     task.done(task.result)
                     if isinstance(task.error, Exception):
-                        self._fail(task.error)
+                        self.fail(task.error)
         for prepare in [each for each in self._requested if each not in self._tasks]:
             done = self._requested.pop(prepare)
             if (work := prepare()) is None:
@@ -187,11 +192,12 @@ class TaskRunner(QObject):
         elif handlers:
             handlers[0](task.error)
         elif isinstance(task.error, Exception):
-            self._fail(task.error)
+            self.fail(task.error)
         else:
             self.cancelled.emit()
 
-    def _fail(self, error: Exception) -> None:
+    def fail(self, error: Exception) -> None:
+        """Tell the user, as for an error that has no handler."""
         if isinstance(error, InputError | OSError):
             self.failed.emit(explain(error))
         else:
@@ -219,3 +225,24 @@ class TaskBar(QWidget):
     def _show(self, fraction: float, message: str) -> None:
         self.bar.setValue(round(100 * fraction))
         self.bar.setFormat(f"{message}  %p %")
+
+
+class StatusArea(QWidget):
+    """Where a runner's progress and errors appear, with messages and offers."""
+
+    def __init__(self, tasks: TaskRunner) -> None:
+        super().__init__()
+        self.bar, self.message, self.offer = TaskBar(tasks), MessageLine(), Offer()
+        self.inform, self.show_error = self.message.inform, self.message.show_error
+        column(self, self.bar, self.message, self.offer)
+        tasks.failed.connect(self.message.show_error)
+        tasks.cancelled.connect(self._cancelled)
+        tasks.busy_changed.connect(self._busy_changed)
+
+    def _cancelled(self) -> None:
+        self.inform("Cancelled. Nothing was changed.")
+
+    def _busy_changed(self, busy: bool) -> None:
+        if busy:
+            self.inform("")
+            self.offer.withdraw()

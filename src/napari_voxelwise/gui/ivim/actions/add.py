@@ -1,142 +1,92 @@
-"""Adding to the open series: ROIs, anatomy, and corrected b-values."""
+"""Adding to the open series: ROIs from the user's own layers, and another tool's maps."""
 
-from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-import numpy as np
-from qtpy.QtCore import QObject
-
-from napari_voxelwise import display, ivim
-from napari_voxelwise.errors import InputError, explain
-from napari_voxelwise.formats.common.records import MAX_SEGMENTS
-from napari_voxelwise.formats.detect.rois import PlacedRois
-from napari_voxelwise.formats.detect.series import Candidate, SeveralSeries, read_anatomy
-from napari_voxelwise.geometry import Image
-from napari_voxelwise.gui.ivim.desk import Desk
+from napari_voxelwise import ivim
+from napari_voxelwise.gui.ivim.actions.base import Action
 from napari_voxelwise.gui.ivim.layers import convert
 from napari_voxelwise.gui.widgets import dialogs
-from napari_voxelwise.ivim.loading import place_rois
-from napari_voxelwise.ivim.scan import dicom_of
-from napari_voxelwise.progress import Progress
+from napari_voxelwise.gui.widgets.controls import reported
+from napari_voxelwise.ivim import importing
+from napari_voxelwise.ivim.exam import Exam, Fit, FitRequest
 
 
-class Imports(QObject):
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk.jobs)
-        self._desk = desk
+class Imports(Action):
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
         self._offered: WeakSet[Any] = WeakSet()
-        desk.state.opened.connect(self._forget_offered)
-
-    def _forget_offered(self) -> None:
-        self._offered.clear()
-
-    def rois_from_file(self, path: Path) -> None:
-        self._start(_read_rois, path, "Reading the ROIs")
-
-    def anatomy(self, source: Path | Candidate) -> None:
-        self._start(_read_underlay, source, "Reading the anatomy")
-
-    def mask_or_anatomy(self, path: Path) -> None:
-        self._start(_read_either, path, "Reading the image")
+        self.layers.viewer.layers.events.inserted.connect(self._inserted)
 
     def rois_from_layer(self, layer: Any) -> None:
-        desk = self._desk
-        if desk.state.grid is None or layer not in desk.viewer.layers:
-            return
-        try:
-            rois = convert.rois_from_layer(layer, desk.state.grid, desk.viewer.dims.point)
-        except InputError as error:
-            desk.message.show_error(str(error))
-            self.offer_layer(layer)
-            return
-        layer.visible = False
-        desk.offer.withdraw()
-        self._add(PlacedRois(rois, [], []))
-        desk.rois.edited.emit()
+        if self.state.exam is not None and layer in self.layers.viewer.layers:
+            self._offer(layer)  # it stays if the layer is refused
+            with reported(self.status.message):
+                self.layers.link(layer)
+                self._offered.discard(layer)
+                self.status.offer.withdraw()
+                self.status.inform(f"What you draw in “{layer.name}” now changes its ROIs.")
 
-    def take_offered_layers(self) -> None:
-        """Someone who has drawn in napari's own way, and has no ROI, means that to be fitted."""
-        if not self._desk.state.rois:
-            for layer in list(self._desk.viewer.layers):
-                if layer in self._offered and layer.visible:
-                    self.rois_from_layer(layer)
+    def take_over(self, source: Any) -> None:
+        """After a series was opened from a layer: hide that, and use the labels painted on it."""
+        source.visible = False
+        for layer in list(self.layers.viewer.layers):
+            labels = partial(convert.labels_over, layer, source, self.state.current.series)
+            if layer.visible and not self.state.current.oriented and labels() is not None:
+                with reported(self.status.message):
+                    self.layers.link(layer, labels)
 
-    def offer_layer(self, layer: Any) -> None:
+    def before_fit(self) -> list[str]:
+        """Someone who has drawn in napari's own way, and has no ROI, means that to be fitted.
+
+        Returns sentences on the layers that are left out.
+        """
+        shown = [
+            each for each in self.layers.viewer.layers if each in self._offered and each.visible
+        ]
+        if self.state.rois:
+            return [f"“{each.name}” is not an ROI; Import makes it one." for each in shown]
+        for layer in shown:
+            self.rois_from_layer(layer)
+        return []
+
+    def import_maps(self) -> None:
+        """Another tool's maps, as one more method."""
+        exam, parent = self.state.current, self.status
+        folder = dialogs.open_folder(parent, "The folder of another tool's maps", self.state.folder)
+        name = folder and dialogs.ask_text(parent, "A name for these maps, in every table", "other")
+        if not (folder and name and name.strip()):
+            return
+        with reported(self.status.message):
+            found, convention = importing.find_maps(folder), None
+            if "Dstar" in found:
+                question = "How does that tool write the fast term? Its D* is converted to ours."
+                if not (
+                    picked := dialogs.choose(parent, question, [*importing.CONVENTIONS.values()])
+                ):
+                    return
+                convention = list(importing.CONVENTIONS)[picked[0]]
+            work = partial(ivim.import_maps, exam.series, found, name.strip(), convention)
+            self.tasks.when_free(
+                partial(self.tasks.run, work, partial(self._imported, exam), "Importing")
+            )
+
+    def _imported(self, exam: Exam, maps: ivim.Maps) -> None:
+        self.state.add_fits([Fit(FitRequest.of(maps), maps, None)], exam=exam.key)
+        notes = [
+            note for note in maps.record["notes"] if note not in self.state.current.series.notes
+        ]
+        self.status.inform(" ".join([f"Imported “{maps.name}”.", *notes]))
+
+    def _inserted(self, event: Any) -> None:
+        if self.state.exam is not None and convert.is_drawing(event.value):
+            self._offer(event.value)
+
+    def _offer(self, layer: Any) -> None:
         self._offered.add(layer)
-        self._desk.offer.make(
-            f"What you draw in “{layer.name}” can be fitted.",
-            {
-                "Use as ROIs": partial(self.rois_from_layer, layer),
-                "Ignore": partial(self._offered.discard, layer),
-            },
-        )
-
-    def correct(self, b_values: Any = None, include: Sequence[bool] | None = None) -> None:
-        """Change the table of volumes."""
-        desk, state = self._desk, self._desk.state
-        if state.scan is None:
-            return
-        try:
-            scan = state.scan.corrected(b_values, include)
-        except (InputError, OSError) as error:
-            desk.message.show_error(explain(error))
-            state.series_changed.emit()  # the table shows the old values again
-            return
-        registered = state.series is not state.scan.series
-        state.correct(scan)
-        undone = ["The motion correction was undone; repeat it."] if registered else []
-        desk.message.inform(" ".join([*scan.series.notes, *undone]))
-
-    def _start(self, read: Any, source: Path | Candidate, message: str) -> None:
-        if (series := self._desk.state.series) is not None:
-            self._desk.start(partial(read, source, series), self._add, message)
-
-    def _add(self, read: PlacedRois | Image | SeveralSeries) -> None:
-        desk = self._desk
-        if isinstance(read, SeveralSeries):
-            labels = [each.label for each in read.candidates]
-            for index in dialogs.choose(desk.window, "Which series is the anatomy?", labels):
-                self.anatomy(read.candidates[index])
-        elif isinstance(read, Image):
-            desk.state.set_anatomy(read)
-            desk.inform("This 3D image is shown as the anatomy of the open series.")
-        else:
-            desk.rois.add(read.rois)
-            desk.layers.reveal(read.rois[0].mask)
-            added = f"Added {len(read.rois)} ROI{'s' * (len(read.rois) > 1)}."
-            desk.inform(added, *read.notes)
-
-
-def _read_rois(path: Path, series: ivim.Series, progress: Progress) -> PlacedRois:
-    return place_rois(path, series)
-
-
-def _read_underlay(
-    source: Path | Candidate, series: ivim.Series, progress: Progress
-) -> Image | SeveralSeries:
-    try:
-        return _underlay(read_anatomy(source, progress, dicom_of(series)), series)
-    except SeveralSeries as several:
-        return several
-
-
-def _read_either(path: Path, series: ivim.Series, progress: Progress) -> PlacedRois | Image:
-    """A mask has few values, and they are whole."""
-    image = read_anatomy(path, progress, dicom_of(series))
-    values = np.unique(np.nan_to_num(image.data[image.data != 0]))
-    if len(values) < MAX_SEGMENTS / 2 and np.allclose(values, np.rint(values), atol=0.01):
-        return place_rois(path, series)
-    return _underlay(image, series)
-
-
-def _underlay(image: Image, series: ivim.Series) -> Image:
-    underlay = display.underlay(image, series.shape, series.affine)
-    if not underlay.data.any():
-        raise InputError(
-            "The anatomical image lies elsewhere in space: it covers none of the series. Check "
-            "that it is from the same examination."
-        )
-    return underlay
+        answers = {
+            "Use as ROIs": partial(self.rois_from_layer, layer),
+            "Ignore": partial(self._offered.discard, layer),
+        }
+        self.status.offer.make(f"What you draw in “{layer.name}” can be fitted.", answers)

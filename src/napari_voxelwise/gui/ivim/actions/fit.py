@@ -1,26 +1,21 @@
-"""Running fits for the widget."""
+"""Running fits and the motion correction, and what is asked before Stan runs."""
 
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
-from qtpy.QtCore import QObject
+from qtpy.QtCore import Signal
 
 from napari_voxelwise import ivim
-from napari_voxelwise.errors import InputError
-from napari_voxelwise.geometry import Array
-from napari_voxelwise.gui.ivim.desk import Desk
-from napari_voxelwise.gui.ivim.state import Request
-from napari_voxelwise.gui.widgets.old_tasks import Task
+from napari_voxelwise.gui.ivim.actions.base import Action
+from napari_voxelwise.gui.widgets.tasks import Work
 from napari_voxelwise.ivim import stan
-from napari_voxelwise.progress import Progress, part
+from napari_voxelwise.ivim.exam import Exam, Fit
+from napari_voxelwise.progress import Progress
+from napari_voxelwise.reports.comparison.wording import voxel_count
 
-# What is asked before Stan runs: whether to install it, and whether to wait for it.
-
-Action = Callable[[], object]
 BUILT_IN = "Use built-in engine"
 MISSING = (
     "Stan needs CmdStan, a free program that is not installed yet. It is a download that takes "
@@ -28,185 +23,126 @@ MISSING = (
 )
 
 
-class StanPrompts(QObject):
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk.jobs)
-        self._desk = desk
-        self._engine = desk.state.engine
-        self._accepted_seconds = 0.0
-        desk.state.choices_changed.connect(self._engine_chosen)
+class _LongRun(Exception):
+    """Its arguments are the voxels and the seconds."""
 
-    def before(
-        self, requests: Sequence[Request], mask: Callable[[], Any], start: Action, again: Action
+
+class Fitting(Action):
+    compared = Signal(list)  # the fits of the methods that were asked for by name
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self._engine = self.state.engine
+        self._measured: object = None
+        self.state.choices_changed.connect(self._engine_chosen)
+        self.state.series_changed.connect(self._series_changed)
+        self._series_changed()
+
+    def fit(self, methods: Sequence[str] = (), notes: Sequence[str] = (), wait: float = 0) -> None:
+        """Fit these methods, or the chosen one. The user has agreed to `wait` seconds for Stan."""
+        state, exam = self.state, self.state.current
+        requests = [state.request(method) for method in methods or [state.method]]
+        slice_index, again = self.layers.images.slice_index, partial(self.fit, methods, notes)
+        on_stan = [state.settings[each.method] for each in requests if each.engine == "stan"]
+
+        def work(progress: Progress) -> list[Fit]:
+            if on_stan:
+                voxels = int(np.count_nonzero(exam.voxels(requests[0].scope, slice_index)))
+                seconds = sum(stan.estimate_seconds(settings, voxels) for settings in on_stan)
+                if seconds > max(stan.LONG_SECONDS, wait):
+                    raise _LongRun(voxels, seconds)
+            return exam.fitted(requests, slice_index, progress)
+
+        questions: dict[type[Exception], Any] = {
+            ivim.TooFewBValues: self._offer_adc,
+            stan.StanMissing: lambda _: self._offer_install(again),
+            _LongRun: partial(self._ask_to_wait, again),
+        }
+        done = partial(self._show, exam, bool(methods), notes, time.perf_counter())
+        self.tasks.run(work, done, "Fitting", questions)
+
+    def _show(
+        self, exam: Exam, comparing: bool, notes: Sequence[str], started: float, fits: list[Fit]
     ) -> None:
-        """Call `start`, unless Stan raises a question. Its answer calls `again` to begin anew.
-
-        `mask()` gives the voxels to fit, or None for the whole body; it is called in a worker.
-        """
-        accepted, self._accepted_seconds = self._accepted_seconds, 0.0
-        on_stan = [request for request in requests if request.engine == "stan"]
-        if on_stan:
-            done = partial(self._estimated, accepted, start, again)
-            self._desk.start(lambda _: _estimate(on_stan, mask()), done, "Preparing Stan")
-        else:
-            start()
-
-    def _estimated(
-        self, accepted: float, start: Action, again: Action, found: tuple[int, float] | None
-    ) -> None:
-        if found is None:
-            self._offer_install(again)
+        state = self.state
+        state.correct_motion()
+        state.take_tool("")
+        # The map under a comparison is the one that the user comes back to.
+        own = [each for each in fits if each.request.method == state.method]
+        state.add_fits(fits, (state.fit or (own or fits)[-1]) if comparing else None, exam.key)
+        if state.exam is None or state.exam.key != exam.key:
             return
-        voxels, seconds = found
-        if seconds <= max(stan.LONG_SECONDS, accepted):
-            start()
-            return
-        self._desk.offer.make(
-            f"Stan will take {stan.in_words(seconds)} for {voxels:,} voxel{'s' * (voxels != 1)}. "
+        self.layers.images.reveal(fits[-1].mask)
+        said = [
+            f"{each.maps.label} already covers these voxels, and is kept."
+            for each in fits
+            if each in exam.fits
+        ]
+        if new := [each.maps for each in fits if each not in exam.fits]:
+            names, count = ", ".join(maps.label for maps in new), new[-1].record["voxels"]
+            said.insert(
+                0, f"{names}: {voxel_count(count)} in {time.perf_counter() - started:.2f} s."
+            )
+            said += [note for maps in new for note in maps.record["notes"]]
+        if fits[-1].request.scope == "rois":
+            said += [f"“{roi.name}” is empty." for roi in exam.rois if roi not in exam.drawn]
+        said = [text for text in dict.fromkeys(said) if text not in state.exam.series.notes]
+        self.status.inform(" ".join([*said, *notes]))
+        if comparing:
+            self.compared.emit(fits)
+
+    def _offer_adc(self, error: Exception) -> None:
+        self.status.show_error(str(error))
+        self.status.offer.make(
+            "", {"Fit ADC instead": partial(self._retry, self.fit, method="adc")}
+        )
+
+    def _retry(self, again: Callable[[], object], **choices: Any) -> None:
+        self.state.choose(**choices)
+        again()
+
+    def _ask_to_wait(self, again: Callable[..., object], run: _LongRun) -> None:
+        voxels, seconds = run.args
+        self.status.offer.make(
+            f"Stan will take {stan.in_words(seconds)} for {voxel_count(voxels)}. "
             "The built-in engine fits the same model far faster.",
             {
-                "Run Stan": partial(self._accept, seconds, again),
-                BUILT_IN: partial(self._use_built_in, again),
+                "Run Stan": partial(again, seconds),
+                BUILT_IN: partial(self._retry, again, engine="native"),
                 "Cancel": None,
             },
         )
 
-    def _accept(self, seconds: float, again: Action) -> None:
-        self._accepted_seconds = seconds
-        again()
-
-    def _use_built_in(self, again: Action) -> None:
-        self._desk.state.choose(engine="native")
-        again()
-
     def _engine_chosen(self) -> None:
-        before, self._engine = self._engine, self._desk.state.engine
+        before, self._engine = self._engine, self.state.engine
         if self._engine != before:
-            if BUILT_IN in self._desk.offer.buttons:
-                self._desk.offer.withdraw()
+            if BUILT_IN in self.status.offer.buttons:
+                self.status.offer.withdraw()
             if self._engine == "stan" and not stan.is_installed():
                 self._offer_install(lambda: None)
 
-    def _offer_install(self, again: Action) -> None:
+    def _offer_install(self, again: Callable[[], object]) -> None:
         def installed(cmdstan: Any) -> None:
-            self._desk.message.inform(f"CmdStan {cmdstan.version} is installed.")
+            self.status.inform(f"CmdStan {cmdstan.version} is installed.")
             again()
 
-        install = partial(self._desk.start, stan.install, installed, "Installing CmdStan")
-        self._desk.offer.make(
-            MISSING, {"Install CmdStan": install, BUILT_IN: partial(self._use_built_in, again)}
-        )
+        install = partial(self.tasks.run, stan.install, installed, "Installing CmdStan")
+        built_in = partial(self._retry, again, engine="native")
+        self.status.offer.make(MISSING, {"Install CmdStan": install, BUILT_IN: built_in})
 
+    def _series_changed(self) -> None:
+        """Motion is measured, and the body found, while the user draws. A fit waits for both."""
+        correction = self.state.exam.correction if self.state.exam else None
+        if correction is not self._measured:
+            self._measured = correction
+            self.tasks.refresh(self._measure, self._measured_motion, restart=True)
 
-def _estimate(requests: Sequence[Request], mask: Array | None) -> tuple[int, float] | None:
-    """The voxels and the seconds, or None without CmdStan."""
-    voxels = int(np.count_nonzero(ivim.body_mask(requests[0].series) if mask is None else mask))
-    try:
-        return voxels, sum(stan.estimate_seconds(each.settings, voxels) for each in requests)
-    except stan.StanMissing:
-        return None
+    def _measure(self) -> Work | None:
+        return self.state.exam.correction.get if self.state.exam else None
 
+    def _measured_motion(self, _: object) -> None:
+        self.state.correct_motion()
+        self.tasks.refresh(self._find_body)
 
-Results = list[tuple[Request, ivim.Maps]]
-# Finding the body in a large series takes longer than fitting one of its slices.
-_bodies: WeakKeyDictionary[ivim.Series, Array] = WeakKeyDictionary()
-
-
-class Fits(QObject):
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk.jobs)
-        self._desk = desk
-        self._stan = StanPrompts(desk)
-        desk.state.opened.connect(self._find_body)
-
-    def _find_body(self) -> None:
-        if (series := self._desk.state.series) is not None:
-            Task(lambda _: _body(series)).start()
-
-    def fit(self, methods: Sequence[str] = ()) -> None:
-        """Fit these methods, or the chosen one, with the present settings and scope."""
-        desk, state = self._desk, self._desk.state
-        if state.series is None or state.grid is None:
-            desk.message.show_error("Load a diffusion series first.")
-            return
-        desk.rois.notice_edits()
-        requests = [state.request(method) for method in methods or [state.method]]
-        in_view = np.zeros(state.series.shape, bool)
-        slices = np.moveaxis(state.grid.to_display(in_view), state.grid.slice_axis, 0)
-        slices[desk.layers.slice_index] = True
-        rois = state.roi_mask()
-        work = partial(_fit, requests, rois, in_view)
-        done = partial(self._show, time.perf_counter(), bool(methods))
-        start = partial(desk.start, work, done, "Fitting")
-        mask = partial(_mask, requests[0], rois, in_view)
-        self._stan.before(requests, mask, start, again=partial(self.fit, methods))
-
-    def _show(self, started: float, comparing: bool, results: Results | ivim.TooFewBValues) -> None:
-        desk, state = self._desk, self._desk.state
-        if isinstance(results, ivim.TooFewBValues):
-            desk.message.show_error(str(results))
-            desk.offer.make("", {"Fit ADC instead": self._fit_adc})
-            return
-        request, maps = results[-1]
-        methods = [request.method for request, _ in results]
-        desk.drawing.put_down()
-        # The map under a comparison is the one that the user comes back to.
-        state.add_fits(results, (state.shown_method or state.method) if comparing else None)
-        desk.layers.reveal(maps.mask)
-        count = maps.record["voxels"]
-        summary = (
-            f"{', '.join(methods)}: {count:,} voxel{'s' * (count != 1)} "
-            f"in {time.perf_counter() - started:.2f} s."
-        )
-        notes = [note for _, each in results for note in each.record["notes"]]
-        notes = [note for note in dict.fromkeys(notes) if note not in request.series.notes]
-        if request.scope == "rois":
-            notes += [f"“{roi.name}” is empty." for roi in state.rois if not roi.mask.any()]
-        desk.inform(summary, *notes)
-        state.fit_finished.emit(methods)
-
-    def _fit_adc(self) -> None:
-        self._desk.state.choose(method="adc")
-        self.fit()
-
-
-def _fit(
-    requests: list[Request], rois: Array, in_view: Array, progress: Progress
-) -> Results | ivim.TooFewBValues:
-    mask, results = _mask(requests[0], rois, in_view), []
-    for index, request in enumerate(requests):
-        try:
-            maps = ivim.fit(
-                request.series,
-                request.method,
-                mask,
-                engine=request.engine,
-                settings=request.settings,
-                progress=part(progress, index / len(requests), (index + 1) / len(requests)),
-            )
-        except ivim.TooFewBValues as error:
-            return error
-        results.append((request, maps))
-    return results
-
-
-def _mask(request: Request, rois: Array, in_view: Array) -> Array | None:
-    """What to fit. An ROI counts as body even where the signal is too weak to be found."""
-    if request.scope == "rois":
-        if not rois.any():
-            raise InputError(
-                "The ROI is empty: draw with Brush, Polygon or Ellipse, or fit this slice instead."
-            )
-        return rois
-    if request.scope == "volume" and not rois.any():
-        return None
-    mask = _body(request.series) | rois
-    if request.scope == "slice" and not (mask := mask & in_view).any():
-        raise InputError("No body was found in this slice. Draw an ROI to fit it anyway.")
-    return mask
-
-
-def _body(series: ivim.Series) -> Array:
-    if series not in _bodies:
-        _bodies[series] = ivim.body_mask(series)
-    return _bodies[series]
+    def _find_body(self) -> Work | None:
+        return self.state.exam.body.get if self.state.exam else None

@@ -1,4 +1,4 @@
-"""Series and ROIs from layers that the user, or another plugin, made."""
+"""Series and ROIs from the user's own layers, and NIfTI files from ours."""
 
 import re
 from pathlib import Path
@@ -12,13 +12,12 @@ from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats import nifti
 from napari_voxelwise.formats.common.files import refuse_existing, write_text, writing
-from napari_voxelwise.formats.common.records import MAX_SEGMENTS
 from napari_voxelwise.formats.nifti import write_rois
 from napari_voxelwise.geometry import Array, Roi
-from napari_voxelwise.gui.viewer.old_layers import KEY, placement_of
-from napari_voxelwise.ivim.scan import given_b_values
-
-UNKNOWN_ORIENTATION = "The series came from a napari layer, so its place in the patient is unknown."
+from napari_voxelwise.gui.viewer.layers import METADATA_KEY, source_of
+from napari_voxelwise.ivim.exam import Exam
+from napari_voxelwise.ivim.scan import Scan, given_b_values
+from napari_voxelwise.ivim.workspace import UNKNOWN_ORIENTATION
 
 
 def series_layers(viewer: Any) -> list[Any]:
@@ -26,14 +25,15 @@ def series_layers(viewer: Any) -> list[Any]:
         layer
         for layer in viewer.layers
         if isinstance(layer, Image) and layer.ndim == 4 and not (layer.rgb or layer.multiscale)
+        if not source_of(layer)
     ]
 
 
 def is_drawing(layer: Any) -> bool:
-    return isinstance(layer, Labels | Shapes) and not placement_of(layer)
+    return isinstance(layer, Labels | Shapes) and not source_of(layer)
 
 
-def series_from_layer(layer: Any, bvals: Any) -> ivim.Series:
+def exam_from_layer(layer: Any, bvals: Any) -> Exam:
     """A layer is (b, z, y, x) as napari orders it, or (x, y, z, b) as nibabel does."""
     shape = layer.data.shape
     if bvals is None:
@@ -49,26 +49,24 @@ def series_from_layer(layer: Any, bvals: Any) -> ivim.Series:
     signal, size = np.asarray(layer.data), np.abs(layer.scale)
     if first:  # negative steps keep the picture as it was
         signal, size = signal.T, -size[::-1]
-    return ivim.Series(signal, np.array(b_values), np.diag([*size[:3], 1]), (UNKNOWN_ORIENTATION,))
+    affine = np.diag([*size[:3], 1])
+    series = ivim.Series(signal, np.array(b_values), affine, (UNKNOWN_ORIENTATION,))
+    return Exam.of(Scan.from_series(series), layer.name, oriented=False)
 
 
-def rois_over(source: Any, series: ivim.Series, viewer: Any) -> list[Roi]:
-    """ROIs from the Labels layers that were painted voxel for voxel on a series' own layer."""
-    rois = []
-    for layer in viewer.layers:
-        if isinstance(layer, Labels) and is_drawing(layer) and layer.visible:
-            data = np.asarray(layer.data)
-            data = data.T if series.affine[0, 0] < 0 else data
-            if data.shape[:3] == series.shape and np.allclose(
-                layer.scale, source.scale[-layer.ndim :]
-            ):
-                rois += _split(data.max(axis=3) if data.ndim == 4 else data, layer.name)
-                layer.visible = False
-    return rois
+def labels_over(layer: Any, source: Any, series: ivim.Series) -> Array | None:
+    """Labels (x, y, z) that were painted voxel for voxel on the layer that a series came from."""
+    if not (isinstance(layer, Labels) and is_drawing(layer)):
+        return None
+    data = np.asarray(layer.data)
+    data = data.T if series.affine[0, 0] < 0 else data
+    if data.shape[:3] != series.shape or not np.allclose(layer.scale, source.scale[-layer.ndim :]):
+        return None
+    return data.max(axis=3) if data.ndim == 4 else data.copy()
 
 
-def rois_from_layer(layer: Any, grid: DisplayGrid, here: tuple[float, ...]) -> list[Roi]:
-    """What a Labels or Shapes layer covers on screen, whatever its own scale and shift.
+def labels_on_screen(layer: Any, grid: DisplayGrid, here: tuple[float, ...]) -> Array:
+    """Labels (x, y, z): what a Labels or Shapes layer covers, whatever its own scale and shift.
 
     A 2D layer counts for the slice at `here`, the viewer's position.
     """
@@ -82,9 +80,7 @@ def rois_from_layer(layer: Any, grid: DisplayGrid, here: tuple[float, ...]) -> l
         data = np.asarray(layer.data[0] if layer.multiscale else layer.data)
         data = data.reshape(-1, *(1, *data.shape)[-3:]).max(axis=0)
         labels = geometry.resample(geometry.Image(data, to_grid), grid.shape, np.eye(4))
-    if rois := _split(grid.from_display(labels), layer.name):
-        return rois
-    raise InputError(f"The layer “{layer.name}” covers no voxel of the series. Draw in it first.")
+    return grid.from_display(labels)
 
 
 def _layer_to_grid(layer: Any, grid: DisplayGrid, here: tuple[float, ...]) -> Array:
@@ -100,55 +96,38 @@ def _layer_to_grid(layer: Any, grid: DisplayGrid, here: tuple[float, ...]) -> Ar
 
 
 def _fill(labels: Array, corners: Array, kind: str) -> None:
-    from skimage.draw import polygon2mask
-
     across = int(np.ptp(corners, axis=0).argmin())
     index = round(corners[0, across])
     if len(corners) < 3 or not 0 <= index < labels.shape[across]:
         return
-    corners = np.delete(corners, across, axis=1)
-    if kind == "ellipse":  # given as the corners of its box
-        angle = np.linspace(0, 2 * np.pi, 180)[:, None]
-        first, second = (corners[1] - corners[0]) / 2, (corners[3] - corners[0]) / 2
-        corners = corners.mean(axis=0) + np.cos(angle) * first + np.sin(angle) * second
+    fill = geometry.fill_ellipse if kind == "ellipse" else geometry.fill_polygon
     plane = np.moveaxis(labels, across, 0)[index]
-    plane |= polygon2mask(plane.shape, corners)
-
-
-def _split(labels: Array, name: str) -> list[Roi]:
-    values = np.unique(labels[labels != 0])
-    if len(values) > MAX_SEGMENTS:
-        raise InputError(
-            f"The layer “{name}” has {len(values)} labels; the limit is {MAX_SEGMENTS}."
-        )
-    return [
-        Roi(name if len(values) == 1 else f"{name} {value}", labels == value) for value in values
-    ]
-
-
-# napari's own Save, for our layers: NIfTI on the source's grid and in stored units.
+    plane |= fill(np.delete(corners, across, axis=1), plane.shape)
 
 
 def write_layers(path: str, layers: list[tuple[Any, dict[str, Any], str]]) -> list[str]:
-    """ROIs share one file. If that or one image is not all, each is named PATH_LAYER.nii.gz."""
+    """napari's own Save: on the source's grid and in stored units.
+
+    ROIs share one file. If that or one image is not all, each is named PATH_LAYER.nii.gz.
+    """
     target = Path(path if path.lower().endswith((".nii", ".nii.gz")) else f"{path}.nii.gz")
     images, rois, lists = {}, [], {}
     for data, options, kind in layers:
-        name, placed = options["name"], options["metadata"].get(KEY)
-        if placed is None:
+        name, source = options["name"], options["metadata"].get(METADATA_KEY)
+        if source is None:
             raise InputError(
                 f"The layer “{name}” has no known place in the patient. Use it as a series or as "
                 "ROIs in the IVIM fitting widget first."
             )
         if kind == "labels":
-            affine, colours = placed.grid.affine, options["colormap"].colors
+            affine, colours = source.grid.affine, options["colormap"].colors
             colour = "#{:02x}{:02x}{:02x}".format(*np.rint(255 * colours[-1, :3]).astype(int))
-            rois.append(Roi(name, placed.grid.from_display(np.asarray(data)) != 0, colour))
+            rois.append(Roi(name, source.grid.from_display(np.asarray(data)) != 0, colour))
         elif kind == "image":
-            values = placed.grid.from_display(np.asarray(data)) / np.float32(placed.display_scale)
-            images[name] = geometry.Image(values, placed.grid.affine)
-            if placed.scan is not None:
-                lists[name] = " ".join(f"{b:g}" for b in placed.scan.series.b_values) + "\n"
+            values = source.grid.from_display(np.asarray(data)) / np.float32(source.display_scale)
+            images[name] = geometry.Image(values, source.grid.affine)
+            if source.b_values is not None:
+                lists[name] = " ".join(f"{b:g}" for b in source.b_values) + "\n"
     names = [*images, *["rois"] * bool(rois)]
     if not names:
         raise InputError("The outlines are only a picture. Select the ROIs' own layers to save.")

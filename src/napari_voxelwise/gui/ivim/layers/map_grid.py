@@ -1,4 +1,8 @@
-"""Sheets of maps laid over napari's canvas, which stays as it was underneath."""
+"""Grids of maps laid over napari's canvas, which stays as it was underneath.
+
+They are painted directly: the same grid made of napari layers needs three a panel, which takes
+seconds to build and buries the user's own layers.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,13 +21,15 @@ from qtpy.QtGui import (
     QTransform,
     QWheelEvent,
 )
-from qtpy.QtWidgets import QHBoxLayout, QPushButton, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_voxelwise.display import LETTERS, DisplayGrid
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.gui.ivim.layers.maps import SeriesLayers
-from napari_voxelwise.gui.ivim.state import FittingState
-from napari_voxelwise.gui.widgets.controls import plain_label
+from napari_voxelwise.gui.ivim.layers.maps import ImageLayers
+from napari_voxelwise.gui.ivim.state import State
+from napari_voxelwise.gui.viewer.compat import canvas_widget
+from napari_voxelwise.gui.widgets import controls
+from napari_voxelwise.gui.widgets.controls import button, plain_label
 from napari_voxelwise.gui.widgets.theme import Colours, colours
 from napari_voxelwise.reports.comparison.map_grid import Column, MapGrid, outline, roi_colours
 from napari_voxelwise.reports.comparison.wording import number
@@ -31,24 +37,19 @@ from napari_voxelwise.reports.comparison.wording import number
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# A sheet of maps in linked panels.
-#
-# It is painted directly: the same grid made of napari layers needs three a panel, which takes
-# seconds to build and buries the user's own layers.
-
 TITLE, LABEL, BAR, GAP = 20, 20, 30, 3  # pixels
 Align = Qt.AlignmentFlag
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
-    """One slice of a sheet. Positions are in mm, x to the right and y down.
+class GridSlice:
+    """One slice of a map grid. Positions are in mm, x to the right and y down.
 
-    `planes` are the maps (rows, columns of pixels) by row and column of the sheet; they fill
+    `planes` are the maps (rows, columns of pixels) by row and column of the grid; they fill
     `extent`. `letters` are those of the top, bottom, left and right edges.
     """
 
-    sheet: MapGrid
+    map_grid: MapGrid
     planes: list[list[Array | None]]
     extent: QRectF
     underlay: QImage
@@ -82,7 +83,7 @@ class MapGridView(QWidget):
     def __init__(self, palette: Colours) -> None:
         super().__init__()
         self.colours = palette
-        self.scene: Scene | None = None
+        self.slice: GridSlice | None = None
         self.home = self.shown = QRectF(0, 0, 1, 1)
         self.crosshair: QPointF | None = None
         self._pictures: list[list[QImage | None]] = []
@@ -91,14 +92,14 @@ class MapGridView(QWidget):
         self.setMouseTracking(True)
         self.setCursor(Qt.CursorShape.CrossCursor)
 
-    def show_scene(self, scene: Scene) -> None:
-        self.scene, columns = scene, scene.sheet.columns
+    def show_slice(self, shown: GridSlice) -> None:
+        self.slice, columns = shown, shown.map_grid.columns
         self._pictures = [
             [
                 None if plane is None else coloured(plane, c.colour_map, c.low, c.high)
                 for plane, c in zip(row, columns, strict=True)
             ]
-            for row in scene.planes
+            for row in shown.planes
         ]
         self._bars = [coloured(np.linspace([0], [1], 256).T, c.colour_map, 0, 1) for c in columns]
         self.update()
@@ -108,8 +109,8 @@ class MapGridView(QWidget):
         self.update()
 
     def panel(self, row: int, column: int) -> QRectF:
-        assert self.scene is not None
-        rows, columns = len(self.scene.planes), len(self.scene.sheet.columns)
+        assert self.slice is not None
+        rows, columns = len(self.slice.planes), len(self.slice.map_grid.columns)
         width = (self.width() - LABEL) / columns
         height = (self.height() - TITLE - BAR) / rows
         # Panels no taller than need be keep the titles and colour bars close to the maps.
@@ -125,24 +126,24 @@ class MapGridView(QWidget):
 
     def value(self, row: int, column: int) -> float:
         """Under the crosshair, in the column's display unit."""
-        assert self.scene is not None
-        plane, extent = self.scene.planes[row][column], self.scene.extent
+        assert self.slice is not None
+        plane, extent = self.slice.planes[row][column], self.slice.extent
         if plane is None or self.crosshair is None or not extent.contains(self.crosshair):
             return np.nan
         inside = self.crosshair - extent.topLeft()
         shares = np.array([inside.y() / extent.height(), inside.x() / extent.width()])
         index = np.minimum(shares * plane.shape, np.subtract(plane.shape, 1)).astype(int)
-        return float(plane[*index]) * self.scene.sheet.columns[column].factor
+        return float(plane[*index]) * self.slice.map_grid.columns[column].factor
 
     def paintEvent(self, event: object) -> None:
         painter = QPainter(self)
         painter.fillRect(self.rect(), QColor(self.colours.background))
-        if self.scene:
-            for place, column in enumerate(self.scene.sheet.columns):
+        if self.slice:
+            for place, column in enumerate(self.slice.map_grid.columns):
                 self._paint_column(painter, place, column)
-            for row, label in enumerate(self.scene.sheet.rows):
-                for place in range(len(self.scene.sheet.columns)):
-                    self._paint_panel(painter, self.scene, row, place)
+            for row, label in enumerate(self.slice.map_grid.rows):
+                for place in range(len(self.slice.map_grid.columns)):
+                    self._paint_panel(painter, self.slice, row, place)
                 self._paint_label(painter, row, label)
         painter.end()
 
@@ -179,7 +180,7 @@ class MapGridView(QWidget):
             self.update()
 
     def _millimetres(self, pixel: QPointF) -> QPointF | None:
-        rows = self.scene.planes if self.scene else []
+        rows = self.slice.planes if self.slice else []
         for row, planes in enumerate(rows):
             for column in range(len(planes)):
                 if (panel := self.panel(row, column)).contains(pixel):
@@ -213,16 +214,16 @@ class MapGridView(QWidget):
             painter.drawText(self.panel(0, len(self._bars) - 1), Align.AlignLeft, f" {label} ")
         painter.restore()
 
-    def _paint_panel(self, painter: QPainter, scene: Scene, row: int, column: int) -> None:
+    def _paint_panel(self, painter: QPainter, shown: GridSlice, row: int, column: int) -> None:
         panel, picture = self.panel(row, column), self._pictures[row][column]
         painter.save()
         painter.fillRect(panel, Qt.GlobalColor.black)
         painter.setClipRect(panel)
         painter.setTransform(self.transform(panel))
-        painter.drawImage(scene.underlay_extent, scene.underlay)
+        painter.drawImage(shown.underlay_extent, shown.underlay)
         if picture is not None:
-            painter.drawImage(scene.extent, picture)
-        for colour, lines in scene.outlines:
+            painter.drawImage(shown.extent, picture)
+        for colour, lines in shown.outlines:
             painter.setPen(QPen(QColor(colour), 0))
             painter.drawLines(lines)
         painter.resetTransform()
@@ -239,7 +240,7 @@ class MapGridView(QWidget):
         if not (row or column):
             middles = (Align.AlignHCenter,) * 2 + (Align.AlignVCenter,) * 2
             edges = Align.AlignTop, Align.AlignBottom, Align.AlignLeft, Align.AlignRight
-            for letter, middle, edge in zip(scene.letters, middles, edges, strict=True):
+            for letter, middle, edge in zip(shown.letters, middles, edges, strict=True):
                 painter.drawText(panel, middle | edge, letter)
         painter.restore()
 
@@ -249,35 +250,30 @@ HINT = "Scroll to zoom, drag to pan, double-click to reset."
 
 
 class MapGridPane(QWidget):
-    """Shows one sheet, or flickers between several. The slice follows napari's sliders."""
+    """Shows one map grid, or flickers between several. The slice follows napari's sliders."""
 
     voxel_hovered = Signal(object)  # an (x, y, z) index, or None
     voxel_clicked = Signal(object)
     figure_requested = Signal(object, str)
     left = Signal()
 
-    def __init__(self, viewer: Any, state: FittingState, layers: SeriesLayers) -> None:
-        self._canvas = viewer.window._qt_viewer.canvas.native
+    def __init__(self, viewer: Any, state: State, layers: ImageLayers) -> None:
+        self._canvas = canvas_widget(viewer)
         super().__init__(self._canvas.parentWidget())
         self._viewer, self._state, self._layers = viewer, state, layers
-        self.sheets: Sequence[MapGrid] = []
+        self.map_grids: Sequence[MapGrid] = []
         self._turn, self._framed, self._point = 0, -1, ()
         self.caption = plain_label()
         self.view = MapGridView(colours(viewer))
         self.view.hovered.connect(self._hover)
         self.view.clicked.connect(self._click)
         self.view.step_requested.connect(self._step)
-        self.save_button, self.close_button = QPushButton("Save figure…"), QPushButton("Close")
-        self.save_button.clicked.connect(self._request_figure)
-        self.close_button.clicked.connect(self.leave)
-        header = QHBoxLayout()
-        header.addWidget(self.caption, 1)
-        header.addWidget(self.save_button)
-        header.addWidget(self.close_button)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(4, 4, 4, 0)
-        layout.addLayout(header)
-        layout.addWidget(self.view, 1)
+        self.save_button = button("Save figure…", clicked=self._request_figure)
+        self.close_button = button("Close", clicked=self.leave)
+        header = controls.row(
+            self.caption, self.save_button, self.close_button, stretch=self.caption
+        )
+        controls.column(self, header, self.view, margin=4).setStretch(1, 1)
         self.setAttribute(Qt.WidgetAttribute.WA_StyledBackground)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self._flicker = QTimer(self)
@@ -289,14 +285,14 @@ class MapGridPane(QWidget):
         state.rois_changed.connect(self._redraw)
         self.hide()
 
-    def present(self, sheets: Sequence[MapGrid], caption: str = "") -> None:
-        """Show `sheets`; the zoom is kept if others were showing."""
-        if not self.sheets:
+    def present(self, map_grids: Sequence[MapGrid], caption: str = "") -> None:
+        """Show `map_grids`; the zoom is kept if others were showing."""
+        if not self.map_grids:
             self._point, self._framed = self._viewer.dims.point, -1
-        self.sheets, self._turn = sheets, 0
+        self.map_grids, self._turn = map_grids, 0
         self.caption.setText(caption or HINT)
         self._flicker.stop()
-        if len(sheets) > 1:
+        if len(map_grids) > 1:
             self._flicker.start()
         self.setGeometry(self._canvas.geometry())
         self.show()
@@ -305,19 +301,19 @@ class MapGridPane(QWidget):
 
     def leave(self) -> None:
         """Uncover the canvas, and go back to the slice that it showed."""
-        if self.sheets:
-            self.close_sheets()
+        if self.map_grids:
+            self.close_grids()
             if len(self._point) == self._viewer.dims.ndim:
                 self._viewer.dims.point = self._point
 
-    def close_sheets(self) -> None:
-        self.sheets, self.view.scene, self.view.crosshair = [], None, None
+    def close_grids(self) -> None:
+        self.map_grids, self.view.slice, self.view.crosshair = [], None, None
         self._flicker.stop()
         self.hide()
         self.left.emit()
 
     def flip(self) -> None:
-        self._turn = (self._turn + 1) % len(self.sheets)
+        self._turn = (self._turn + 1) % len(self.map_grids)
         self._redraw()
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
@@ -333,8 +329,7 @@ class MapGridPane(QWidget):
 
     @property
     def _grid(self) -> DisplayGrid:
-        assert self._state.grid is not None
-        return self._state.grid
+        return self._state.current.grid
 
     @property
     def _axes(self) -> tuple[int, int, int]:
@@ -355,13 +350,13 @@ class MapGridPane(QWidget):
         return np.moveaxis(self._grid.to_display(volume), self._axes[0], 0)
 
     def _redraw(self, event: object = None) -> None:
-        if not self.sheets or self._layers.underlay is None or self._viewer.dims.ndim < 3:
+        if not self.map_grids or self._layers.underlay is None or self._viewer.dims.ndim < 3:
             return
         (axis, down, along), grid, index = self._axes, self._grid, self._index
-        sheet = self.sheets[self._turn]
+        map_grid = self.map_grids[self._turn]
         planes = [
             [None if volume is None else self._slices(volume)[index] for volume in row]
-            for row in sheet.rows.values()
+            for row in map_grid.rows.values()
         ]
         pixel = grid.scale[along], grid.scale[down]
         extent = _rectangle((grid.shape[along], grid.shape[down]), pixel)
@@ -372,10 +367,12 @@ class MapGridPane(QWidget):
                 outlines.append((colour, [QLineF(*line) for line in ends.reshape(-1, 4).tolist()]))
         letters = LETTERS[down] + LETTERS[along]
         self.view.colours = colours(self._viewer)
-        self.view.show_scene(Scene(sheet, planes, extent, *self._underlay(), outlines, letters))
+        self.view.show_slice(
+            GridSlice(map_grid, planes, extent, *self._underlay(), outlines, letters)
+        )
         if self._framed != axis:
             self._framed = axis
-            corners = sheet.box(grid, axis) * pixel
+            corners = map_grid.box(grid, axis) * pixel
             self.view.frame(QRectF(*(QPointF(*corner) for corner in corners.tolist())))
 
     def _underlay(self) -> tuple[QImage, QRectF]:
@@ -406,17 +403,16 @@ class MapGridPane(QWidget):
         self._viewer.dims.set_point(self._viewer.dims.ndim - 3 + axis, place)
 
     def _request_figure(self) -> None:
-        assert self._state.series is not None
-        rows = {label: row for sheet in self.sheets for label, row in sheet.rows.items()}
-        sheet, grid = MapGrid(self.sheets[0].columns, rows), self._grid
-        underlay = self._state.series.signal[..., self._layers.volume]
-        rois = self._state.roi_copies()
+        rows = {label: row for map_grid in self.map_grids for label, row in map_grid.rows.items()}
+        map_grid, grid = MapGrid(self.map_grids[0].columns, rows), self._grid
+        underlay = self._state.current.series.signal[..., self._layers.volume]
+        rois = self._state.current.drawn
         index, axis = self._index, self._axes[0]
 
         def make() -> "Figure":
             from napari_voxelwise.reports.comparison.figures import sheet_figure
 
-            return sheet_figure(sheet, grid, underlay, rois, index, axis)
+            return sheet_figure(map_grid, grid, underlay, rois, index, axis)
 
         self.figure_requested.emit(make, "maps")
 

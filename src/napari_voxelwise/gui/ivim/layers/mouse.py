@@ -1,4 +1,4 @@
-"""The drawing tools: napari's brush, polygon and eraser, and an ellipse of our own."""
+"""The mouse on the canvas: the drawing tools, and pointing at a voxel."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,95 +8,86 @@ from napari.layers import Points
 from qtpy.QtCore import QObject, Signal
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.gui.ivim.layers.maps import insert_quietly
 from napari_voxelwise.gui.ivim.layers.rois import RoiLayers
-from napari_voxelwise.gui.ivim.state import FittingState
-from napari_voxelwise.gui.viewer.old_layers import SourceGrid
+from napari_voxelwise.gui.ivim.state import State
+from napari_voxelwise.gui.viewer.layers import LayerGroup
 
-# Each tool's mode of a Labels layer.
-MODES = {"brush": "paint", "polygon": "polygon", "ellipse": "pan_zoom", "erase": "erase"}
+# Each tool's mode of a Labels layer. The ellipse is our own.
+MODES = {"brush": "paint", "polygon": "polygon", "erase": "erase"}
+CLICK_PIXELS = 4
 
 
 class Drawing(QObject):
-    """The tool in hand follows the user from one ROI to the next."""
+    """Gives the state's tool to the active ROI's layer, and follows napari's own choice of tool."""
 
-    tool_changed = Signal(str)  # a key of MODES, or "" for none
+    def __init__(self, group: LayerGroup, state: State, rois: RoiLayers) -> None:
+        super().__init__(group)
+        self._group, self._viewer, self._state, self._rois = group, group.viewer, state, rois
+        self._following = False
+        group.added.connect(self._equip)
+        state.tool_changed.connect(self._apply)
+        state.active_roi_changed.connect(self._apply)
+        self._viewer.layers.selection.events.active.connect(self._follow_selection)
 
-    def __init__(self, viewer: Any, state: FittingState, rois: RoiLayers) -> None:
-        super().__init__(rois)
-        self._viewer, self._state, self._rois = viewer, state, rois
-        self.tool, self.brush_size = "", 5
-        self._switching = False
-        rois.layer_added.connect(self._equip)
-        state.opened.connect(self.put_down)
-        viewer.layers.selection.events.active.connect(self._apply)
-
-    def choose(self, tool: str) -> None:
-        """Take up a tool, starting the first ROI if there is none."""
-        self.tool = tool
-        if tool:
-            if self._state.active_roi is None:
-                self._rois.new()
-            assert self._state.active_roi is not None
-            self._rois.select(self._state.active_roi)
-        self._apply()
-
-    def start_roi(self) -> None:
-        self._rois.new()
-        self.choose(self.tool or "brush")
-
-    def put_down(self) -> None:
-        self.choose("")
-
-    def set_brush_size(self, size: int | str) -> None:
-        self.brush_size = int(size)
-        for layer in self._rois.layers:
-            layer.brush_size = self.brush_size
-
-    def _equip(self, layer: Any) -> None:
-        layer.brush_size = self.brush_size
-        layer.mouse_drag_callbacks.append(self._drag_ellipse)
-        layer.events.mode.connect(self._follow_mode)
+    def _equip(self, key: Any, layer: Any) -> None:
+        if key[0] == "roi":
+            layer.mouse_drag_callbacks.append(self._drag_ellipse)
+            layer.events.mode.connect(self._follow_mode)
 
     def _apply(self) -> None:
+        state, roi = self._state, self._state.active_roi
         layer = self._viewer.layers.selection.active
-        if layer in self._rois.layers:
-            self._switching = True
-            layer.mode = MODES.get(self.tool, "pan_zoom")
-            self._switching = False
-            if layer.mode == "pan_zoom":
-                layer.mouse_pan = self.tool != "ellipse"
-                layer.cursor = "cross" if self.tool == "ellipse" else "standard"
-        elif layer is not None:
-            self.tool = ""
-        self._announce()
+        if (
+            self._following
+            or roi is None
+            or not (state.tool or self._rois.key_of(layer) is not None)
+        ):
+            return
+        layer = self._rois.layer(roi.key)
+        with layer.events.mode.blocker(self._follow_mode):
+            if not layer.visible:  # setting it also resets the layer's tool
+                layer.visible = True
+            self._viewer.layers.selection.active = layer
+            layer.mode, layer.brush_size = MODES.get(state.tool, "pan_zoom"), state.brush_size
+        if layer.mode == "pan_zoom":
+            layer.mouse_pan = state.tool != "ellipse"
+            layer.cursor = "cross" if state.tool == "ellipse" else "standard"
+
+    def _follow_selection(self) -> None:
+        layer = self._viewer.layers.selection.active
+        if (key := self._rois.key_of(layer)) is not None:
+            self._state.select_roi(key)
+            self._apply()
+        elif layer is not None and self._state.tool:
+            self._state.take_tool("")
 
     def _follow_mode(self, event: Any) -> None:
-        """The user picked a tool with napari's own buttons or keys."""
-        if not self._switching and event.source is self._viewer.layers.selection.active:
-            tools = {mode: tool for tool, mode in MODES.items() if tool != "ellipse"}
-            self.tool = tools.get(event.source.mode, "")
-            self._announce()
-
-    def _announce(self) -> None:
-        self._rois.set_drawing(bool(self.tool))
-        self.tool_changed.emit(self.tool)
+        """The user picked a tool with napari's own buttons or keys. Others, such as Fill, stay."""
+        if event.source is self._viewer.layers.selection.active:
+            self._following = True
+            self._state.take_tool({mode: tool for tool, mode in MODES.items()}.get(event.mode, ""))
+            self._following = False
 
     def _drag_ellipse(self, layer: Any, event: Any) -> Iterator[None]:
-        """Drag from corner to corner. Each move replaces the last, so one Undo removes it."""
-        plane = [axis - (self._viewer.dims.ndim - 3) for axis in self._viewer.dims.displayed]
-        if self.tool != "ellipse" or event.button != 1 or len(plane) != 2 or min(plane) < 0:
+        """Drag from corner to corner. Each move replaces the last."""
+        state, dims, roi = self._state, self._viewer.dims, self._state.active_roi
+        plane = [axis - (dims.ndim - 3) for axis in dims.displayed]
+        if (
+            state.tool != "ellipse"
+            or not roi
+            or event.button != 1
+            or len(plane) != 2
+            or min(plane) < 0
+        ):
             return
-        start, painted = layer.world_to_data(event.position), False
+        start, grid, gesture = layer.world_to_data(event.position), state.current.grid, object()
         yield
         while event.type == "mouse_move":
-            if painted:
-                layer.undo()
-            voxels = ellipse_voxels(
-                start, layer.world_to_data(event.position), layer.data.shape, plane
+            mask = grid.to_display(roi.mask).copy()
+            mask[ellipse_voxels(start, layer.world_to_data(event.position), mask.shape, plane)] = (
+                True
             )
-            painted = not layer.data[voxels].all()
-            layer.data_setitem(voxels, 1)
+            state.edit_roi(roi.key, gesture, mask=grid.from_display(mask))
             yield
 
 
@@ -114,56 +105,39 @@ def ellipse_voxels(
     return tuple(inside[axis] for axis in range(3))
 
 
-# The mouse over napari's canvas, as voxels, and the mark on the pinned one.
-
-CLICK_PIXELS = 4
-
-
 class Pointer(QObject):
-    hovered = Signal(object)  # an (x, y, z) index, or None
+    """The mouse as (x, y, z) voxels, None outside the series, and the mark on a pinned one."""
+
+    hovered = Signal(object)
     clicked = Signal(object)
 
-    def __init__(self, parent: QObject, viewer: Any, state: FittingState) -> None:
-        super().__init__(parent)
-        self._viewer, self._state = viewer, state
-        self.marker: Any = None
-        viewer.cursor.events.position.connect(self._move)
-        viewer.mouse_drag_callbacks.append(self._press)
+    def __init__(self, group: LayerGroup, state: State) -> None:
+        super().__init__(group)
+        self._group, self._viewer, self._state = group, group.viewer, state
+        self._viewer.cursor.events.position.connect(self._move)
+        self._viewer.mouse_drag_callbacks.append(self._press)
 
     def mark(self, voxel: tuple[int, ...] | None) -> None:
-        grid, layers = self._state.grid, self._viewer.layers
-        present = self.marker is not None and self.marker in layers
-        if voxel is None or grid is None:
-            if present:
-                layers.remove(self.marker)
-            self.marker = None
+        if voxel is None:
+            self._group.remove("pin")
             return
-        place = np.divide([grid.position(voxel)], grid.scale)
-        if present:
-            self.marker.data = place
-            return
-        look = {"face_color": "transparent", "border_color": "white", "border_width": 0.15}
-        size = max(grid.shape) / 30
-        self.marker = Points(
-            place,
+        grid = self._state.current.grid
+        self._group.put(
+            "pin",
+            Points,
+            np.divide([grid.position(voxel)], grid.scale),
             name="Pinned voxel",
-            size=size,
+            size=max(grid.shape) / 30,
             projection_mode="none",
             blending="translucent_no_depth",
-            **look,
-            **SourceGrid(grid).options(),
+            face_color="transparent",
+            border_color="white",
+            border_width=0.15,
         )
-        insert_quietly(self._viewer, self.marker, len(layers))
-
-    def leave_viewer(self) -> None:
-        self.mark(None)
-        self._viewer.cursor.events.position.disconnect(self._move)
-        self._viewer.mouse_drag_callbacks.remove(self._press)
 
     def _voxel(self, position: Any) -> tuple[int, ...] | None:
-        grid = self._state.grid
-        in_slice = grid is not None and len(position) >= 3 and self._viewer.dims.ndisplay == 2
-        return grid.voxel(position) if grid and in_slice else None
+        shown = "series" in self._group.layers and self._viewer.dims.ndisplay == 2
+        return self._state.current.grid.voxel(position) if shown and len(position) >= 3 else None
 
     def _move(self, event: object) -> None:
         self.hovered.emit(self._voxel(self._viewer.cursor.position))

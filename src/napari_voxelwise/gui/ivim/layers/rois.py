@@ -1,253 +1,222 @@
-"""The ROIs, each a Labels layer of its own so that they may overlap."""
+"""The ROIs, each a Labels layer of its own so that they may overlap, and their outlines."""
 
-import itertools
-import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-from napari.layers import Labels
+from napari.layers import Labels, Vectors
 from napari.utils.colormaps import CyclicLabelColormap
-from qtpy.QtCore import QObject, QTimer, Signal
+from napari.utils.colormaps.standardize_color import transform_color
+from qtpy.QtCore import QObject, QTimer
 
-from napari_voxelwise.formats.detect.rois import unused_name
+from napari_voxelwise.display import edges
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.common.segments import MAX_SEGMENTS
 from napari_voxelwise.geometry import Array, Roi
-from napari_voxelwise.gui.ivim.state import FittingState
-from napari_voxelwise.gui.viewer.old_layers import (
-    DeferredUpdates,
-    Outlines,
-    SourceGrid,
-    insert_quietly,
-)
+from napari_voxelwise.gui.ivim.layers.maps import Description
+from napari_voxelwise.gui.ivim.state import State
+from napari_voxelwise.gui.viewer.compat import in_stroke
+from napari_voxelwise.gui.viewer.layers import LayerGroup, SourceGrid
+from napari_voxelwise.ivim.exam import Exam, TrackedRoi
 
-# Bright enough to be seen on grey and on the maps.
-COLOURS = ("#ff5050", "#00e5ff", "#ffe000", "#ff66ff", "#66ff66", "#ff9a1f", "#8c9eff", "#ffffff")
 # napari slows with every layer, so further ROIs (an atlas) get theirs when they are selected.
 EAGER_LAYERS = 10
 FILL_OPACITY = 0.25
+STROKE_MS = 40  # how often the state hears of a stroke in progress
 
 
-@dataclass(eq=False)
-class _Entry:
-    roi: Roi
-    data: Array  # uint8 in display order; `roi.mask` is a view of it
-    checksum: int
-    layer: Any = None
+def describe_roi(exam: Exam, roi: TrackedRoi) -> Description:
+    return {
+        "kind": Labels,
+        "data": exam.grid.to_display(roi.mask).astype(np.uint8),
+        "source": SourceGrid(exam.grid),
+        "name": roi.name,
+        "colormap": _colormap(roi),
+        "opacity": FILL_OPACITY,
+    }
 
 
 class RoiLayers(QObject):
-    """Owns the masks, and tells the state whenever they change, by whatever means."""
+    """Each layer paints on a copy of its mask, and hands every change to the state."""
 
-    edited = Signal()  # by the user, as opposed to read from a file
-    layer_added = Signal(object)
+    def __init__(self, group: LayerGroup, state: State) -> None:
+        super().__init__(group)
+        self._group, self._state = group, state
+        self._shown: dict[int, TrackedRoi] = {}
+        self._traced: dict[tuple[TrackedRoi, int], Array] = {}
+        self._stroke = object()
+        self._painted: Any = None
+        self.timer = QTimer(self, singleShot=True, interval=STROKE_MS, timeout=self._take_edits)
+        group.added.connect(self._added)
+        state.rois_changed.connect(self.show)
+        for signal in (state.display_changed, state.tool_changed, state.active_roi_changed):
+            signal.connect(self._restyle)
+        group.viewer.dims.events.order.connect(self._outline_soon)
 
-    def __init__(self, viewer: Any, state: FittingState, steps: DeferredUpdates) -> None:
-        super().__init__(steps)
-        self._viewer, self._state, self._steps = viewer, state, steps
-        self._touched: set[_Entry] = set()
-        self._drawing = False
-        self._timer = QTimer(self)
-        self._timer.setSingleShot(True)
-        self._timer.setInterval(40)
-        self._timer.timeout.connect(self.notice_edits)
-        self._reset()
-        state.opened.connect(self._reset)
-        state.display_changed.connect(self._restyle)
-        viewer.layers.selection.events.active.connect(self._follow_selection)
-        viewer.dims.events.order.connect(self._outline_soon)
+    def show(self) -> None:
+        """Layers that exist change at once, so that a stroke never starts from an old mask."""
+        rois, layers = {roi.key: roi for roi in self._state.rois}, self._group.of_role("roi")
+        self._group.remove(*(("roi", key) for key in layers if key not in rois))
+        before, self._shown = self._shown, {key: rois[key] for key in layers if key in rois}
+        for key, roi in self._shown.items():
+            mask, layer = self._state.current.grid.to_display(roi.mask), layers[key]
+            if roi.mask is not before[key].mask and not np.array_equal(mask, layer.data):
+                self._group.overwrite(("roi", key), mask)
+            if roi.name != before[key].name:
+                with layer.events.name.blocker(self._renamed):
+                    layer.name = roi.name
+            if roi.colour != before[key].colour:
+                layer.colormap = _colormap(roi)
+        if self._group.has_viewer:
+            missing = [key for key in list(rois)[:EAGER_LAYERS] if key not in layers]
+            self._group.updates.add(*(partial(self.layer, key) for key in missing))
+            self._outline_soon()
 
-    def _reset(self) -> None:
-        self._entries: list[_Entry] = []
-        self._deleted: list[Roi] = []
-        self._outlines = Outlines(self._viewer)
-        self._touched.clear()
+    def layer(self, key: int) -> Any:
+        """An ROI's layer, made now if need be. None if there is no such ROI."""
+        if ("roi", key) not in self._group.layers and (roi := self._state.roi(key)) is not None:
+            self._group.put(("roi", key), **describe_roi(self._state.current, roi))
+        return self._group.layers.get(("roi", key))
 
-    @property
-    def busy(self) -> bool:
-        return self._timer.isActive()
+    def key_of(self, layer: Any) -> int | None:
+        return next(
+            (key for key, each in self._group.of_role("roi").items() if each is layer), None
+        )
 
-    @property
-    def layers(self) -> list[Any]:
-        return [entry.layer for entry in self._entries if entry.layer is not None]
-
-    def add(self, rois: Iterable[Roi]) -> None:
-        """Copy these in, with a colour and a name of their own, and make the first active."""
-        assert self._state.grid is not None
-        grid, first = self._state.grid, len(self._entries)
-        for roi in rois:
-            data = np.array(grid.to_display(roi.mask), np.uint8, order="C")
-            name = unused_name(roi.name, [entry.roi.name for entry in self._entries])
-            used = [entry.roi.colour for entry in self._entries]
-            colour = roi.colour or min(COLOURS, key=used.count)
-            roi = Roi(name, grid.from_display(data.view(bool)), colour)
-            self._entries.append(_Entry(roi, data, zlib.crc32(data.data)))
-        if len(self._entries) > first:
-            self._publish(self._entries[first].roi)
-            eager = self._entries[first:EAGER_LAYERS]
-            self._steps.add(*(partial(self._layer_of, entry) for entry in eager))
-
-    def new(self) -> None:
-        assert self._state.series is not None
-        taken = {entry.roi.name for entry in self._entries}
-        name = next(f"ROI {n}" for n in itertools.count(1) if f"ROI {n}" not in taken)
-        self.add([Roi(name, np.zeros(self._state.series.shape, bool))])
-
-    def select(self, roi: Roi) -> Any:
-        """Make this the ROI that is drawn in, and return its layer."""
-        layer = self._layer_of(self._entry(roi))
-        if not layer.visible:  # setting it also resets the layer's tool
-            layer.visible = True
-        self._state.set_active_roi(roi)
-        self._viewer.layers.selection.active = layer
-        return layer
-
-    def rename(self, roi: Roi, name: str) -> None:
-        entry = self._entry(roi)
-        others = [other.roi.name for other in self._entries if other is not entry]
-        self._change(entry, name=unused_name(name.strip() or roi.name, others))
-        if entry.layer is not None:
-            with entry.layer.events.name.blocker(self._renamed):
-                entry.layer.name = entry.roi.name
-
-    def recolour(self, roi: Roi, colour: str) -> None:
-        entry = self._entry(roi)
-        self._change(entry, colour=colour)
-        if entry.layer is not None:
-            entry.layer.colormap = _colormap(colour)
-
-    def delete(self, roi: Roi) -> None:
-        entry = self._entry(roi)
-        if entry.layer is not None and entry.layer in self._viewer.layers:
-            self._viewer.layers.remove(entry.layer)
-        self._drop([entry])
-
-    def undo(self) -> None:
-        """Bring back what was just deleted, or else undo the active ROI's last stroke."""
-        if self._deleted:
-            self.add([self._deleted.pop()])
-            self.edited.emit()
-        elif self._state.active_roi is not None:
-            self.select(self._state.active_roi).undo()
-
-    def forget_removed(self) -> None:
-        """Deleting an ROI's layer in napari deletes the ROI."""
-        layers = self._viewer.layers
-        if gone := [e for e in self._entries if e.layer is not None and e.layer not in layers]:
-            self._drop(gone)
-
-    def set_drawing(self, drawing: bool) -> None:
-        self._drawing = drawing
-        self._restyle()
-
-    def notice_edits(self) -> None:
-        """Undo has no event of its own, so a checksum tells an edit from a change of slice."""
-        touched, self._touched, changed = self._touched, set(), False
-        self._timer.stop()
-        for entry in touched:
-            before, entry.checksum = entry.checksum, zlib.crc32(entry.data.data)
-            changed |= before != entry.checksum
-        if changed:
-            self._deleted.clear()
-            self._publish(self._state.active_roi)
-            self.edited.emit()
-
-    def _entry(self, roi: Roi) -> _Entry:
-        return next(entry for entry in self._entries if entry.roi.mask is roi.mask)
-
-    def _entry_of(self, layer: Any) -> _Entry | None:
-        return next((e for e in self._entries if layer is not None and e.layer is layer), None)
-
-    def _change(self, entry: _Entry, **changes: Any) -> None:
-        active = self._state.active_roi is entry.roi
-        entry.roi = replace(entry.roi, **changes)
-        self._publish(entry.roi if active else self._state.active_roi)
-        self.edited.emit()
-
-    def _drop(self, gone: list[_Entry]) -> None:
-        self._entries = [entry for entry in self._entries if entry not in gone]
-        self._deleted += [entry.roi for entry in gone]
-        rois, active = [entry.roi for entry in self._entries], self._state.active_roi
-        self._publish(active if active in rois else next(reversed(rois), None))
-        self.edited.emit()
-
-    def _publish(self, active: Roi | None) -> None:
-        self._state.set_rois([entry.roi for entry in self._entries], active)
-        self._outline_soon()
-        self._restyle()
-
-    def _layer_of(self, entry: _Entry) -> Any:
-        if entry.layer is None and entry in self._entries:
-            assert self._state.grid is not None
-            layer = entry.layer = Labels(
-                entry.data,
-                name=entry.roi.name,
-                colormap=_colormap(entry.roi.colour),
-                opacity=self._opacity(entry),
-                **SourceGrid(self._state.grid).options(),
-            )
-            layers, outline = self._viewer.layers, self._outlines.layer
-            on_top = outline is None or outline not in layers
-            insert_quietly(self._viewer, layer, len(layers) if on_top else layers.index(outline))
-            for event in (layer.events.paint, layer.events.labels_update, layer.events.set_data):
-                event.connect(self._touch)
-            layer.events.data.connect(self._data_replaced)
+    def _added(self, key: Any, layer: Any) -> None:
+        if key == "series":
+            self._outline_soon()
+        elif key[0] == "roi" and (roi := self._state.roi(key[1])) is not None:
+            self._shown[roi.key] = roi
+            for name in ("paint", "labels_update", "set_data", "data"):
+                layer.events[name].connect(self._edited)
             layer.events.name.connect(self._renamed)
             layer.events.visible.connect(self._outline_soon)
             layer.events.selected_label.connect(_keep_binary)
-            self.layer_added.emit(layer)
-        return entry.layer
+            layer.undo, layer.redo = self._state.undo, self._state.redo  # napari's keys call these
+            self._restyle()
 
-    def _touch(self, event: Any) -> None:
-        entry = self._entry_of(event.source)
-        if entry and (event.type != "set_data" or entry.roi is self._state.active_roi):
-            self._touched.add(entry)
-            if not self._timer.isActive():
-                self._timer.start()
+    def _edited(self, event: Any) -> None:
+        if event.source is not self._painted and self.timer.isActive():
+            self._take_edits()
+        self._painted = event.source
+        if event.type == "paint" or not in_stroke(event.source):
+            self._take_edits()
+            self._stroke = object()
+        elif not self.timer.isActive():
+            self.timer.start()
 
-    def _data_replaced(self, event: Any) -> None:
-        entry = self._entry_of(event.source)
-        if entry and entry.layer.data is not entry.data:
-            if entry.layer.data.shape == entry.data.shape:
-                entry.data[:] = np.asarray(entry.layer.data) != 0
-            entry.layer.data = entry.data
-        self._touch(event)
+    def _take_edits(self) -> None:
+        self.timer.stop()
+        if (key := self.key_of(layer := self._painted)) is None:
+            return
+        grid = self._state.current.grid
+        mask = grid.to_display(self._shown[key].mask)
+        if layer.data.shape != mask.shape:
+            layer.data = mask.astype(np.uint8)
+        elif not np.array_equal(painted := np.asarray(layer.data) != 0, mask):
+            self._state.edit_roi(key, self._stroke, mask=grid.from_display(painted))
 
     def _renamed(self, event: Any) -> None:
-        if (entry := self._entry_of(event.source)) and entry.layer.name != entry.roi.name:
-            self.rename(entry.roi, entry.layer.name)
-
-    def _follow_selection(self) -> None:
-        if entry := self._entry_of(self._viewer.layers.selection.active):
-            self._state.set_active_roi(entry.roi)
-        self._restyle()
-
-    def _opacity(self, entry: _Entry) -> float:
-        """A fill would falsify a map's colours, so over a map only the ROI in hand has one."""
-        in_hand = self._drawing and entry.roi is self._state.active_roi
-        over_map = self._state.maps is not None and self._state.overlay is not None
-        return FILL_OPACITY if in_hand or not (over_map or self._state.other_map) else 0.0
+        key = self.key_of(event.source)
+        if key is not None and event.source.name != self._shown[key].name:
+            self._state.edit_roi(key, name=event.source.name)
 
     def _restyle(self) -> None:
-        for entry in self._entries:
-            if entry.layer is not None and entry.layer.opacity != self._opacity(entry):
-                entry.layer.opacity = self._opacity(entry)
+        """A fill would falsify a map's colours, so over a map only the ROI in hand has one."""
+        state = self._state
+        over_map = state.maps is not None and state.overlay is not None
+        for key, layer in self._group.of_role("roi").items():
+            in_hand = state.tool and state.roi(key) is state.active_roi
+            opacity = FILL_OPACITY if in_hand or not over_map else 0.0
+            if layer.opacity != opacity:
+                layer.opacity = opacity
 
     def _outline_soon(self) -> None:
-        if self._entries or self._outlines.layer is not None:
-            self._steps.add(self._outline)
+        layers = self._group.layers
+        if "series" in layers and (self._state.rois or "outlines" in layers):
+            self._group.updates.add(self._outline)
 
     def _outline(self) -> None:
-        if self._state.grid is not None and self._viewer.dims.ndim >= 3:
-            shown = [each for each in self._entries if each.layer is None or each.layer.visible]
-            masks = [(each.data.view(bool), each.checksum, each.roi.colour) for each in shown]
-            self._outlines.draw(masks, self._state.grid)
+        """Along voxel borders. napari's own contours would cover the border voxels."""
+        if "series" not in self._group.layers:
+            return
+        grid, dims = self._state.current.grid, self._group.viewer.dims
+        across, layers = dims.order[-3] - (dims.ndim - 3), self._group.of_role("roi")
+        known, self._traced = self._traced, {}
+        runs, colours = [np.empty((0, 2, 3))], [np.empty((0, 4))]
+        for roi in self._state.rois if across >= 0 else ():
+            if roi.key not in layers or layers[roi.key].visible:
+                key = roi, across
+                runs.append(
+                    known[key] if key in known else edges(grid.to_display(roi.mask), across)
+                )
+                colours.append(np.repeat(transform_color(roi.colour), len(runs[-1]), axis=0))
+                self._traced[key] = runs[-1]
+        layer = self._group.put(
+            "outlines",
+            Vectors,
+            np.concatenate(runs),
+            name="ROI outlines",
+            edge_width=max(grid.shape) / 400,
+            opacity=1,
+            blending="translucent_no_depth",
+            vector_style="line",
+            projection_mode="none",
+        )
+        if len(layer.data):
+            layer.edge_color = np.concatenate(colours)
 
 
-def _colormap(colour: str | None) -> Any:
+class LinkedLayer:
+    """ROIs that follow a Labels or Shapes layer of the user's: one for each label.
+
+    Only what changes in the layer is passed on, so edits to the ROIs themselves are kept.
+    """
+
+    def __init__(
+        self, group: LayerGroup, state: State, layer: Any, read: Callable[[], Array]
+    ) -> None:
+        self._group, self._state, self._layer, self._read = group, state, layer, read
+        self._labels: Array = np.zeros(state.current.series.shape, np.uint8)
+        self._keys: dict[int, int] = {}
+        self._exam = state.current.key
+        self._follow()
+        if not self._keys:
+            raise InputError(f"“{layer.name}” covers no voxel of the series. Draw in it first.")
+        for name in ("paint", "set_data", "data", "affine", "scale", "translate", "rotate"):
+            if name in layer.events:
+                layer.events[name].connect(self._changed)
+
+    def _changed(self) -> None:
+        if self._layer.visible:
+            self._group.updates.add(self._follow)
+
+    def _follow(self) -> None:
+        state, before, name = self._state, self._labels, self._layer.name
+        if state.exam is None or state.exam.key != self._exam:
+            return
+        labels, gesture = self._read(), object()
+        changed = labels != before
+        values = np.setdiff1d(np.union1d(labels[changed], before[changed]), [0]).tolist()
+        if len(values) > MAX_SEGMENTS:
+            raise InputError(f"“{name}” has {len(values)} labels; the limit is {MAX_SEGMENTS}.")
+        self._labels, new = labels, {}
+        for value in values:
+            now = labels == value
+            if (roi := state.roi(self._keys.get(value))) is not None:
+                mask = np.where(now == (before == value), roi.mask, now)
+                state.edit_roi(roi.key, gesture, mask=mask)
+            elif now.any():
+                new[value] = Roi(f"{name} {value}" if values[1:] or self._keys else name, now)
+        added = state.add_rois(new.values())
+        self._keys |= {value: roi.key for value, roi in zip(new, added, strict=True)}
+
+
+def _colormap(roi: TrackedRoi) -> Any:
     # A direct colormap would make napari compile numba code for two seconds.
-    return CyclicLabelColormap(colors=["transparent", colour])
+    return CyclicLabelColormap(colors=["transparent", roi.colour])
 
 
 def _keep_binary(event: Any) -> None:

@@ -1,5 +1,7 @@
 """The Data tab: the table of volumes, the anatomy, and what an export holds."""
 
+from typing import Any
+
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtWidgets import (
     QCheckBox,
@@ -10,12 +12,12 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_voxelwise.gui.ivim.state import FittingState
+from napari_voxelwise.errors import InputError, explain
+from napari_voxelwise.gui.ivim.state import State
 from napari_voxelwise.gui.ivim.tabs.fit import BValueField
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.gui.widgets.controls import button, column, heading, plain_tooltip, row
 from napari_voxelwise.ivim.export import Outputs
-from napari_voxelwise.ivim.scan import dicom_of
 
 INCLUDE, B_VALUE = 0, 1
 FORMATS = {
@@ -27,12 +29,12 @@ FORMATS = {
 
 
 class DataPanel(QWidget):
-    correction_requested = Signal(object, object)  # b-values and include; either may be None
+    refused = Signal(str)
     volume_requested = Signal(int)  # among those included
     anatomy_requested = Signal(object)
     export_requested = Signal()
 
-    def __init__(self, state: FittingState) -> None:
+    def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
         self.table = QTableWidget(0, 4)
@@ -50,7 +52,7 @@ class DataPanel(QWidget):
         self.table.itemChanged.connect(self._edited)
         self.table.currentCellChanged.connect(self._selected)
         self.b_values = BValueField()
-        self.b_values.given.connect(self._b_values_given)
+        self.b_values.given.connect(self.correct)
         self.anatomy_file_button = button(
             "Open file…", "A T2 or other image to draw on.", self._anatomy_file
         )
@@ -74,16 +76,26 @@ class DataPanel(QWidget):
         )
         layout.setStretchFactor(self.table, 1)
         state.series_changed.connect(self._show)
+        state.opened.connect(self._forget_patient)
+        self._forget_patient()
+        self._show()
 
     @property
     def outputs(self) -> Outputs:
         chosen = {key: box.isChecked() for key, box in self.formats.items()}
         return Outputs(bids_prefix=self.bids.text().strip() or None, **chosen)
 
-    def forget_patient(self) -> None:
+    def correct(self, b_values: Any = None, include: list[bool] | None = None) -> None:
+        try:
+            self._state.correct(self._state.current.scan.corrected(b_values, include))
+        except (InputError, OSError) as error:
+            self.refused.emit(explain(error))
+            self._show()
+
+    def _forget_patient(self) -> None:
         """A prefix names one patient, and DICOM output carries identity: choose them each time."""
         self.bids.clear()
-        from_dicom = self._state.series is not None and dicom_of(self._state.series) is not None
+        from_dicom = self._state.series is not None and self._state.series.dicom is not None
         why = "Carries the patient's identity" if from_dicom else "Needs a series read from DICOM"
         for key, box in self.formats.items():
             if key != "xlsx":
@@ -92,7 +104,7 @@ class DataPanel(QWidget):
                 box.setToolTip(why)
 
     def _show(self) -> None:
-        rows = self._state.scan.table if self._state.scan else []
+        rows = self._state.exam.scan.table if self._state.exam else []
         self.table.blockSignals(True)
         self.table.setRowCount(len(rows))
         flag = Qt.ItemFlag
@@ -115,24 +127,20 @@ class DataPanel(QWidget):
         self.b_values.field.setCursorPosition(0)
 
     def _edited(self, item: QTableWidgetItem) -> None:
-        scan = self._state.scan
-        assert scan is not None
+        scan = self._state.current.scan
         if item.column() == INCLUDE:
             include = list(scan.include)
             include[item.row()] = item.checkState() == Qt.CheckState.Checked
-            self.correction_requested.emit(None, include)
+            self.correct(None, include)
         else:
             b_values = [repr(b_value) for b_value in scan.b_values]
             b_values[item.row()] = item.text().replace(",", ".")
-            self.correction_requested.emit(" ".join(b_values), None)
-
-    def _b_values_given(self, given: object) -> None:
-        self.correction_requested.emit(given, None)
+            self.correct(" ".join(b_values))
 
     def _selected(self, index: int) -> None:
-        scan = self._state.scan
-        if scan is not None and index >= 0 and scan.include[index]:
-            self.volume_requested.emit(sum(scan.include[:index]))
+        include = self._state.exam.scan.include if self._state.exam else ()
+        if 0 <= index < len(include) and include[index]:
+            self.volume_requested.emit(sum(include[:index]))
 
     def _anatomy_file(self) -> None:
         if path := dialogs.open_file(self, "Open an anatomical image", "", self._state.folder):

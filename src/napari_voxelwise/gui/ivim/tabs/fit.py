@@ -1,6 +1,7 @@
-"""Step 1: the buttons that load a series, and the field for its b-values."""
+"""The Fit tab's three steps, and the row of maps that is in reach from every tab."""
 
-from pathlib import Path
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,7 @@ from qtpy.QtWidgets import (
 
 from napari_voxelwise import geometry, ivim
 from napari_voxelwise.gui.ivim.layers import convert
-from napari_voxelwise.gui.ivim.state import FittingState, shown_maps
-from napari_voxelwise.gui.plugin import SAMPLES
+from napari_voxelwise.gui.ivim.state import State
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.gui.widgets.controls import (
     Choice,
@@ -32,7 +32,9 @@ from napari_voxelwise.gui.widgets.controls import (
     row,
 )
 from napari_voxelwise.gui.widgets.settings_form import SettingsForm
-from napari_voxelwise.ivim.models import PARAMETERS
+from napari_voxelwise.ivim.maps import MEASURES, method_label
+from napari_voxelwise.ivim.opening import SAMPLES
+from napari_voxelwise.reports import overlays
 
 FILES = (
     "Images and saved work (*.nii *.nii.gz *.dcm *.ima *.nrrd *.nhdr *.par *.voxelwise);;All (*)"
@@ -70,7 +72,7 @@ class LoadPanel(QWidget):
     layer_requested = Signal(object)
     sample_requested = Signal(str)
 
-    def __init__(self, viewer: Any, state: FittingState) -> None:
+    def __init__(self, viewer: Any, state: State) -> None:
         super().__init__()
         self._viewer, self._state = viewer, state
         self.file_button = button(
@@ -82,7 +84,6 @@ class LoadPanel(QWidget):
         self.other_button = button("Other", "A sample, or a 4D layer that is already open.")
         self.other_menu = QMenu(self)
         self.other_menu.aboutToShow.connect(self._fill_menu)
-        self.other_menu.triggered.connect(self._other)
         self.other_button.setMenu(self.other_menu)
         self.summary = plain_label()
         self.b_values = BValueField()
@@ -100,32 +101,19 @@ class LoadPanel(QWidget):
             self.b_values.field.clear()
 
     def _open_file(self) -> None:
-        if path := dialogs.open_file(self, "Open a diffusion series", FILES, self._start()):
+        if path := dialogs.open_file(self, "Open a diffusion series", FILES, self._state.folder):
             self.paths_requested.emit([path])
 
     def _open_folder(self) -> None:
-        if path := dialogs.open_folder(self, "Open a DICOM folder", self._start()):
+        if path := dialogs.open_folder(self, "Open a DICOM folder", self._state.folder):
             self.paths_requested.emit([path])
-
-    def _start(self) -> Path | None:
-        return self._state.folder
 
     def _fill_menu(self) -> None:
         self.other_menu.clear()
-        for layer in convert.series_layers(self._viewer):
-            if self._state.series is None or not convert.placement_of(layer):
-                self.other_menu.addAction(f"Layer: {layer.name}".replace("&", "&&")).setData(
-                    layer.name
-                )
+        _add_layers(self.other_menu, convert.series_layers(self._viewer), self.layer_requested)
         self.other_menu.addSeparator()
         for kind, title in SAMPLES.items():
-            self.other_menu.addAction(f"Sample: {title}").setData(kind)
-
-    def _other(self, action: Any) -> None:
-        if action.text().startswith("Sample"):
-            self.sample_requested.emit(action.data())
-        else:
-            self.layer_requested.emit(self._viewer.layers[action.data()])
+            self.other_menu.addAction(f"Sample: {title}", partial(self.sample_requested.emit, kind))
 
     def _describe(self) -> None:
         series = self._state.series
@@ -137,14 +125,12 @@ class LoadPanel(QWidget):
         shape = " × ".join(map(str, series.shape))
         size = " × ".join(f"{mm:.3g}" for mm in geometry.voxel_size(series.affine))
         self.summary.setText(
-            f"{self._state.title}: {shape}, {len(b_values)} b-values "
+            f"{self._state.current.title}: {shape}, {len(b_values)} b-values "
             f"({b_values[0]:g}–{b_values[-1]:g})"
         )
         listed = ", ".join(f"{b:g}" for b in b_values)
         self.summary.setToolTip(plain_tooltip(f"Voxels of {size} mm\nb = {listed} s/mm²"))
 
-
-# Step 2: the drawing tools and the list of ROIs.
 
 TOOLS = {
     "": ("Pan", "Drag to move the image. Holding Space does so with any tool."),
@@ -153,48 +139,36 @@ TOOLS = {
     "ellipse": ("Ellipse", "Drag from corner to corner."),
     "erase": ("Erase", "Drag to take voxels out of the selected ROI."),
 }
+BRUSH_SIZES = (1, 3, 5, 7, 11, 15, 25)
 MASKS = "Masks (*.nii *.nii.gz *.nrrd *.dcm);;All (*)"
 
 
 class RoiPanel(QWidget):
-    new_requested = Signal()
-    undo_requested = Signal()
-    select_requested = Signal(object)
-    delete_requested = Signal(object)
-    rename_requested = Signal(object, str)
-    colour_requested = Signal(object, str)
+    reveal_requested = Signal(object)  # a mask (x, y, z)
     file_requested = Signal(object)
     layer_requested = Signal(object)
 
-    def __init__(self, viewer: Any, state: FittingState) -> None:
+    def __init__(self, viewer: Any, state: State) -> None:
         super().__init__()
         self._viewer, self._state = viewer, state
         self.tools = Choice()
         for key, (text, tip) in TOOLS.items():
             self.tools.add(key, text, tip)
-        self.brush_size = ComboBox(characters=2)
-        self.brush_size.addItems(["1", "3", "5", "7", "11", "15", "25"])
-        self.brush_size.setCurrentText("5")
+        self.brush_size = ComboBox([(str(size), size) for size in BRUSH_SIZES], characters=2)
         self.brush_size.setToolTip("The width of the brush and the eraser, in voxels")
-        self.tools.select("")
         self.list = QListWidget(toolTip="Double-click an ROI to rename it")
         self.list.setFixedHeight(78)
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.list.setStyleSheet("QListView::item { padding: 0; margin: 0 }")
         self.list.currentRowChanged.connect(self._selected)
         self.list.itemChanged.connect(self._renamed)
-        self.new_button = button(
-            "New ROI", "Start another ROI. ROIs may overlap.", self.new_requested.emit
-        )
-        self.undo_button = button(
-            "Undo", "Undo the last stroke or deletion.", self.undo_requested.emit
-        )
+        self.new_button = button("New ROI", "Start another ROI. ROIs may overlap.", state.new_roi)
+        self.undo_button = button("Undo", "Take back the last change to any ROI.", state.undo)
         self.colour_button = button("Colour…", "Change the selected ROI's colour.", self._recolour)
         self.delete_button = button("Delete", "Delete the selected ROI.", self._delete)
         self.import_button = button("Import", "ROIs from a file, or from a Labels or Shapes layer.")
         self.import_menu = QMenu(self)
         self.import_menu.aboutToShow.connect(self._fill_menu)
-        self.import_menu.triggered.connect(self._import)
         self.import_button.setMenu(self.import_menu)
         grid = QGridLayout()
         grid.setSpacing(3)
@@ -208,8 +182,19 @@ class RoiPanel(QWidget):
         column(self, heading("2  Draw"), tools).addLayout(grid)
         state.rois_changed.connect(self._show)
         state.active_roi_changed.connect(self._show)
+        state.tool_changed.connect(self._show_tool)
         self._listed: list[tuple[str, str | None]] = []
         self._show()
+        self._show_tool()
+        self.tools.chosen.connect(state.take_tool)
+        self.brush_size.currentIndexChanged.connect(self._brush_size_chosen)
+
+    def _show_tool(self) -> None:
+        self.tools.select(self._state.tool)
+        self.brush_size.setCurrentText(str(self._state.brush_size))
+
+    def _brush_size_chosen(self) -> None:
+        self._state.take_tool(self._state.tool, self.brush_size.value)
 
     def _show(self) -> None:
         rois, active = self._state.rois, self._state.active_roi
@@ -235,36 +220,38 @@ class RoiPanel(QWidget):
 
     def _selected(self, index: int) -> None:
         if index >= 0:
-            self.select_requested.emit(self._state.rois[index])
+            self._state.select_roi((roi := self._state.rois[index]).key)
+            if not self._state.tool:
+                self.reveal_requested.emit(roi.mask)
 
     def _renamed(self, item: QListWidgetItem) -> None:
         self._listed = []
-        self.rename_requested.emit(self._state.rois[self.list.row(item)], item.text())
+        self._state.edit_roi(self._state.rois[self.list.row(item)].key, name=item.text())
 
     def _delete(self) -> None:
-        self.delete_requested.emit(self._state.active_roi)
+        if (roi := self._state.active_roi) is not None:
+            self._state.delete_rois(roi.key)
 
     def _recolour(self) -> None:
         roi = self._state.active_roi
         if roi is not None and (colour := dialogs.pick_colour(self, "ROI colour", roi.colour)):
-            self.colour_requested.emit(roi, colour)
+            self._state.edit_roi(roi.key, colour=colour)
 
     def _fill_menu(self) -> None:
         self.import_menu.clear()
-        self.import_menu.addAction("From a file…")
-        for layer in filter(convert.is_drawing, self._viewer.layers):
-            self.import_menu.addAction(f"Layer: {layer.name}".replace("&", "&&")).setData(
-                layer.name
-            )
+        self.import_menu.addAction("From a file…", self._import)
+        drawings = filter(convert.is_drawing, self._viewer.layers)
+        _add_layers(self.import_menu, drawings, self.layer_requested)
 
-    def _import(self, action: Any) -> None:
-        if action.data():
-            self.layer_requested.emit(self._viewer.layers[action.data()])
-        elif path := dialogs.open_file(self, "Import ROIs", MASKS, self._state.folder):
+    def _import(self) -> None:
+        if path := dialogs.open_file(self, "Import ROIs", MASKS, self._state.folder):
             self.file_requested.emit(path)
 
 
-# Step 3: the method, its settings, and the Fit button.
+def _add_layers(menu: QMenu, layers: Iterable[Any], signal: Any) -> None:
+    for layer in layers:
+        menu.addAction(f"Layer: {layer.name}".replace("&", "&&"), partial(signal.emit, layer))
+
 
 ENGINES = {"native": "Built-in", "stan": "Stan (reference, slow)"}
 SCOPES = {
@@ -278,22 +265,19 @@ class FitPanel(QWidget):
     fit_requested = Signal()
     refused = Signal(str)
 
-    def __init__(self, state: FittingState) -> None:
+    def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
-        self._scope_was_chosen = False
-        self.method = ComboBox()
+        self.method = ComboBox((method_label(name), name) for name in ivim.METHODS)
+        self.model = ComboBox()
         for index, method in enumerate(ivim.METHODS.values()):
-            self.method.addItem(method.name)
             self.method.setItemData(
                 index, plain_tooltip(method.summary), Qt.ItemDataRole.ToolTipRole
             )
         self.summary = plain_label()
         self.settings_button = button("Settings", "Show or hide this method's settings.")
         self.settings_button.setCheckable(True)
-        self.engine = ComboBox()
-        for key, title in ENGINES.items():
-            self.engine.addItem(title, key)
+        self.engine = ComboBox((title, key) for key, title in ENGINES.items())
         self._engine_row = row(QLabel("Engine"), self.engine, stretch=self.engine)
         self._folded = QWidget()
         self._folded_layout = column(self._folded, self._engine_row)
@@ -310,19 +294,18 @@ class FitPanel(QWidget):
         column(
             self,
             heading("3  Fit"),
-            row(self.method, self.settings_button, stretch=self.method),
+            row(self.method, self.model, self.settings_button, stretch=self.model),
             self.summary,
             row(self.scope, self.fit_button, stretch=self.scope),
             self._folded,
         )
         self._show()
-        self.method.currentTextChanged.connect(self._method_chosen)
-        self.engine.currentIndexChanged.connect(self._engine_chosen)
+        for name in ("method", "model", "engine"):
+            getattr(self, name).setObjectName(name)
+            getattr(self, name).currentIndexChanged.connect(self._chosen)
         self.scope.chosen.connect(self._scope_chosen)
         self.settings_button.toggled.connect(self._show)
         state.choices_changed.connect(self._show)
-        state.rois_changed.connect(self._suggest_scope)
-        state.opened.connect(self._forget_scope)
 
     @property
     def form(self) -> SettingsForm:
@@ -337,8 +320,11 @@ class FitPanel(QWidget):
 
     def _show(self) -> None:
         state, method = self._state, ivim.METHODS[self._state.method]
-        self.method.setCurrentText(method.name)
-        self.engine.setCurrentIndex(self.engine.findData(state.engine))
+        model = ivim.MODELS[state.request(method.name).model]
+        self.method.select(method.name)
+        self.model.offer([(ivim.MODELS[name].label, name) for name in method.served], model.name)
+        self.model.setToolTip(plain_tooltip(f"The signal model: {model.equation}"))
+        self.engine.select(state.engine)
         self._engine_row.setVisible(len(method.engines) > 1)
         on_stan = state.engine == "stan" and "stan" in method.engines
         self.summary.setText(method.summary + (" Runs in Stan." if on_stan else ""))
@@ -347,68 +333,51 @@ class FitPanel(QWidget):
         self.scope.select(state.scope)
         if self.settings_button.isChecked():
             self.form.show_settings(state.settings[method.name])
-            self.form.show_engine(state.engine)
+            self.form.show_applicable(state.request(method.name).engine, model.parameters)
             for name, form in self._forms.items():
                 form.setVisible(name == method.name)
         self._folded.setVisible(self.settings_button.isChecked())
 
-    def _method_chosen(self, name: str) -> None:
-        if name != self._state.method:
-            self._state.choose(method=name)
-
-    def _engine_chosen(self) -> None:
-        if self.engine.currentData() != self._state.engine:
-            self._state.choose(engine=self.engine.currentData())
+    def _chosen(self) -> None:
+        self._state.choose(**{self.sender().objectName(): self.sender().value})
 
     def _settings_chosen(self, settings: object) -> None:
         self._state.choose(settings=settings)
 
-    def _scope_chosen(self, scope: str) -> None:
-        self._scope_was_chosen = True
-        self._state.choose(scope=scope)  # type: ignore[arg-type]
-
-    def _forget_scope(self) -> None:
-        self._scope_was_chosen = False
-
-    def _suggest_scope(self) -> None:
-        """Until the user says otherwise, fit the ROIs if there are any, and else the slice."""
-        state = self._state
-        if not self._scope_was_chosen and (state.scope == "rois") != bool(state.rois):
-            state.choose(scope="rois" if state.rois else "slice")
-
-
-# The row that switches between maps, in reach from every tab.
+    def _scope_chosen(self, scope: Any) -> None:
+        self._state.choose(scope=scope)
 
 
 class MapBar(QWidget):
-    def __init__(self, state: FittingState) -> None:
+    def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
-        self.maps = Choice(optional=True)
-        for name, parameter in PARAMETERS.items():
-            self.maps.add(name, parameter.label, f"Show or hide the {parameter.meaning}.")
-        self.fit = ComboBox()
-        self.fit.setToolTip("The method whose maps are shown")
+        self.maps, self.fit = Choice(optional=True), ComboBox(characters=12)
         column(self, row(self.maps, self.fit, stretch=self.maps))
         self.maps.chosen.connect(self._map_chosen)
-        self.fit.textActivated.connect(state.show_method)
+        self.fit.currentIndexChanged.connect(self._fit_chosen)
         state.display_changed.connect(self._show)
         self._show()
 
     def _map_chosen(self, name: str) -> None:
         self._state.show_overlay(name or None)
 
+    def _fit_chosen(self) -> None:
+        self._state.show_fit(self.fit.value)
+
     def _show(self) -> None:
-        state = self._state
-        names = [] if state.maps is None else shown_maps(state.maps)
-        for name in names:
-            if name not in self.maps.buttons:
-                self.maps.add(name, name, f"Show or hide the map of {name}.")
-        for name, each in self.maps.buttons.items():
-            each.setEnabled(name in names)
-            each.setVisible(name in names or name in PARAMETERS)
+        state, maps = self._state, self._state.maps
+        self.setVisible(maps is not None)
+        if maps is None:
+            return
+        choices = {}
+        for name in overlays.names(maps, state.parameter):
+            if name in maps.parameters:
+                own = maps.parameter(name)
+                choices[name] = own.label, f"Show or hide the {own.meaning}."
+            elif name not in MEASURES:
+                choices[name] = name, f"Show or hide the map of {name}."
+        self.maps.offer(choices)
         self.maps.select(state.overlay)
-        self.fit.clear()
-        self.fit.addItems(list(state.fits))
-        self.fit.setCurrentText(state.shown_method or "")
-        self.setVisible(state.maps is not None)
+        self.fit.offer([(each.label, name) for name, each in state.fits.items()], maps.name)
+        self.fit.setToolTip(plain_tooltip(f"The fit whose maps are shown: {maps.label}"))

@@ -4,28 +4,29 @@ import html
 from contextlib import suppress
 from typing import Any
 
-from qtpy.QtCore import QTimer, Signal
+from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QCheckBox, QSizePolicy, QTextBrowser
 
-from napari_voxelwise.gui.ivim.state import FittingState
+from napari_voxelwise.gui.ivim.layers.mouse import Pointer
+from napari_voxelwise.gui.ivim.state import State
 from napari_voxelwise.gui.widgets.chart import ChartView
 from napari_voxelwise.gui.widgets.controls import Choice, button, plain_label, row
 from napari_voxelwise.gui.widgets.tab import Tab
+from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
 from napari_voxelwise.ivim import decay as inspection
-from napari_voxelwise.ivim.models import PARAMETERS
+from napari_voxelwise.ivim.models import Parameter
 from napari_voxelwise.ivim.statistics import in_order
 from napari_voxelwise.progress import Cancelled
 from napari_voxelwise.reports.comparison import charts, wording
+from napari_voxelwise.reports.roi_summary import UNDETERMINED
 
 Voxel = tuple[int, ...]
 
 
 class Inspector(Tab):
-    pin_changed = Signal(object)  # a voxel, or None
-
-    def __init__(self, viewer: Any, state: FittingState) -> None:
+    def __init__(self, viewer: Any, state: State, tasks: TaskRunner, pointer: Pointer) -> None:
         super().__init__()
-        self._state = state
+        self._state, self._tasks, self._pointer = state, tasks, pointer
         self.voxel: Voxel | None = None
         self.pinned = False
         self.decay: inspection.Decay | None = None
@@ -52,19 +53,20 @@ class Inspector(Tab):
         self.add(self.curves, self.residuals, self.histogram)
         self.column.addWidget(self.numbers, 1)
         # Mouse moves that arrive while drawing merge into one.
-        self._redraw = QTimer(self)
-        self._redraw.setSingleShot(True)
-        self._redraw.timeout.connect(self.refresh)
+        self._redraw = QTimer(self, singleShot=True, timeout=self.refresh)
+        pointer.hovered.connect(self.hover)
+        pointer.clicked.connect(self._clicked)
+        self.modes.chosen.connect(self._mode_chosen)
+        self.log_box.toggled.connect(self._schedule)
         state.opened.connect(self._forget)
         for signal in (
             self.modes.buttons["roi"].toggled,
-            self.log_box.toggled,
+            state.rois_changed,
+            state.active_roi_changed,
             state.series_changed,
-            state.fits_changed,
-            state.stale_changed,
             state.display_changed,
         ):
-            signal.connect(self._schedule)
+            signal.connect(self._follow)
         self.refresh()
 
     @property
@@ -85,20 +87,16 @@ class Inspector(Tab):
             return
         self.voxel, self.pinned = voxel, True
         self.modes.select("voxel")
-        self.pin_changed.emit(voxel)
+        self._pointer.mark(voxel)
         self._schedule()
 
     def unpin(self) -> None:
         self.pinned = False
-        self.pin_changed.emit(None)
-        self._schedule()
-
-    def show_roi(self, roi: tuple[str, inspection.Decay] | None) -> None:
-        self._roi = roi
+        self._pointer.mark(None)
         self._schedule()
 
     def showEvent(self, event: object) -> None:
-        self._schedule()
+        self._follow()
 
     def refresh(self) -> None:
         state, decay = self._state, None
@@ -114,7 +112,7 @@ class Inspector(Tab):
             decay = inspection.voxel_decay(state.series, in_order(state.fits.values()), self.voxel)
             if not decay.traces:
                 with suppress(Cancelled):
-                    inspection.add_least_squares(decay, "quick fit", _never_wait)
+                    inspection.add_least_squares(decay, inspection.QUICK_FIT, _never_wait)
             title = "The pinned voxel." if self.pinned else "Under the mouse. Click to pin it."
         self.decay = decay
         self.title.setText(title)
@@ -124,9 +122,9 @@ class Inspector(Tab):
             charts.decay_chart(decay, self.log_box.isChecked()) if decay else None
         )
         self.residuals.show_chart(charts.residual_chart(decay) if decay else None)
-        counted = decay if self.shows_roi else None
+        counted = decay and self.shows_roi and decay.parameters.get(state.parameter)
         self.histogram.show_chart(
-            charts.histogram_chart(counted, state.parameter) if counted else None
+            charts.histogram_chart(decay, counted) if decay and counted else None
         )
         scrolled = self.numbers.verticalScrollBar().value()
         self.numbers.setHtml(self._numbers(decay) if decay else "")
@@ -135,19 +133,51 @@ class Inspector(Tab):
     def _numbers(self, decay: inspection.Decay) -> str:
         if not decay.traces:
             return "There is no fit of this signal."
-        heading = "".join(f"<th align=right>{each.label}</th>" for each in PARAMETERS.values())
-        rows = [f"<tr><td width=34%>{'' if self.shows_roi else self.voxel}</td>{heading}</tr>"]
+        parameters, colours = decay.parameters.values(), charts.trace_colours(decay)
+        stale = {self._state.fits[name].label: why for name, why in self._state.stale.items()}
+        heading = "".join(f"<th align=right>{html.escape(each.label)}</th>" for each in parameters)
+        rows = [f"<tr><td width=30%>{'' if self.shows_roi else self.voxel}</td>{heading}</tr>"]
         for trace in decay.traces:
-            key = f"<span style='color: {wording.method_colour(trace.method)}'>■</span>"
-            cells = "".join(_cell(trace, name) for name in PARAMETERS)
-            rows.append(f"<tr><td><nobr>{key} {trace.method}</nobr></td>{cells}</tr>")
-            stale = self._state.stale.get(trace.method)
-            if remarks := "; ".join([*([f"stale: {stale}"] if stale else []), *trace.remarks]):
-                rows.append(f"<tr><td colspan=5><small><i>{html.escape(remarks)}</i></small></tr>")
+            key = f"<span style='color: {colours[trace.method]}'>■</span>&nbsp;"
+            cells = "".join(_cell(trace, parameter) for parameter in parameters)
+            rows.append(f"<tr><td>{key}{html.escape(trace.method)}</td>{cells}</tr>")
+            why = [f"stale: {stale[trace.method]}"] if trace.method in stale else []
+            if remarks := html.escape("; ".join([*why, *trace.remarks])):
+                span = len(parameters) + 1
+                rows.append(f"<tr><td colspan={span}><small><i>{remarks}</i></small></td></tr>")
         note = wording.UNITS_NOTE
         if any(trace.limits for trace in decay.traces):
             note += " Medians and quartiles." if self.shows_roi else " With 95 % intervals."
         return f"<table width=100% cellspacing=1>{''.join(rows)}</table><small>{note}</small>"
+
+    def _clicked(self, voxel: Voxel | None) -> None:
+        if self.isVisibleTo(self.window()) and not self._state.tool:
+            self.pin(voxel)
+
+    def _mode_chosen(self, mode: str) -> None:
+        if mode == "voxel":
+            self._state.take_tool("")  # or the click that pins would paint
+
+    def _follow(self, *_: object) -> None:
+        if self.shows_roi and self.isVisibleTo(self.window()):
+            self._tasks.refresh(self._prepare_roi, self._take_roi)
+        else:
+            self._roi = None
+            self._schedule()
+
+    def _prepare_roi(self) -> Work | None:
+        series, roi = self._state.series, self._state.active_roi
+        if series is None or roi not in self._state.current.drawn or roi is None:
+            return None
+        fits = in_order(self._state.fits.values())
+        return lambda progress: (
+            roi.name,
+            inspection.roi_decay(series, fits, roi.mask, True, progress),
+        )
+
+    def _take_roi(self, roi: tuple[str, inspection.Decay] | None) -> None:
+        self._roi = roi
+        self._schedule()
 
     def _schedule(self, *_: object) -> None:
         if self.isVisibleTo(self.window()):
@@ -156,6 +186,7 @@ class Inspector(Tab):
     def _forget(self) -> None:
         self.voxel = self._roi = None
         self.unpin()
+        self._tasks.refresh(self._prepare_roi, self._take_roi, restart=True)
 
     def _save(self) -> None:
         self.request_figure(
@@ -167,8 +198,10 @@ def _never_wait(fraction: float, message: str) -> None:
     raise Cancelled
 
 
-def _cell(trace: inspection.Trace, name: str) -> str:
-    text = wording.shown(trace.values[name], name) if name in trace.values else "–"
+def _cell(trace: inspection.Trace, parameter: Parameter) -> str:
+    name = parameter.name
+    text = wording.shown(trace.values[name], parameter) if name in trace.values else "–"
+    text = UNDETERMINED if name in trace.undetermined else text
     if name in trace.limits:
-        text += f"<br><small><nobr>{wording.shown_range(trace.limits[name], name)}</nobr></small>"
-    return f"<td align=right>{text}</td>"
+        text += f"<br><small>{wording.shown_range(trace.limits[name], parameter)}</small>"
+    return f"<td align=right style='white-space: nowrap; padding-left: 4px'>{text}</td>"

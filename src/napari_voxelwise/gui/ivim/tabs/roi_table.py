@@ -1,89 +1,130 @@
-"""The table of ROI statistics."""
+"""The table of ROIs, which follows the brush."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from qtpy.QtCore import QAbstractTableModel, QLocale, QModelIndex, Qt, Signal
+from qtpy.QtCore import QAbstractTableModel, QLocale, QModelIndex, QObject, Qt, Signal
 from qtpy.QtGui import QColor, QKeyEvent, QKeySequence
-from qtpy.QtWidgets import (
-    QApplication,
-    QDialog,
-    QHeaderView,
-    QTableView,
-    QWidget,
-)
+from qtpy.QtWidgets import QApplication, QDialog, QHeaderView, QSizePolicy, QTableView, QWidget
 
 from napari_voxelwise.formats.tables import table_text
-from napari_voxelwise.gui.widgets import controls
-from napari_voxelwise.gui.widgets.controls import plain_label, plain_tooltip
-from napari_voxelwise.ivim.statistics import RoiRow
+from napari_voxelwise.geometry import Roi
+from napari_voxelwise.gui.ivim.state import State
+from napari_voxelwise.gui.widgets.controls import button, column, plain_label, plain_tooltip, row
+from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
+from napari_voxelwise.ivim.statistics import regions
+from napari_voxelwise.progress import Progress
+from napari_voxelwise.reports import roi_summary
 from napari_voxelwise.reports.comparison import wording
+from napari_voxelwise.reports.roi_summary import Line, RoiSummary
 
-ROW_HEIGHT = 20
-MOST_ROWS = 12
 SIZED_ROWS = 100  # column widths are measured on this many
-TEXT_COLUMNS = ("roi", "method", "parameter", "unit")
-STALE_COLOUR = QColor(220, 120, 40)
+WARNING_COLOUR = QColor(220, 120, 40)
 Role = Qt.ItemDataRole
 
 
-class RowsModel(QAbstractTableModel):
+class RoiResults(QObject):
+    """Each ROI's summary, kept up to date. A stroke recomputes only the ROI that it changed."""
+
+    changed = Signal()
+
+    def __init__(self, state: State, tasks: TaskRunner) -> None:
+        super().__init__(tasks)
+        self._state, self._tasks = state, tasks
+        self.summaries: Sequence[RoiSummary] = []
+        self._inputs: tuple[object, ...] = ()
+        self._known: dict[Roi, RoiSummary] = {}
+        state.opened.connect(self._take)
+        for name in ("rois", "series", "display", "choices"):
+            getattr(state, f"{name}_changed").connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        exam = self._state.exam
+        inputs = (exam.series, exam.fits, self._state.estimate_choices) if exam else ()
+        if restart := inputs != self._inputs:
+            self._inputs, self._known = inputs, {}
+        self._tasks.refresh(self._prepare, self._take, restart)
+
+    def _prepare(self) -> Work | None:
+        if (exam := self._state.exam) is None:
+            return None
+        known, choices = self._known, self._state.estimate_choices
+
+        def work(progress: Progress) -> list[RoiSummary]:
+            rois = regions([each.maps for each in exam.fits], exam.rois)
+            for roi in rois:
+                progress(0, "")
+                if roi not in known:
+                    known[roi] = roi_summary.summarise(exam, roi, *choices)
+            for roi in set(known) - set(rois):
+                del known[roi]
+            return [known[roi] for roi in rois]
+
+        return work
+
+    def _take(self, summaries: Sequence[RoiSummary] | None = None) -> None:
+        self.summaries = summaries or []
+        self.changed.emit()
+
+
+class _LinesModel(QAbstractTableModel):
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent)
-        self.rows: Sequence[RoiRow] = []
-        self.columns: Sequence[str] = []
-        self.stale: Mapping[str, str] = {}
-
-    def fill(
-        self, rows: Sequence[RoiRow], columns: Sequence[str], stale: Mapping[str, str]
-    ) -> None:
-        self.beginResetModel()
-        self.rows, self.columns, self.stale = rows, columns, stale
-        self.endResetModel()
+        self.lines: Sequence[Line] = []
+        self.headings: Sequence[str] = []
 
     def rowCount(self, parent: object = None) -> int:
-        return len(self.rows)
+        return len(self.lines)
 
     def columnCount(self, parent: object = None) -> int:
-        return len(self.columns)
+        return len(self.headings)
 
     def headerData(self, section: int, orientation: Any, role: int = Role.DisplayRole) -> Any:
         if role == Role.DisplayRole and orientation == Qt.Orientation.Horizontal:
-            return wording.HEADINGS[self.columns[section]]
+            return self.headings[section]
         return None
 
     def data(self, index: QModelIndex, role: int = Role.DisplayRole) -> Any:
-        row, column = self.rows[index.row()], self.columns[index.column()]
-        reason = self.stale.get(row.method)
+        line = self.lines[index.row()]
         if role == Role.DisplayRole:
-            text = wording.number(wording.shown_value(row, column))
-            return f"{text} (stale)" if reason and column == "method" else text
-        if role == Role.ForegroundRole and reason:
-            return STALE_COLOUR
-        if role == Role.ToolTipRole:
-            return plain_tooltip(
-                f"{row.roi}, {row.method}: {row.voxels:,} of {row.roi_voxels:,} voxels estimated"
-                + (f". Stale: {reason}." if reason else "")
-            )
-        if role == Role.TextAlignmentRole and column not in TEXT_COLUMNS:
+            return line.cells.get(self.headings[index.column()], "")
+        if role == Role.ForegroundRole and line.warns:
+            return WARNING_COLOUR
+        if role == Role.BackgroundRole and line.leads:
+            return QColor(128, 128, 128, 50)
+        if role == Role.ToolTipRole and line.details:
+            return plain_tooltip(line.details)
+        if role == Role.TextAlignmentRole and index.column():
             return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
         return None
 
 
-class RowsView(QTableView):
+class LinesView(QTableView):
     copy_requested = Signal()
 
     def __init__(self) -> None:
-        super().__init__()
-        self.rows_model = RowsModel(self)
-        self.setModel(self.rows_model)
+        super().__init__(wordWrap=False, showGrid=False)
+        self.setModel(_LinesModel(self))
         self.setSelectionMode(QTableView.SelectionMode.NoSelection)
-        self.setWordWrap(False)
+        self.setVerticalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
         self.verticalHeader().hide()
-        self.verticalHeader().setMinimumSectionSize(ROW_HEIGHT)
-        self.verticalHeader().setDefaultSectionSize(ROW_HEIGHT)
+        self.verticalHeader().setMinimumSectionSize(1)
         self.horizontalHeader().setMinimumSectionSize(30)
         self.horizontalHeader().setResizeContentsPrecision(SIZED_ROWS)
+
+    def show_lines(self, lines: Sequence[Line]) -> None:
+        model, scrolled = self.model(), self.verticalScrollBar().value()
+        model.beginResetModel()
+        model.lines = lines
+        model.headings = list(dict.fromkeys(heading for line in lines for heading in line.cells))
+        model.endResetModel()
+        for index, line in enumerate(lines):
+            count = 1 + any("\n" in cell for cell in line.cells.values())
+            self.setRowHeight(index, count * self.fontMetrics().lineSpacing() + 3)
+        self.resizeColumnsToContents()
+        self.updateGeometries()
+        self.verticalScrollBar().setValue(scrolled)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.matches(QKeySequence.StandardKey.Copy):
@@ -93,90 +134,83 @@ class RowsView(QTableView):
 
 
 class RoiTable(QWidget):
-    """The main statistics of one parameter. All the rest are a click away, and all are copied."""
+    """Every parameter of the shown fit, or of `every_fit`. More statistics are a click away."""
 
     report_requested = Signal()
-    copied = Signal()
+    copied = Signal(str)
 
-    def __init__(self) -> None:
+    def __init__(self, state: State, results: RoiResults, every_fit: bool) -> None:
         super().__init__()
-        self.rows: Sequence[RoiRow] = []
-        self.stale: Mapping[str, str] = {}
-        self.title, self.note = plain_label(), plain_label()
-        self.view = RowsView()
-        self.view.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self._state, self._results, self._every_fit = state, results, every_fit
+        self.lines: list[Line] = []
+        self._first_lines: dict[str, int] = {}
+        self.title, self.note, self.view = plain_label(), plain_label(), LinesView()
+        self.title.setText(f"ROI estimate and 95 % interval; map mean. {wording.UNITS_NOTE}")
+        self.view.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+        self.view.setMinimumHeight(180 if every_fit else 76)
         self.view.copy_requested.connect(self.copy)
-        self.full_view: RowsView | None = None
-        self.all_button = controls.button("All statistics…", "Every row and column.", self.show_all)
-        self.copy_button = controls.button(
-            "Copy", "Copy them all, to paste into a spreadsheet.", self.copy
+        self.full_view: LinesView | None = None
+        self.all_button = button("All statistics…", "Every row and column.", self.show_all)
+        self.copy_button = button("Copy", "Copy them all, to paste into a spreadsheet.", self.copy)
+        self.report_button = button(
+            "Report…", "A printable page of maps, curves and numbers.", self.report_requested.emit
         )
-        self.report_button = controls.button(
-            "Report…", "Save a printable page of maps, curves and numbers."
-        )
-        self.report_button.clicked.connect(self.report_requested)
-        buttons = controls.row(self.all_button, self.copy_button, self.report_button)
-        controls.column(self, self.title, self.view, self.note, buttons)
-        self.hide()
-
-    def show_rows(
-        self,
-        rows: Sequence[RoiRow],
-        stale: Mapping[str, str],
-        parameter: str,
-        method: str | None = None,
-        remark: str = "",
-    ) -> None:
-        """Show a parameter by one method, or by all of them side by side."""
-        self.rows, self.stale = rows, stale
-        shown = [row for row in rows if row.parameter == parameter and method in (None, row.method)]
-        columns = ["roi", "voxels", "mean", "sd", "median"]
-        if method is None:
-            columns[1] = "method"
-            columns += ["mae"] if "mae" in wording.shown_columns(rows) else []
-        self.view.rows_model.fill(shown, columns, stale)
-        header = self.view.horizontalHeader()
-        header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
-        header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        body = ROW_HEIGHT * min(len(shown), MOST_ROWS) + 2 * self.view.frameWidth()
-        self.view.setFixedHeight(header.sizeHint().height() + body)
-        self.title.setText(wording.axis_title(parameter) + (f", {method}" if method else ""))
-        reasons = {reason for name, reason in stale.items() if method in (None, name)}
-        notes = [f"Stale: {reason}. Fit again." for reason in sorted(reasons)]
-        self.note.setText(" ".join([*notes, remark]).strip())
-        self.note.setVisible(bool(self.note.text()))
-        self.setVisible(bool(shown))
-        if self.full_view:
-            self.full_view.rows_model.fill(rows, wording.shown_columns(rows), stale)
+        buttons = row(self.all_button, self.copy_button, self.report_button)
+        column(self, self.title, self.view, self.note, buttons).setStretch(1, 1)
+        for signal in (results.changed, state.stale_changed):
+            signal.connect(self._show)
+        state.active_roi_changed.connect(self._follow_active)
+        self._show()
 
     def copy(self) -> None:
         """Tab-separated, in the units shown."""
-        columns = wording.shown_columns(self.rows)
-        lines = [
-            [
-                *(_cell(wording.shown_value(row, name)) for name in columns),
-                self.stale.get(row.method, ""),
-            ]
-            for row in self.rows
-        ]
-        headings = [*(wording.HEADINGS[name] for name in columns), "Stale because"]
-        QApplication.clipboard().setText(table_text(headings, lines, "\t"))
-        self.copied.emit()
+        headings, rows = roi_summary.full_table(self._results.summaries, self._state.stale)
+        local = [[_LocalNumber(x) if isinstance(x, float) else x for x in each] for each in rows]
+        QApplication.clipboard().setText(table_text(headings, local, "\t"))
+        self.copied.emit("The table is on the clipboard, ready to paste.")
 
     def show_all(self) -> None:
         """Open a wide window with every row and column. It keeps up with the ROIs too."""
         if self.full_view is None:
-            window = QDialog(self)
-            window.setWindowTitle("ROI statistics")
+            window = QDialog(self, windowTitle="ROI statistics")
             window.resize(1250, 480)
-            self.full_view = RowsView()
+            self.full_view = LinesView()
             self.full_view.copy_requested.connect(self.copy)
-            layout = controls.column(window, self.full_view, margin=6)
-            layout.addWidget(controls.button("Copy", "", self.copy), 0, Qt.AlignmentFlag.AlignRight)
-        self.full_view.rows_model.fill(self.rows, wording.shown_columns(self.rows), self.stale)
-        self.full_view.resizeColumnsToContents()
+            layout = column(window, self.full_view, margin=6)
+            layout.addWidget(button("Copy", "", self.copy), 0, Qt.AlignmentFlag.AlignRight)
         self.full_view.window().show()
         self.full_view.window().raise_()
+        self._show()
+
+    def _show(self) -> None:
+        state, summaries = self._state, self._results.summaries
+        names = list(state.fits) if self._every_fit or not state.maps else [state.maps.name]
+        self.lines, before, self._first_lines = [], self._first_lines, {}
+        for each in summaries:
+            self._first_lines[each.roi.name] = len(self.lines)
+            self.lines += roi_summary.short_lines(each, names, state.stale, self._every_fit)
+        self.view.show_lines(self.lines)
+        if self.lines:
+            self.view.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        reasons = {state.stale[name] for name in names if name in state.stale}
+        notes = [f"Stale: {reason}. Fit again." for reason in sorted(reasons)]
+        notes += [roi_summary.footnote(summaries, self.lines), state.hiding_remark]
+        self.note.setText(" ".join(filter(None, notes)))
+        self.note.setVisible(bool(self.note.text()))
+        self.report_button.setEnabled(bool(state.fits))
+        if self.parentWidget() or not self.lines:  # or it would open as a window
+            self.setVisible(bool(self.lines))
+        if before.keys() != self._first_lines.keys():
+            self._follow_active()
+        if self.full_view is not None and self.full_view.isVisible():
+            headings, rows = roi_summary.full_table(summaries, state.stale)
+            cells = (dict(zip(headings, map(wording.number, each), strict=True)) for each in rows)
+            self.full_view.show_lines([Line(each) for each in cells])
+
+    def _follow_active(self) -> None:
+        roi = self._state.active_roi
+        if roi is not None and roi.name in self._first_lines:
+            self.view.scrollTo(self.view.model().index(self._first_lines[roi.name], 0))
 
 
 class _LocalNumber(float):
@@ -184,7 +218,3 @@ class _LocalNumber(float):
 
     def __repr__(self) -> str:
         return f"{self:.7g}".replace(".", QLocale().decimalPoint())
-
-
-def _cell(value: str | float) -> str | float:
-    return _LocalNumber(value) if isinstance(value, float) else value

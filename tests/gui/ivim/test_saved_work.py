@@ -4,7 +4,6 @@ import clinician
 import numpy as np
 
 from napari_voxelwise import ivim
-from napari_voxelwise.gui.ivim.widget import FittingWidget
 from napari_voxelwise.ivim.workspace import Autosave
 
 
@@ -35,7 +34,7 @@ def test_another_patient_never_costs_rois_or_inherits_maps(
     assert np.array_equal(state.rois[0].mask, drawn)
     np.testing.assert_array_equal(state.maps["f"], first["f"])
     assert not state.stale
-    assert fitting.keeping.offer.isHidden()
+    assert fitting.facts.recovery.isHidden()
 
 
 def test_saved_work_survives_a_move_and_notices_a_change(
@@ -54,14 +53,14 @@ def test_saved_work_survives_a_move_and_notices_a_change(
     fitting.save_button.click()
     settle()
     fitting.fit_panel.form.reset_button.click()
-    fitting.fit_panel.method.setCurrentText("adc")
+    fitting.fit_panel.method.setCurrentText("ADC")
 
     (tmp_path / "archive/2020").mkdir(parents=True)
     moved = shutil.move(tmp_path / "scans", tmp_path / "archive/2020/moved")
     answers.give("ask", "Show its folder…")
     answers.give("open_folder", moved)
     load(work)
-    assert (state.method, state.shown_method) == ("lsq-seg", "lsq-seg")
+    assert (state.method, state.maps.name) == ("lsq-seg", "lsq-seg")
     assert state.settings["lsq-seg"].b_threshold == 100
     assert state.series.b_values[1] == 25
     assert list(state.stale) == ["lsq-full"]
@@ -78,30 +77,61 @@ def test_saved_work_survives_a_move_and_notices_a_change(
 def test_unsaved_rois_are_offered_back(
     fitting, settle, load, paint, series_path, qtbot, answers, tmp_path
 ):
-    viewer = fitting.viewer
+    state = fitting.state
     load(series_path)
     first = paint()
-    viewer.layers.clear()
-    settle()
-    assert fitting.state.series is None
-    qtbot.waitUntil(lambda: not fitting.keeping.busy)
+    qtbot.waitUntil(lambda: fitting.autosaver.tasks.idle, timeout=20_000)
+    state.open(None)  # as a crash does
 
     load(series_path)
-    assert "ROI 1" in fitting.keeping.offer.line.text()
+    assert "ROI 1" in fitting.facts.recovery.line.text()
     second = paint((2, 14, 14))  # without answering
-    qtbot.waitUntil(lambda: not fitting.keeping.busy)
-    viewer.window.remove_dock_widget(fitting)
-    qtbot.addWidget(fitting)
+    qtbot.waitUntil(lambda: fitting.autosaver.tasks.idle, timeout=20_000)
+    state.open(None)
 
-    widget = FittingWidget(viewer)
-    viewer.window.add_dock_widget(widget)
-    clinician.pick(widget.load_panel.other_menu, "Diffusion series")
-    qtbot.waitUntil(lambda: not widget.busy)
-    widget.keeping.offer.buttons["Restore"].click()
+    load(series_path)
+    fitting.facts.recovery.buttons["Restore"].click()
     answers.give("save_file", tmp_path / "mine")
-    widget.export_button.click()
-    qtbot.waitUntil(lambda: not widget.busy and not widget.keeping.busy)
-    rois = ivim.load_rois(tmp_path / "mine.nii.gz", widget.state.series)
+    fitting.export_button.click()
+    qtbot.waitUntil(lambda: not fitting.busy and fitting.autosaver.tasks.idle, timeout=20_000)
+    rois = ivim.load_rois(tmp_path / "mine.nii.gz", state.series)
     assert np.array_equal([roi.mask for roi in rois], [first, second])
-    assert len(viewer.layers) == 4
-    assert not Autosave(widget.state.scan).recover()
+    assert not Autosave(state.exam.scan).recover()
+
+
+def test_closing_the_dock_loses_nothing(fitting, load, paint, fit, series_path, qtbot):
+    viewer = fitting.viewer
+    load(series_path)
+    drawn, maps, layers = paint(), fit(), list(viewer.layers)
+    viewer.window.remove_dock_widget(fitting)
+    viewer.layers["ROI 1"].paint((2, 14, 14), 1)
+
+    _, widget = viewer.window.add_plugin_dock_widget("napari-voxelwise", "IVIM fitting")
+    qtbot.waitUntil(lambda: not widget.busy, timeout=60_000)
+    assert (widget.state.maps, list(viewer.layers)) == (maps, layers)
+    assert widget.state.rois[0].mask.sum() == 2 * drawn.sum()
+    assert widget.table.lines[1].cells[""].endswith(f"{drawn.sum()} of {2 * drawn.sum()}, stale")
+
+
+def test_deleting_the_series_layer_asks_first(fitting, settle, load, fit, answers, series_path):
+    viewer, state = fitting.viewer, fitting.state
+    load(series_path)
+    fitting.data_panel.table.item(1, 1).setText("25")
+    maps, names = fit(), [layer.name for layer in viewer.layers]
+    answers.give("ask", None)
+    viewer.layers.clear()
+    settle()
+    assert "fits, corrections to the volumes" in answers.asked[-1]
+    assert (state.maps, [layer.name for layer in viewer.layers]) == (maps, names)
+    answers.give("ask", "Discard")
+    viewer.layers.remove("Diffusion series")
+    settle()
+    assert (state.series, len(viewer.layers)) == (None, 0)
+
+
+def test_a_failed_autosave_is_told(fitting, load, paint, series_path, monkeypatch, qtbot):
+    monkeypatch.setenv("VOXELWISE_DATA_DIR", str(series_path / "below a file"))
+    load(series_path)
+    paint()
+    qtbot.waitUntil(lambda: fitting.autosaver.tasks.idle, timeout=20_000)
+    assert "cannot be autosaved" in fitting.message.text()

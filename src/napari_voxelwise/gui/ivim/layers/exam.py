@@ -1,0 +1,148 @@
+"""A viewer's state with all its layers. They live as long as the window, dock or no dock."""
+
+import string
+import textwrap
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from napari.components.overlays import TextOverlay
+from napari.layers import Image
+from qtpy.QtCore import QObject, Signal
+
+from napari_voxelwise.display import DisplayGrid
+from napari_voxelwise.gui.ivim.layers import convert, maps
+from napari_voxelwise.gui.ivim.layers.mouse import Drawing, Pointer
+from napari_voxelwise.gui.ivim.layers.rois import EAGER_LAYERS, LinkedLayer, RoiLayers, describe_roi
+from napari_voxelwise.gui.ivim.state import State
+from napari_voxelwise.gui.viewer import compat
+from napari_voxelwise.gui.viewer.layers import Key, LayerGroup, SourceGrid
+from napari_voxelwise.gui.viewer.overlays import OrientationLetters
+
+STACK = ("series", "anatomy", "map", "roi", "outlines", "pin", "placeholder")
+# What captions and colour bars are made of, the first to be needed first.
+CHARACTERS = f"b=s/m²{string.digits}.D(⁻³),{string.ascii_lowercase}*-RMSE%"
+
+
+class ExamLayers(QObject):
+    visibility_changed = Signal()  # also through napari's layer list
+
+    def __init__(self, viewer: Any) -> None:
+        super().__init__(compat.drop_target(viewer))
+        self.viewer, self.state = viewer, State(self)
+        # While the dock is open: asks about unsaved work, and closes the exams if the user agrees.
+        self.close_exams: Callable[[], None] | None = None
+        self.group = LayerGroup(viewer, STACK, self, self._release)
+        self.state.opened.connect(self._opened)  # before any other layer hears of it
+        self.images = maps.ImageLayers(self.group, self.state)
+        self.maps = maps.MapLayers(self.group, self.state)
+        self.rois = RoiLayers(self.group, self.state)
+        self.drawing = Drawing(self.group, self.state, self.rois)
+        self.pointer = Pointer(self.group, self.state)
+        self._links: dict[Any, LinkedLayer] = {}
+        self.letters = OrientationLetters(viewer)
+        self.caption = TextOverlay(position="top_left", font_size=11)
+        unseen = TextOverlay(position="bottom_left", opacity=0, box=False)
+        viewer.canvas.overlays.update(fitting_caption=self.caption, fitting_unseen=unseen)
+        # napari takes 4 ms for every character that it has not drawn before.
+        texts = [*textwrap.wrap(CHARACTERS, 8), ""]
+        drawn = (partial(unseen.update, {"text": text, "visible": bool(text)}) for text in texts)
+        self.group.updates.prepare(*self.letters.preparations(), *drawn)
+        self.group.added.connect(self._added)
+        self.group.deleted.connect(self._deleted)
+        for name in ("series", "anatomy", "display", "stale"):
+            getattr(self.state, f"{name}_changed").connect(self._describe)
+        viewer.dims.events.point.connect(self._describe)
+
+    @classmethod
+    def of(cls, viewer: Any) -> "ExamLayers":
+        return compat.drop_target(viewer).findChild(cls) or cls(viewer)
+
+    @property
+    def busy(self) -> bool:
+        return self.group.updates.busy or self.rois.timer.isActive()
+
+    def show(self) -> None:
+        """Add whatever layers the exam lacks, if the viewer can be had."""
+        if self.state.exam is not None and self.group.take_viewer():
+            self.group.reference = self.state.exam.grid
+            self.letters.set_visible(self.state.exam.oriented)
+            for layers in (self.images, self.maps, self.rois):
+                layers.show()
+
+    def link(self, layer: Any, labels: Callable[[], Any] | None = None) -> None:
+        """Make ROIs of a layer of the user's, by default of what it covers on screen."""
+        grid, here = self.state.current.grid, self.viewer.dims.point
+        if layer not in self._links:
+            read = labels or partial(convert.labels_on_screen, layer, grid, here)
+            self._links[layer] = LinkedLayer(self.group, self.state, layer, read)
+        layer.visible = False
+
+    def offer_missing(self) -> list[Any]:
+        """The images and ROIs that have no layer yet, for napari's reader to add."""
+        if (exam := self.state.exam) is None:
+            return []
+        wanted: dict[Key, maps.Description] = {"series": maps.describe_series(exam)}
+        if exam.anatomy is not None:
+            wanted["anatomy"] = maps.describe_anatomy(exam.anatomy)
+        wanted |= {("roi", roi.key): describe_roi(exam, roi) for roi in exam.rois[:EAGER_LAYERS]}
+        self.viewer.dims.ndisplay = 2
+        missing = (key for key in wanted if key not in self.group.layers)
+        return [self.group.offer(key, **wanted[key]) for key in missing]
+
+    def placeholder(self) -> Any:
+        """napari insists on a layer from a sample, even if the user keeps the open series."""
+        source = SourceGrid(self.group.reference or DisplayGrid((1, 1, 1), np.eye(4)))
+        self.group.updates.add(partial(self.group.remove, "placeholder"))
+        return self.group.offer("placeholder", Image, np.zeros((1, 1, 1)), source, visible=False)
+
+    def _opened(self) -> None:
+        if self.group.has_viewer:
+            self.letters.set_visible(False)
+        self._links.clear()
+        self.group.clear()
+        self.show()
+
+    def _release(self) -> bool:
+        """Another widget wants the viewer. With the dock closed, the exams wait unseen."""
+        if self.close_exams is not None and self.state.exam is not None:
+            self.close_exams()
+            return self.state.exam is None
+        self.letters.set_visible(False)
+        self.caption.visible = False
+        return True
+
+    def _added(self, key: Key, layer: Any) -> None:
+        layer.events.visible.connect(self._describe)
+        self._describe()
+
+    def _deleted(self, keys: list[Any]) -> None:
+        """What went with the series' layer was not meant to be deleted from the exam."""
+        state = self.state
+        if "series" in keys:
+            self.group.clear()
+            self._describe()
+            if self.close_exams is not None:
+                self.close_exams()
+                self.show()
+            return
+        if rois := [key[1] for key in keys if key[0] == "roi"]:
+            state.delete_rois(*rois)
+        if "anatomy" in keys:
+            state.set_anatomy(None)
+        if ("map", state.overlay) in keys:
+            state.show_overlay(None)
+
+    def _describe(self) -> None:
+        """The words on the canvas: the b-value, and what the colours are."""
+        state, lines = self.state, []
+        if "series" in self.group.layers:
+            if self.images.underlay is self.group.layers["series"]:
+                lines.append(f"b = {state.current.series.b_values[self.images.volume]:g} s/mm²")
+            for layer in self.group.of_role("map").values():
+                if layer.visible and state.maps is not None:
+                    stale = ", stale" * (state.maps.name in state.stale)
+                    lines.append(f"{layer.name}, {state.maps.label}{stale}")
+        self.caption.text, self.caption.visible = "\n".join(lines), bool(lines)
+        self.visibility_changed.emit()

@@ -1,0 +1,239 @@
+"""From what a user drops on the window, in any order, to a series with its ROIs and anatomy."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_voxelwise import display
+from napari_voxelwise.errors import InputError, explain
+from napari_voxelwise.formats.common.records import Candidate
+from napari_voxelwise.formats.detect.kinds import kind_of
+from napari_voxelwise.formats.detect.rois import PlacedRois
+from napari_voxelwise.formats.detect.series import SeveralSeries, read_anatomy
+from napari_voxelwise.geometry import Image, Roi
+from napari_voxelwise.ivim import loading, workspace
+from napari_voxelwise.ivim.exam import Exam
+from napari_voxelwise.ivim.phantoms import Phantom
+from napari_voxelwise.ivim.scan import BValues, Scan
+from napari_voxelwise.ivim.series import Series
+from napari_voxelwise.progress import Progress, silent
+
+SAMPLES = {
+    "abdomen": "Simulated abdomen",
+    "head-neck": "Head-and-neck phantom",
+    "pelvis": "Pelvis phantom",
+}
+
+
+class NeedsSeries(InputError):
+    """Keep the drops, and add the series' when it comes."""
+
+
+class NeedsBValues(InputError):
+    """Add a drop with `b_values`."""
+
+
+class NeedsChoice(SeveralSeries):
+    """Add a drop with `chosen`. For a plain `SeveralSeries`, add one with `anatomy`."""
+
+
+@dataclass(eq=False)
+class Drop:
+    """Paths given together, or an answer about those given before.
+
+    `make` stands for a series that is in no file; it is called with the b-values, if any.
+    `data` and `accept_changed` are as for `workspace.open_workspace`.
+    """
+
+    paths: Sequence[Path] = ()
+    make: Callable[[Any], Exam] | None = None
+    b_values: BValues | None = None
+    chosen: Sequence[Candidate] = ()
+    rois: Path | None = None
+    anatomy: Path | Candidate | None = None
+    data: Path | None = None
+    accept_changed: bool = False
+    found: list[Candidate] = field(default_factory=list, init=False)
+
+    @cached_property
+    def by_kind(self) -> dict[str | None, list[Path]]:
+        kinds: dict[str | None, list[Path]] = {}
+        for path in self.paths:
+            kinds.setdefault(kind_of(path), []).append(path)
+        return kinds
+
+
+@dataclass(eq=False)
+class Opened:
+    """A new `exam`, if any, and what is to be added to it, or else to the one that is open.
+
+    `choices` are the widget's part of saved work. `problems` tell of files that were refused.
+    """
+
+    exam: Exam | None = None
+    choices: Mapping[str, Any] = field(default_factory=dict)
+    source: Drop | None = None  # that held the exam's series
+    scan: Scan | None = None
+    rois: list[Roi] = field(default_factory=list)
+    anatomy: Image | None = None
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def sample(kind: str, phantom: Phantom) -> Exam:
+    return Exam.of(
+        Scan.from_series(phantom.series), SAMPLES[kind], phantom.rois, truth=phantom.truth
+    )
+
+
+def open_drops(drops: Sequence[Drop], present: Exam | None, progress: Progress = silent) -> Opened:
+    """Read the last series among `drops`, and what came with it or after it.
+
+    What came before it belongs to another series, unless there was none. Without a series among
+    them, everything is for the `present` exam.
+    """
+    starts: list[int] = []
+    for index, drop in enumerate(drops):
+        if _has_series(drop, present is None and not starts, progress):
+            starts.append(index)
+    first = drops[starts[-1]] if starts else None
+    if starts and (present is not None or len(starts) > 1):
+        drops = drops[starts[-1] :]
+    b_values: Any = None
+    for drop in drops:
+        listed = drop.by_kind.get("b-values", [])
+        b_values = listed[0] if len(listed) == 1 else b_values
+        b_values = b_values if drop.b_values is None else drop.b_values
+    if first is not None:
+        opened = _open_series(first, drops, b_values, progress)
+    elif present is not None:
+        opened = Opened(scan=None if b_values is None else present.scan.corrected(b_values))
+    else:
+        names = ", ".join(path.name for drop in drops for path in drop.paths)
+        raise NeedsSeries(f"{names} will be added to the diffusion series that you open next.")
+    exam = opened.exam or present
+    assert exam is not None
+    _add_images(opened, exam.series, drops, first, progress)
+    return opened
+
+
+def _has_series(drop: Drop, first: bool, progress: Progress) -> bool:
+    kinds = drop.by_kind
+    if drop.make or "workspace" in kinds:
+        return True
+    paths = kinds.get("series", [])
+    if first and not (paths or drop.found) and len(kinds.get("image", [])) > 1:
+        found = loading.find_series(kinds["image"], progress)  # perhaps one for each b-value
+        drop.found = found if loading.choices(found) else []
+    if set(kinds) == {None}:
+        paths = kinds[None]  # reading them names what is wrong
+    if paths and not drop.found:
+        drop.found = loading.find_series(paths, progress)
+    return bool(drop.found) and not _is_plain_image(drop.found)
+
+
+def _is_plain_image(found: Sequence[Candidate]) -> bool:
+    """Only its headers tell that a DICOM folder holds anatomy."""
+    return len(found) == 1 == len(found[0].volumes) and not (
+        any(found[0].b_values) or found[0].problem
+    )
+
+
+def _open_series(first: Drop, drops: Sequence[Drop], b_values: Any, progress: Progress) -> Opened:
+    if saved := first.by_kind.get("workspace"):
+        data = _last([drop.data for drop in drops])
+        accept = any(drop.accept_changed for drop in drops)
+        opened = Opened(*workspace.open_exam(saved[0], data, accept, progress))
+    else:
+        chosen = (
+            [] if first.make else _last([drop.chosen for drop in drops]) or _choose(first.found)
+        )
+        try:
+            opened = Opened(
+                first.make(b_values) if first.make else _read(chosen, b_values, progress)
+            )
+        except InputError as error:
+            unlisted = any(
+                len(each.volumes) > 1 and not (each.b_values or each.problem) for each in chosen
+            )
+            if b_values is not None or unlisted or isinstance(error, loading.MissingBValues):
+                raise NeedsBValues(str(error)) from None
+            raise
+    exam = opened.exam
+    assert exam is not None
+    exam.scan.table  # noqa: B018  # its slow parts are found here, in the worker, and cached
+    try:
+        autosaved = workspace.Autosave(exam.scan).recover()
+    except (InputError, OSError):
+        autosaved, opened.problems = [], ["The autosaved ROIs of this series could not be read."]
+    recovered = (roi for roi in autosaved if not any(_same(roi, each) for each in exam.rois))
+    return replace(opened, exam=replace(exam, recovered=tuple(recovered)), source=first)
+
+
+def _choose(found: list[Candidate]) -> list[Candidate]:
+    """Unless there is a doubt, which the user must settle."""
+    chosen = loading.suggest(found)
+    if not chosen and not loading.choices(found):
+        return loading.choose(found)  # which gives the cause
+    if not chosen or any(not (each in chosen or each.computed or each.problem) for each in found):
+        raise NeedsChoice(sorted(found, key=lambda each: (each not in chosen, bool(each.problem))))
+    return chosen
+
+
+def _read(chosen: Sequence[Candidate], b_values: Any, progress: Progress) -> Exam:
+    first = chosen[0]
+    scan = loading.read_scan(chosen, b_values, progress)
+    title = (
+        first.name if first.metadata.dicom else f"{Path(first.files[0]).parent.name}/{first.name}"
+    )
+    return Exam.of(scan, title + (f" and {len(chosen) - 1} more" if len(chosen) > 1 else ""))
+
+
+def _add_images(
+    opened: Opened, series: Series, drops: Sequence[Drop], first: Drop | None, progress: Progress
+) -> None:
+    """Masks and anatomy. One that is refused does not keep the others from opening."""
+    sources: list[tuple[Callable[..., PlacedRois | Image], Any]] = []
+    either = partial(loading.mask_or_anatomy, series=series, progress=progress)
+    for drop in drops:
+        kinds = drop.by_kind
+        images = kinds.get("image", []) if "series" in kinds or not drop.found else []
+        found = [] if drop is first else drop.found
+        sources += [(either, each) for each in (*found, *images, *kinds.get("rois", []))]
+        if drop.rois is not None:
+            sources.append((partial(loading.place_rois, series=series), drop.rois))
+    if anatomy := _last([drop.anatomy for drop in drops]):
+        sources.append((partial(read_anatomy, progress=progress, beside=series.dicom), anatomy))
+    for read, source in sources:
+        try:
+            if isinstance(result := read(source), Image):
+                opened.anatomy = _underlay(result, series)
+            else:
+                opened.rois += result.rois
+                opened.notes += result.notes
+        except SeveralSeries:
+            raise
+        except (InputError, OSError) as error:
+            opened.problems.append(explain(error))
+
+
+def _underlay(image: Image, series: Series) -> Image:
+    underlay = display.underlay(image, series.shape, series.affine)
+    if not underlay.data.any():
+        raise InputError(
+            "The anatomical image lies elsewhere in space: it covers none of the series. Check "
+            "that it is from the same examination."
+        )
+    return underlay
+
+
+def _last(answers: Sequence[Any]) -> Any:
+    return next(filter(None, reversed(answers)), None)
+
+
+def _same(one: Roi, other: Roi) -> bool:
+    return one.name == other.name and np.array_equal(one.mask, other.mask)

@@ -1,0 +1,87 @@
+"""How a fit's maps are drawn over the anatomy: which there are, their titles and their colours."""
+
+from collections.abc import Iterable, Mapping
+from statistics import median_high
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.ivim.maps import DIAGNOSTIC_MAPS, MEASURES, Flag, Maps, has_interval, measure
+from napari_voxelwise.ivim.models import IVIM
+from napari_voxelwise.reports.colours import upper_limit
+
+# A voxel with several flags takes the colour of the first.
+FLAG_COLOURS = {
+    Flag.NO_SIGNAL: "#cc79a7",
+    Flag.POOR_FIT: "#f0e442",
+    Flag.NOT_CONVERGED: "#d55e00",
+    Flag.AT_BOUND: "#e69f00",
+    Flag.NOT_IDENTIFIABLE: "#56b4e9",
+}
+_tops: WeakKeyDictionary[Maps, dict[str, float]] = WeakKeyDictionary()
+
+
+class Overlay(NamedTuple):
+    """Stored `values` (x, y, z), shown times `scale`. A list has a colour for each integer."""
+
+    title: str
+    values: Array
+    colour_map: str | list[str]
+    scale: float = 1.0
+
+
+def names(maps: Maps, parameter: str) -> list[str]:
+    """A fit's parameters, its method's own maps such as clusters, and its `MEASURES`."""
+    usual = (*maps.parameters, *IVIM.parameters, *DIAGNOSTIC_MAPS)  # ADC has IVIM's maps, empty
+    own = [name for name in maps if name not in usual and not name.endswith(("_low", "_high"))]
+    measures = [name for name in MEASURES if name != "interval" or has_interval(maps, parameter)]
+    return [*maps.parameters, *own, *measures]
+
+
+def overlay(maps: Maps, name: str, parameter: str) -> Overlay:
+    """One of `names`. An interval is that of `parameter`."""
+    if name in maps.parameters:
+        own = maps.parameter(name)
+        title = f"{own.label} ({own.display_unit})"
+        return Overlay(title, maps[name], own.colour_map, own.display_scale)
+    if name not in MEASURES:
+        return Overlay(name, maps[name], "turbo")
+    about, values = MEASURES[name], measure(maps, name, parameter)
+    if name == "flags":
+        by_value = [
+            next((colour for flag, colour in FLAG_COLOURS.items() if value & flag), "#00000000")
+            for value in range(2 ** len(Flag))
+        ]
+        return Overlay(about.label, values, by_value)
+    subject = f" of {maps.parameter(parameter).label}" if name == "interval" else ""
+    return Overlay(f"{about.label}{subject} ({about.unit})", values, "cividis")
+
+
+def colour_limits(shown: Overlay, name: str, fits: Iterable[Maps]) -> tuple[float, float]:
+    """In display units. A parameter has one scale for all fits, so that switching compares them."""
+    if isinstance(shown.colour_map, list):
+        return -0.5, len(shown.colour_map) - 0.5
+    if name in MEASURES:
+        return 0.0, upper_limit([shown.values])
+    tops = [_top(maps, name) for maps in fits if name in maps.parameters]
+    top = median_high(tops) if tops else float(np.nanmax(shown.values, initial=1))
+    return 0.0, float(f"{top * shown.scale:.6g}")
+
+
+def hiding_remark(hidden: Array | None, maps: Mapping[str, Array], parameter: str) -> str:
+    if hidden is None:
+        return ""
+    count, total = int(hidden.sum()), int(np.isfinite(maps[parameter]).sum())
+    return (
+        f"{count:,} of {total:,} voxels ({count / max(total, 1):.1%}) are hidden in the maps. "
+        "Statistics and exports still include them."
+    )
+
+
+def _top(maps: Maps, name: str) -> float:
+    tops = _tops.setdefault(maps, {})
+    if name not in tops:
+        tops[name] = upper_limit([maps[name]])
+    return tops[name]

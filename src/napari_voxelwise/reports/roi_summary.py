@@ -1,0 +1,126 @@
+"""The short table of ROIs: each ROI's own estimate, and under it the means of the maps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import isfinite
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_voxelwise.geometry import Roi
+from napari_voxelwise.ivim import statistics
+from napari_voxelwise.ivim.exam import Exam
+from napari_voxelwise.ivim.maps import MOSTLY, Maps
+from napari_voxelwise.ivim.models import Parameter, model_named
+from napari_voxelwise.ivim.roi_fit import RoiEstimate, default_model
+from napari_voxelwise.ivim.statistics import RoiRow
+from napari_voxelwise.reports.comparison import wording
+
+UNDETERMINED = "undet."
+
+
+@dataclass(frozen=True, eq=False)
+class RoiSummary:
+    """`rows` are those that an export writes, for each of the `fits`."""
+
+    roi: Roi
+    voxels: int
+    estimate: RoiEstimate | None
+    fits: Mapping[str, Maps]
+    rows: Sequence[RoiRow]
+
+    def parameter(self, row: RoiRow) -> Parameter:
+        return self.fits[row.method].parameter(row.parameter)
+
+
+class Line(NamedTuple):
+    """`cells` are by heading, the first under ""; a cell may have two lines."""
+
+    cells: dict[str, str]
+    details: str = ""
+    leads: bool = False
+    warns: bool = False
+
+
+def summarise(exam: Exam, roi: Roi, model: str, include_high_b: bool) -> RoiSummary:
+    """The estimate is of `model` or, where the b-values are too few for that, of a simpler one."""
+    series, fits = exam.series, statistics.in_order(each.maps for each in exam.fits)
+    if model_named(model).lack(series.b_values):
+        model = default_model(series.b_values).name
+    estimate = statistics.own_estimate(series, roi, model, include_high_b)
+    rows = statistics.roi_table(fits, [roi], exam.truth, series)
+    by_name = {maps.name: maps for maps in fits}
+    return RoiSummary(roi, int(np.count_nonzero(roi.mask)), estimate, by_name, rows)
+
+
+def short_lines(
+    summary: RoiSummary, names: Sequence[str], stale: Mapping[str, str], with_sd: bool
+) -> list[Line]:
+    """An ROI's lines, with one for each of the fits with these names."""
+    lines = [_estimate_line(summary)]
+    for name in (name for name in summary.fits if name in names):
+        rows = [row for row in summary.rows if row.method == name]
+        first, label = rows[0], summary.fits[name].label
+        partial = first.fitted_voxels < first.roi_voxels
+        remarks = [f"{first.fitted_voxels:,} of {first.roi_voxels:,}"] * partial
+        remarks += ["stale"] * (name in stale)
+        cells = {"": f"  {label}\n  {', '.join(remarks)}".rstrip()}
+        details = [f"{label}: the map's mean in {first.voxels:,} of {first.roi_voxels:,} voxels."]
+        details += [f"Stale: {stale[name]}."] if name in stale else []
+        for row in rows:
+            own = summary.parameter(row)
+            mean, sd, median, mae = (
+                wording.shown(value, own) for value in (row.mean, row.sd, row.median, row.mae)
+            )
+            below = f"MAE {mae}" if isfinite(row.mae) else f"± {sd}"
+            cells[own.label] = mean + f"\n{below}" * (with_sd and row.voxels > 0)
+            if row.undetermined_voxels > MOSTLY:
+                cells[own.label] = UNDETERMINED
+            details.append(f"{own.label}: mean {mean}, SD {sd}, median {median}")
+        lines.append(Line(cells, "\n".join(details), warns=bool(remarks)))
+    return lines
+
+
+def full_table(
+    summaries: Sequence[RoiSummary], stale: Mapping[str, str]
+) -> tuple[list[str], list[list[str | float]]]:
+    """Headings and cells of every statistic, in the units shown. Before any fit, the estimates."""
+    rows = [(row, each.parameter(row)) for each in summaries for row in each.rows]
+    columns = wording.shown_columns([row for row, _ in rows])
+    if not rows:
+        columns = ["roi", "parameter", "unit", "voxels", *statistics.ESTIMATE_COLUMNS]
+        for each in summaries:
+            for name, own in each.estimate.model.parameters.items() if each.estimate else ():
+                numbers = statistics.estimate_columns(each.estimate, name)
+                rows.append((RoiRow(each.roi.name, "", name, each.voxels, **numbers), own))
+    cells = [
+        [
+            *(wording.shown_value(row, name, own) for name in columns),
+            "high" * row.poor_fit,
+            stale.get(row.method, ""),
+        ]
+        for row, own in rows
+    ]
+    return [*(wording.HEADINGS[name] for name in columns), "Residual", "Stale because"], cells
+
+
+def footnote(summaries: Sequence[RoiSummary], lines: Sequence[Line]) -> str:
+    """What the table's marks mean, if it has any."""
+    poor = [each.roi.name for each in summaries if each.estimate and each.estimate.poor_fit]
+    said = [f"High residual in {', '.join(poor[:5])}: the model fits poorly."] * bool(poor)
+    if any(cell.startswith(UNDETERMINED) for line in lines for cell in line.cells.values()):
+        said.append(f"{UNDETERMINED}: undetermined by the data.")
+    return " ".join(said)
+
+
+def _estimate_line(summary: RoiSummary) -> Line:
+    name, estimate, size = summary.roi.name, summary.estimate, wording.voxel_count(summary.voxels)
+    if estimate is None:
+        return Line({"": f"{name}\n{size}"}, leads=True)
+    cells = {"": f"{name}\n{'high residual' if estimate.poor_fit else size}"}
+    for key, own in estimate.model.parameters.items():
+        value = UNDETERMINED if key in estimate.undetermined else wording.shown(estimate[key], own)
+        limits = estimate.interval(key)
+        cells[own.label] = value + f"\n{wording.shown_range(limits, own)}" * isfinite(limits[0])
+    details = f"{name}, {size}: the estimate from its mean signal, with 95 % intervals."
+    return Line(cells, "\n".join([details, *estimate.remarks]), True, estimate.poor_fit)
