@@ -137,27 +137,18 @@ def through_command(path, driver):
 
 
 def through_widget(path, driver):
-    from napari_voxelwise.gui.mrsi.actions.readers import ReaderTabs
-
     widget = driver.widget
     driver.run(lambda: widget.files.open(path))
-    tabs = widget.findChild(ReaderTabs)
-
-    def agreement(action):
-        action()
-        while tabs.agreement.jobs.busy:
-            driver.events()
-            time.sleep(0.005)
+    tabs = widget.readers
 
     def show(title):
-        widget.tabs.setCurrentIndex(1 + list(tabs.pages).index(title))
+        widget.tabs.setCurrentIndex(1 + list(tabs.tabs).index(title))
 
     driver.run(lambda: show("Automatic"))
     times = [driver.run(tabs.automatic.run_button.click) for _ in range(2)]
     times.append(driver.run(lambda: show("Maps")))
     times.append(
-        driver.run(lambda: agreement(lambda: show("Agreement")))
-        + driver.run(lambda: agreement(tabs.agreement.report_button.click))
+        driver.run(lambda: show("Agreement")) + driver.run(tabs.agreement.report_button.click)
     )
     driver.run(widget.files.close)
     return times

@@ -113,14 +113,13 @@ def scoring(viewer):
 def readers(viewer):
     """All five automatic readers, on three simulated patients."""
     from napari_voxelwise import mrsi
-    from napari_voxelwise.gui.mrsi.actions.readers import ReaderTabs
     from napari_voxelwise.mrsi.readers import run_readers
 
     _, widget = viewer.window.add_plugin_dock_widget("napari-voxelwise", "MRSI scoring")
     study = mrsi.Study.create_sample(Path(os.environ["VOXELWISE_DATA_DIR"], "sample"), 3)
     run_readers(study)
     widget.state.open(study)
-    titles = ["Score", *widget.findChild(ReaderTabs).pages]
+    titles = ["Score", *widget.readers.tabs]
     widget.tabs.setCurrentIndex(titles.index("Maps"))
     yield "readers-maps", widget.window()
     widget.tabs.setCurrentIndex(titles.index("Agreement"))

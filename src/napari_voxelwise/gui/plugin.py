@@ -122,18 +122,17 @@ def open_sample() -> list[Any]:
     import napari
 
     from napari_voxelwise.display import DisplayGrid
-    from napari_voxelwise.gui.mrsi.layers.case import EXAMPLE
-    from napari_voxelwise.mrsi.simulation.spectra import simulate
+    from napari_voxelwise.mrsi import simulate
 
-    if napari.current_viewer() is not None:
-        widget = show_scoring_widget()
-        widget.sharing.take_canvas()
-        widget.files.open_sample()
     t2 = simulate(shape=(4, 4, 4)).case.t2
     assert t2 is not None
     grid = DisplayGrid(t2.data.shape, t2.affine)
-    options = {"name": "A simulated prostate", "metadata": {EXAMPLE: True}, **grid.placement()}
-    return [(grid.to_display(t2.data), options, "image")]
+    data, name = grid.to_display(t2.data), "A simulated prostate"
+    if napari.current_viewer() is None:
+        return [(data, {"name": name, **grid.placement()}, "image")]
+    widget = show_scoring_widget()
+    widget.files.open_sample()
+    return [widget.layers.offer_example(data, grid, name)]
 
 
 def show_scoring_widget() -> Any:

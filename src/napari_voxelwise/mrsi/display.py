@@ -1,16 +1,181 @@
-"""A reader's own adjustments, on top of the automatic preprocessing."""
+"""A voxel as a reader sees it: one of four views, with the reader's own adjustments."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from enum import Enum
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
-from napari_voxelwise import geometry
-from napari_voxelwise.display import underlay
 from napari_voxelwise.geometry import Array, Image
-from napari_voxelwise.mrsi.study.cases import StudyCase
+from napari_voxelwise.mrsi.case import Case, VoxelFit
+from napari_voxelwise.mrsi.preprocessing import ppm_axis, to_spectra
+from napari_voxelwise.mrsi.quantification import fit_voxel
+from napari_voxelwise.mrsi.study import Study, StudyCase
 
 PIVOT = 3.0  # ppm
+SHOWN_PPM, METABOLITE_PPM, THUMBNAIL_PPM = (1.8, 3.9), (2.3, 3.5), (2.1, 3.6)
+MARKS = {"choline": "Cho", "polyamines": "PA", "creatine": "Cr", "citrate": "Cit"}
+CURVE_COLOURS = ("#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999")
+POINTS_IN_VIEW = 600
+Voxel = tuple[int, int, int]
+
+
+class View(Enum):
+    """All but the first are of the signal as it was loaded."""
+
+    PROCESSED = "Processed"
+    UNPROCESSED = "Unprocessed"
+    MAGNITUDE = "Magnitude"
+    FID = "FID"
+
+    def next(self) -> "View":
+        views = list(View)
+        return views[(views.index(self) + 1) % len(views)]
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """As for `adjust`, and a `shift` of the peaks towards higher ppm."""
+
+    phase: float = 0
+    slope: float = 0
+    shift: float = 0
+    broadening: float = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """Real curves (m,) over `x`, which is in ppm or, for a FID, in ms.
+
+    `noise` is the SD of the noise in `data`. `limits` are the values that a plot should span.
+    """
+
+    x: Array
+    data: Array
+    extras: dict[str, Array]
+    noise: float
+    limits: tuple[float, float]
+
+
+class ShownCase(ABC):
+    """A case's signals for display, wherever they are kept."""
+
+    info: StudyCase
+
+    @property
+    @abstractmethod
+    def case(self) -> Case: ...
+
+    @property
+    @abstractmethod
+    def t2(self) -> Image | None: ...
+
+    @property
+    @abstractmethod
+    def maps(self) -> Mapping[str, Array]:
+        """The (x, y, z) fields of `Spectra`: noise, snr and, if it is known, borrowed."""
+
+    @property
+    @abstractmethod
+    def warning(self) -> str: ...
+
+    @abstractmethod
+    def slice(self, z: int) -> Array:
+        """Processed spectra (x, y, m), on `info.ppm`."""
+
+    def spectrum(self, voxel: Voxel) -> Array:
+        return np.asarray(self.slice(voxel[2])[voxel[:2]])
+
+    def thumbnails(self, voxels: list[Voxel], broadening: float) -> Array:
+        """Real curves (voxels, points), from left to right over the metabolites."""
+        ppm, values = self.info.ppm, np.array([self.spectrum(voxel) for voxel in voxels])
+        curves = adjust(values, ppm, self.info.frequency, broadening=broadening).real
+        return curves[:, (ppm > THUMBNAIL_PPM[0]) & (ppm < THUMBNAIL_PPM[1])][:, ::-1]
+
+    def fit(self, voxel: Voxel, record: dict[str, Any]) -> VoxelFit:
+        """The curves of the fit that a `Quantification`'s `record` describes."""
+        return fit_voxel(self.case, voxel, record["method"], record)
+
+    def trace(
+        self,
+        voxel: Voxel,
+        view: View,
+        adjustment: Adjustment,
+        window: tuple[float, float] = SHOWN_PPM,
+        fit: VoxelFit | None = None,
+    ) -> Trace:
+        """Smooth curves across `window`, in ppm. A `fit` belongs to the processed view only."""
+        noise = float(self.maps["noise"][voxel])
+        if view is View.FID:
+            return _fid_trace(self.case, voxel, adjustment, noise)
+        if view is not View.PROCESSED:
+            ppm, values = ppm_axis(self.case), {"": to_spectra(self.case.fids[voxel])}
+        elif fit is None:
+            ppm, values = self.info.ppm, {"": self.spectrum(voxel)}
+        else:
+            ppm, values = fit.ppm, {"": fit.data, "fit": fit.fit, **fit.components}
+        frequency, broadening = self.info.frequency, adjustment.broadening
+        broadened = adjust(np.nan_to_num([*values.values()]), ppm, frequency, 0, 0, broadening)
+        x, smooth = interpolate(ppm + adjustment.shift, broadened, window)
+        phased = adjust(smooth, x, frequency, adjustment.phase, adjustment.slope)
+        real = abs(phased) if view is View.MAGNITUDE else phased.real
+        curves = dict(zip(values, real, strict=True))
+        data, among_peaks = curves.pop(""), (x > METABOLITE_PPM[0]) & (x < METABOLITE_PPM[1])
+        if curves:
+            # Drawn below the rest, where it hides no peak.
+            residual = data - curves["fit"]
+            drop = residual[among_peaks].max(initial=0) - data[among_peaks].min(initial=0)
+            curves["residual"] = residual - drop
+        # Broadening damps the noise over the acquisition, whose length the spacing gives.
+        decay = np.pi * broadening / ((ppm[1] - ppm[0]) * frequency)
+        noise *= np.sqrt(-np.expm1(-decay) / decay) if decay else 1
+        everything = np.array([data, *curves.values()])
+        low, high = everything.min(initial=-2 * noise), everything.max(initial=2 * noise)
+        if np.allclose(window, SHOWN_PPM):
+            # Lipid or water at the edge may run off the plot; it must not dwarf the metabolites.
+            peaks = everything[:, among_peaks]
+            least, most = peaks.min(initial=-2 * noise), peaks.max(initial=2 * noise)
+            low, high = max(low, least - (most - least) / 2), min(high, most + (most - least) / 2)
+        return Trace(x, data, curves, noise, (low, high))
+
+    def caption(self, voxel: Voxel, blinded: bool) -> str:
+        """The noise level is the same throughout a case, and would tell a blinded reader which."""
+        parts = [f"SNR {self.maps['snr'][voxel]:.0f}"]
+        if not blinded:
+            parts.append(f"noise SD {self.maps['noise'][voxel]:.3g}")
+        if "borrowed" in self.maps and self.maps["borrowed"][voxel]:
+            parts.append("too weak to align by itself")
+        return ", ".join(parts)
+
+
+class StoredCase(ShownCase):
+    """A case of a study. Only what is shown is read."""
+
+    def __init__(self, study: Study, name: str) -> None:
+        self._study, self.info = study, study.cases[name]
+        self._slice = lru_cache(maxsize=32)(lambda z: study.spectra_slice(name, z))
+
+    @cached_property
+    def case(self) -> Case:
+        return self._study.case(self.info.name)
+
+    @cached_property
+    def t2(self) -> Image | None:
+        return self._study.t2(self.info.name)
+
+    @cached_property
+    def maps(self) -> Mapping[str, Array]:
+        return self._study.spectra_maps(self.info.name)
+
+    @cached_property
+    def warning(self) -> str:
+        return self.info.warning(self._study.verdict(self.info.name))
+
+    def slice(self, z: int) -> Array:
+        return self._slice(z)
 
 
 def adjust(
@@ -35,118 +200,28 @@ def adjust(
     return values * np.exp(1j * np.radians(phase + slope * (ppm - PIVOT)))
 
 
-# The anatomy behind a case's voxels.
+def interpolate(ppm: Array, values: Array, window: tuple[float, float]) -> tuple[Array, Array]:
+    """Spectra (..., m) at so many points across `window` that no straight segment shows.
 
-MARGIN = 18.0  # mm of anatomy around the grid
-LEAST_CONTRAST = 0.25
-LESION_RADIUS = 20.0  # mm; narrower dark patches are filled where no gland is marked
-CAPSULE_RADIUS = 1.6  # mm; dark lines as thin as this are kept
-SHORTEST_LINE = 8.0  # mm
-
-
-@dataclass(frozen=True, eq=False)
-class Backdrop:
-    """An image on the case's own slices, with finer pixels and the same centre as its grid.
-
-    `image.data` runs from 0 to 1. `gland` and `excited` are boolean on the same pixels, or None.
+    The FID is filled with more zeros, so the curve passes through every stored point.
     """
-
-    image: Image
-    gland: Array | None
-    excited: Array | None
-    across: int
-
-    def with_contrast(self, contrast: float) -> Array:
-        """The image from `contrast` 1, as acquired, down to 0, where lesions cannot be seen.
-
-        Everything fades towards grey. Inside a marked gland the fading is complete, so that its
-        outline stays and nothing within it does. Without a mask, dark patches take the brightness
-        of what surrounds them, and thin dark lines such as the capsule are drawn over that.
-        """
-        if contrast >= 1:
-            return self.image.data
-        flat = self._flattened
-        blended = flat + contrast * (self.image.data - flat)
-        return 0.4 + (blended - 0.4) * (LEAST_CONTRAST + (1 - LEAST_CONTRAST) * contrast)
-
-    @cached_property
-    def _flattened(self) -> Array:
-        from scipy import ndimage
-
-        data = self.image.data
-        per_mm = 1 / geometry.voxel_size(self.image.affine)
-        per_mm[self.across] = 0
-        if not data.any():
-            return data
-        if self.gland is None or not self.gland.any():
-            smooth = ndimage.gaussian_filter(data, 0.6 * per_mm)
-            filled = _closed(smooth, LESION_RADIUS * per_mm)
-            # A lesion at the gland's edge is not filled, so all but the darkest tissue saturates.
-            return np.minimum(filled, np.percentile(filled[data > 0], 35)) - _lines(smooth, per_mm)
-        # The mask is as coarse as the spectra, and a lesion may reach a little beyond it.
-        spread = ndimage.gaussian_filter(self.gland.astype(np.float32), 2 * per_mm)
-        return data + np.minimum(4 * spread, 1) * (np.percentile(data[self.gland], 90) - data)
+    count, step = len(ppm), ppm[1] - ppm[0]
+    factor = int(np.clip(np.ceil(POINTS_IN_VIEW * step / (window[1] - window[0])), 1, 64))
+    places = np.arange(count * factor) / factor
+    # The line between the two ends is taken out, or their difference would ring.
+    first, rise = values[..., :1], (values[..., -1:] - values[..., :1]) / (count - 1)
+    fid = np.fft.fft(values - first - rise * np.arange(count))
+    # The FID fills the first half, so the zeros go into the middle of the second.
+    fid = np.insert(fid, [3 * count // 4] * (count * (factor - 1)), 0, axis=-1)
+    smooth, fine = factor * np.fft.ifft(fid) + first + rise * places, ppm[0] + step * places
+    kept = (fine >= window[0] - step) & (fine <= min(window[1] + step, ppm[-1]))
+    return fine[kept], smooth[..., kept]
 
 
-def _lines(data: Array, per_mm: Array) -> Array:
-    """How dark to draw thin dark lines. Short ones are noise, or the tips of lesions."""
-    from scipy import ndimage
-
-    around = _closed(data, CAPSULE_RADIUS * per_mm)
-    lines = np.clip(6 * ((around - data) / (around + 0.1) - 0.06), 0, 0.6)
-    in_plane = np.pad(np.ones(np.where(per_mm, 3, 1)), (per_mm == 0).astype(int)[:, None])
-    labels, _ = ndimage.label(lines, in_plane)
-    sizes = [[side.stop - side.start for side in box] for box in ndimage.find_objects(labels)]
-    long = (np.reshape(sizes, (-1, 3)) > SHORTEST_LINE * per_mm)[:, per_mm > 0].any(axis=1)
-    return lines * np.append(False, long)[labels]
-
-
-def _closed(data: Array, radii: Array) -> Array:
-    """Grey-level closing by an octagon, of `radii` pixels along each axis and 0 across slices."""
-    from scipy import ndimage
-
-    # The octagon is a rectangle swept along both diagonals.
-    plane = np.flatnonzero(radii)
-    slant = round(radii[plane].min() * (1 - np.sqrt(0.5)))
-    sides = 2 * np.maximum(np.rint(radii).astype(int) - 2 * slant, 0) + 1
-    diagonal = np.eye(2 * slant + 1, dtype=bool).reshape(np.where(radii, 2 * slant + 1, 1))
-    margins = [(int(np.ceil(radius)),) * 2 for radius in radii]
-    result = np.pad(data, margins)
-    for extreme in (ndimage.maximum_filter, ndimage.minimum_filter):
-        result = extreme(result, size=sides, mode="nearest")
-        for line in (diagonal, np.flip(diagonal, plane[0])):
-            result = extreme(result, footprint=line, mode="nearest")
-    return result[
-        tuple(slice(at, at + size) for (at, _), size in zip(margins, data.shape, strict=True))
-    ]
-
-
-def backdrop(case: StudyCase, t2: Image | None) -> Backdrop:
-    """The T2 or, without one, the voxels to score in grey."""
-    across = geometry.slice_axis(case.shape, case.affine)
-    size = geometry.voxel_size(case.affine)
-    margin = np.ceil(MARGIN / size).astype(int)
-    margin[across] = 0
-    padded = tuple((np.array(case.shape) + 2 * margin).tolist())
-    affine = case.affine.copy()
-    affine[:3, 3] -= affine[:3, :3] @ margin
-    image = underlay(t2 or Image(0.3 * case.pool, case.affine), padded, affine)
-    data, shape, affine = image.data, image.data.shape, image.affine
-    if t2 is not None:
-        sample = data[data != 0][::7]
-        low, high = np.percentile(sample, [0.5, 99.5]) if sample.size else (0, 1)
-        low = min(low, 0)
-        data = np.clip((data - low) / (high - low or 1), 0, 1).astype(np.float32)
-    excited = None
-    if case.excited is not None:
-        to_cube = (np.linalg.inv(case.excited) @ affine).astype(np.float32)
-        x, y, z = np.ogrid[: shape[0], : shape[1], : shape[2]]
-        excited = np.ones(shape, bool)
-        for row in to_cube[:3]:
-            excited &= abs(row[0] * x + row[1] * y + row[3] + row[2] * z) <= 0.5 + 1e-6
-    gland = None
-    if case.gland is not None:
-        gland = np.pad(case.gland != 0, margin[:, None])
-        for axis in range(3):
-            gland = gland.repeat(shape[axis] // padded[axis], axis)
-    return Backdrop(Image(data, affine), gland, excited, across)
+def _fid_trace(case: Case, voxel: Voxel, adjustment: Adjustment, noise: float) -> Trace:
+    rate = np.pi * (adjustment.broadening + 2j * adjustment.shift * case.frequency)
+    factors = np.exp(1j * np.radians(adjustment.phase) - rate * case.times)
+    fid = np.nan_to_num(case.fids[voxel]) * factors
+    limits = min(fid.real.min(), 0), abs(fid).max()
+    extras = {"magnitude": abs(fid)}
+    return Trace(1000 * case.times, fid.real, extras, noise / np.sqrt(len(fid)), limits)

@@ -89,12 +89,15 @@ def test_nothing_on_screen_betrays_a_blinded_spectrum(reader):
     screens, heights = [], set()
     for key in "1234b5ro" * 3:
         reader.press(key)
-        screens.append(everything_shown(reader) - {widget.pad.progress.text()})
+        own_words = {widget.pad.progress.text(), widget.pad.given.text()}
+        caption = widget.spectrum.caption.toPlainText()
+        assert re.fullmatch(r"\nSNR \d+\n(too weak[a-z ]+\n)?Grey band: noise ±2 SD", caption)
+        screens.append(everything_shown(reader) - own_words - {caption})
         ppm, curve = widget.spectrum.curve.getData()
         heights.add(0.3 < np.ptp(curve[(ppm > 2.3) & (ppm < 3.5)]) < 1)
     assert [text for text in screens[0] if leak.search(text)] == []
-    # Whatever the words, nothing but the progress and the curve differs between spectra.
-    assert all(screen == screens[0] for screen in screens)
+    # Whatever the words, nothing but the progress, the curve and its SNR differs between spectra.
+    assert set.union(*screens) - set.intersection(*screens) == set()
     assert heights == {True}
     assert list(viewer.layers) == [own]
     assert not reader.window.centralWidget().isVisible()

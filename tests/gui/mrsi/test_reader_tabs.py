@@ -8,9 +8,7 @@ from scipy.stats import kendalltau
 
 from napari_voxelwise import mrsi
 from napari_voxelwise.formats.scores import ANATOMY, AUTOMATIC
-from napari_voxelwise.gui.mrsi.actions.readers import ReaderTabs
 from napari_voxelwise.gui.mrsi.widget import ScoringWidget
-from napari_voxelwise.gui.widgets.old_tasks import JobBar
 from napari_voxelwise.mrsi.readers import run_readers
 
 LEFT = Qt.MouseButton.LeftButton
@@ -25,11 +23,10 @@ class User:
         viewer.show()
         self.widget.files.open(path)
         self.settle()
-        self.tabs = self.widget.findChild(ReaderTabs)
+        self.tabs = self.widget.readers
 
     def settle(self):
-        bars = [self.widget, *self.widget.findChildren(JobBar)]
-        self.qtbot.waitUntil(lambda: not any(bar.busy for bar in bars), timeout=120_000)
+        self.qtbot.waitUntil(lambda: not self.widget.busy, timeout=120_000)
         for _ in range(2):
             self.qtbot.wait(5)
 
@@ -37,7 +34,7 @@ class User:
         bar = self.widget.tabs.tabBar()
         tab = [bar.tabText(index) for index in range(bar.count())].index(title)
         self.click(bar, bar.tabRect(tab).center())
-        return self.tabs.pages.get(title)
+        return self.tabs.tabs.get(title)
 
     def click(self, widget, place=None):
         assert widget.isVisible()
@@ -47,6 +44,7 @@ class User:
     def choose(self, box, text):
         assert box.findText(text) >= 0
         box.setCurrentText(text)
+        box.activated.emit(box.currentIndex())
         box.textActivated.emit(text)
         self.settle()
 
@@ -76,7 +74,7 @@ def test_run_a_fitter_and_look_at_its_maps_and_fits(user):
     QTest.keyClicks(page.fields[0], " 2")
     QTest.mouseClick(page.run_button, LEFT)
     assert not page.run_button.isEnabled()
-    user.click(user.widget.jobs.cancel_button)
+    user.click(user.widget.task_bar.cancel_button)
     assert list(study.runs()) == ["context"]
     user.click(page.run_button)
     assert "time fit: Thresholds as given: 0.5, 0.8, 1.2, 2." in page.summary.text()
@@ -165,7 +163,7 @@ def test_agreement_with_a_mean_then_nothing_of_it_while_blinded(user, answers, t
     QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     assert (user.tabs.report, len(user.viewer.layers)) == (None, 0)
     assert not user.widget.spectrum.extra_curves
-    for page in user.tabs.pages.values():
+    for page in user.tabs.tabs.values():
         assert not page.isVisible()
         texts = [label.text() for label in page.findChildren(QLabel)]
         texts += [box.currentText() for box in page.findChildren(QComboBox)]

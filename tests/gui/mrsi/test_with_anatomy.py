@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from qtpy.QtCore import QEvent, QPoint, QPointF, Qt
 from qtpy.QtGui import QKeyEvent, QMouseEvent
 from qtpy.QtTest import QTest
@@ -9,7 +10,7 @@ from qtpy.QtWidgets import QApplication, QLineEdit
 from napari_voxelwise import mrsi
 from napari_voxelwise.formats.scores import COLOURS, Item
 from napari_voxelwise.geometry import Image
-from napari_voxelwise.gui.mrsi.layers.mouse import PAINT
+from napari_voxelwise.gui.mrsi.layers.mouse import Drag
 
 Key, LEFT, PLAIN = Qt.Key, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
 
@@ -41,8 +42,10 @@ def test_a_whole_reading_by_keyboard(reader):
     assert not reader.viewer.layers
     reader.begin("an")
     items = state.reading.items
-    shown = widget.spectrum.curve.getData()[1]
-    assert np.corrcoef(shown, state.study.spectrum(items[0]).real)[0, 1] > 0.9999
+    ppm, shown = widget.spectrum.curve.getData()
+    stored = state.case.ppm[within := (state.case.ppm > 1.8) & (state.case.ppm < 3.9)]
+    expected = state.study.spectrum(items[0]).real[within]
+    assert np.corrcoef(np.interp(stored, ppm, shown), expected)[0, 1] > 0.9999
 
     reader.press(*"12345ro", "s", "1", "b", "2", "3", "u")
     assert reader.scores() == [1, 2, 3, 4, 5, "reject", "outside", 2]
@@ -78,7 +81,7 @@ def test_arrows_clicks_and_regions(reader):
 
     drag(reader, (1, 4, 2))
     assert state.item == Item("case-01", 1, 4, 2)
-    expected = reader.widget.pointer.neighbour((0, -1, 0))
+    expected = state.neighbour((0, -1, 0))
     QTest.mouseClick(anatomy.neighbours, LEFT, pos=QPoint(anatomy.neighbours.width() // 2, 5))
     assert state.item == expected != Item("case-01", 1, 4, 2)
 
@@ -88,7 +91,7 @@ def test_arrows_clicks_and_regions(reader):
     box = {(x, y, 2) for x in (1, 2, 3) for y in (1, 2)}
     assert {score.item.voxel for score in state.study.scores()} == box
     reader.press("u")
-    anatomy.tool.setCurrentText(PAINT)
+    anatomy.tool.setCurrentText(Drag.PAINT.value)
     drag(reader, (1, 1, 2), (4, 1, 2), (4, 3, 2))
     reader.click(reader.widget.pad.buttons[5])
     assert reader.scores() == [5] * 6
@@ -139,9 +142,10 @@ def test_phase_broadening_contrast_and_a_deleted_layer(reader):
     spectrum.sliders["broadening"].setValue(5)
     layers.remove(layers[0])
     reader.press("1")
-    assert [slider.value() for slider in spectrum.sliders.values()] == [0, 0, 5]
+    assert [slider.value() for slider in spectrum.sliders.values()] == [0, 0, 0, 5]
     full = layers["case-01 T2"].data.std()
     reader.widget.anatomy.contrast.setValue(0)
+    reader.settle()
     assert layers["case-01 T2"].data.std() < 0.4 * full
     # The dock must leave room for the image on a small screen.
     assert reader.window.height() <= 740
@@ -172,3 +176,55 @@ def test_a_drag_too_quick_for_any_move_to_arrive_selects_its_box(reader):
     z = reader.state.item.z
     drag(reader, (1, 1, z), (3, 2, z), flick=True)
     assert reader.state.region.sum() == reader.state.region[1:4, 1:3, z].sum() == 6
+
+
+@pytest.mark.parametrize("blinded", [False, True])
+def test_a_reader_checks_the_processing_and_goes_back(reader, blinded):
+    reader.begin("e1", blinded)
+    spectrum, pad, item = reader.widget.spectrum, reader.widget.pad, reader.state.item
+    case = reader.state.study.case(item.case)
+    fid = case.fids[item.voxel]
+    assert f"SNR {reader.state.study.spectra(item.case).snr[item.voxel]:.0f}" in (
+        spectrum.caption.toPlainText()
+    )
+    for name, part in (("Unprocessed", np.real), ("Magnitude", abs)):
+        reader.press("v")
+        ppm, shown = spectrum.curve.getData()
+        turns = np.outer(ppm - case.centre, case.times) * case.frequency
+        direct = np.exp(2j * np.pi * turns) @ fid - fid[0] / 2
+        assert spectrum.views.currentText().startswith(name)
+        assert np.corrcoef(shown, part(direct))[0, 1] > 0.999
+    reader.press("v")
+    assert np.corrcoef(spectrum.curve.getData()[1], fid.real)[0, 1] > 0.9999
+    assert spectrum.plot.viewRange()[0] == pytest.approx([0, 1000 * case.times[-1]])
+
+    reader.press("4")
+    assert (spectrum.views.currentIndex(), pad.given.text()) == (0, "Not scored")
+    assert spectrum.plot.viewRange()[0] == pytest.approx([1.8, 3.9])
+    reader.press("b")
+    assert pad.given.text() == "Given: 4 possibly tumour"
+    assert [key for key, button in pad.buttons.items() if button.isChecked()] == [4]
+
+
+def test_the_t2_keeps_its_slices_and_no_voxel_is_scored_unseen(newcomer, study_sources, tmp_path):
+    case = mrsi.load_case(study_sources[0][0])
+    numbered = np.broadcast_to(np.arange(1.0, 15), (30, 30, 14))
+    thinner = np.array([[0.5, 0, 0, -4], [0, 0.5, 0, -4], [0, 0, 0.4, -1.0], [0, 0, 0, 1]])
+    case = replace(case, t2=Image(numbered, case.affine @ thinner))
+    newcomer.state.open(mrsi.Study.create(tmp_path / "s", [case]))
+    newcomer.begin("an")
+    dims, t2, state = newcomer.viewer.dims, newcomer.viewer.layers[0], newcomer.state
+    middle = t2.data[::-1, t2.data.shape[1] // 2, t2.data.shape[2] // 2]
+    np.testing.assert_allclose(14 * middle, np.arange(1, 15), atol=0.01)
+    levels = []
+    for step in range(2, 12):
+        dims.set_current_step(0, step)
+        newcomer.settle()
+        levels.append(state.item.z)
+        assert dims.current_step[0] == step
+    assert levels == [3, 3, 3, 2, 2, 1, 1, 1, 0, 0]
+    dims.set_current_step(0, 13)
+    newcomer.press("5")
+    assert newcomer.scores() == []
+    newcomer.press("5")
+    assert newcomer.scores() == [5]

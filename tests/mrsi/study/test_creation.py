@@ -9,7 +9,7 @@ from small_study import PATIENTS
 
 from napari_voxelwise import InputError, mrsi
 from napari_voxelwise.geometry import Image
-from napari_voxelwise.mrsi.display import Backdrop, backdrop
+from napari_voxelwise.mrsi.backdrop import Backdrop, backdrop
 from napari_voxelwise.mrsi.loading import gather
 from napari_voxelwise.mrsi.study import key_path
 from napari_voxelwise.progress import Cancelled

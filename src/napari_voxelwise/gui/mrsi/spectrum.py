@@ -1,38 +1,31 @@
-"""The large spectrum, and the reader's own phase, line broadening and zoom."""
+"""The large spectrum with the reader's own adjustments, and the spectra around it."""
 
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pyqtgraph
-from qtpy.QtCore import QRectF, QSignalBlocker, Qt, Signal
+from qtpy.QtCore import QRectF, QSignalBlocker, Qt, QTimer, Signal
 from qtpy.QtGui import QColor, QPainter, QPen
-from qtpy.QtWidgets import (
-    QHBoxLayout,
-    QLabel,
-    QPushButton,
-    QSizePolicy,
-    QSlider,
-    QVBoxLayout,
-    QWidget,
-)
+from qtpy.QtWidgets import QGridLayout, QLabel, QSizePolicy, QSlider, QWidget
 
+from napari_voxelwise.formats.scores import COLOURS
 from napari_voxelwise.geometry import Array
+from napari_voxelwise.gui.mrsi.state import KEYS, ScoringState
+from napari_voxelwise.gui.widgets.controls import ComboBox, button, column
 from napari_voxelwise.gui.widgets.theme import Colours, style_plot
-from napari_voxelwise.mrsi.display import adjust
+from napari_voxelwise.mrsi.case import VoxelFit
+from napari_voxelwise.mrsi.display import CURVE_COLOURS, MARKS, SHOWN_PPM, Adjustment, Trace, View
 from napari_voxelwise.mrsi.metabolites import PPM
 
-SHOWN_PPM = (1.8, 3.9)
-METABOLITE_PPM = (2.3, 3.5)
-MARKS = {"choline": "Cho", "polyamines": "PA", "creatine": "Cr", "citrate": "Cit"}
-CURVE_COLOURS = ("#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999")
-# Label, unit, least and most.
+# For each field of `Adjustment`: its label, least and most steps, and the size of a step.
 SLIDERS = {
-    "phase": ("Phase", "°", -180, 180),
-    "slope": ("1st order", "°/ppm", -180, 180),
-    "broadening": ("Broaden", " Hz", 0, 12),
+    "phase": ("Phase {:.0f}°", -180, 180, 1),
+    "slope": ("1st order {:.0f}°/ppm", -180, 180, 1),
+    "shift": ("Shift {:.2f} ppm", -100, 100, 0.01),
+    "broadening": ("Broaden {:.0f} Hz", 0, 12, 1),
 }
-Curve = tuple[Array, Array]
+ROWS, COLUMNS = 3, 5
+OFFSETS = [(row - ROWS // 2, col - COLUMNS // 2) for row in range(ROWS) for col in range(COLUMNS)]
 
 
 class SpectrumView(QWidget):
@@ -40,186 +33,188 @@ class SpectrumView(QWidget):
 
     adjusted = Signal()
 
-    def __init__(self) -> None:
+    def __init__(self, state: ScoringState) -> None:
         super().__init__()
-        self.plot = pyqtgraph.PlotWidget(enableMenu=False)
-        self.plot.setMinimumHeight(170)
-        self.plot.setToolTip("Scroll to zoom, and drag to pan.")
-        self.plot.hideAxis("left")
-        self.plot.hideButtons()
-        self.plot.invertX()
-        self.plot.setMouseEnabled(x=True, y=False)
-        self.plot.disableAutoRange()
-        self.plot.setLimits(xMin=0, xMax=5, minXRange=0.2)
-        self.plot.setYRange(0, 1, padding=0)
-        self.plot.setXRange(*SHOWN_PPM, padding=0)
-        self.plot.getAxis("bottom").tickStrings = _ppm_ticks
+        self._state, self._view, self._window = state, View.PROCESSED, SHOWN_PPM
+        self._fitted: tuple[object, object, VoxelFit] | None = None
+        # Later, so that fitting never holds up the next spectrum.
+        self.fit_timer = QTimer(self, singleShot=True, timeout=self._fit)
+        plot = self.plot = pyqtgraph.PlotWidget(enableMenu=False)
+        plot.setMinimumHeight(170)
+        plot.setToolTip("Scroll to zoom, and drag to pan.")
+        plot.hideAxis("left")
+        plot.hideButtons()
+        plot.disableAutoRange()
+        plot.setYRange(0, 1, padding=0)
+        on_top = {"position": 1.0, "anchors": [(0.5, 0), (0.5, 0)]}
         self.marks = [
-            pyqtgraph.InfiniteLine(PPM[name], label=label, labelOpts=_label_options())
+            pyqtgraph.InfiniteLine(PPM[name], label=label, labelOpts=on_top)
             for name, label in MARKS.items()
         ]
-        self.zero = pyqtgraph.InfiniteLine(0, angle=0)
+        self.noise = pyqtgraph.LinearRegionItem(orientation="horizontal", movable=False)
         self.curve = pyqtgraph.PlotCurveItem(antialias=True)
-        for item in (*self.marks, self.zero, self.curve):
-            self.plot.addItem(item)
-        self.legend = self.plot.addLegend(offset=(-4, 4), verSpacing=-7)
+        for item in (self.noise, *self.marks, self.curve):
+            plot.addItem(item)
+        self.caption = pyqtgraph.TextItem()
+        self.caption.setParentItem(plot.getViewBox())
+        self.legend = plot.addLegend(offset=(-4, 4), verSpacing=-7)
         self.extra_curves: dict[str, Any] = {}
-        self._spectrum: Curve | None = None
-        self._data: Curve | None = None
-        self._extras: Mapping[str, Curve] = {}
-        self._frequency = 1.0
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(2)
-        layout.addWidget(self.plot, 1)
-        layout.addLayout(self._controls())
-        self.plot.getViewBox().sigXRangeChanged.connect(self._draw)
-        self._label_sliders()
+        column(self, plot).addLayout(self._controls())
+        self._set_axis()
+        plot.getViewBox().sigXRangeChanged.connect(self._zoomed)
+        state.item_changed.connect(self._show_item)
+        state.display_changed.connect(self._draw)
+
+    @property
+    def adjustment(self) -> Adjustment:
+        return Adjustment(**{n: each.value() * SLIDERS[n][3] for n, each in self.sliders.items()})
+
+    def trace(self) -> Trace | None:
+        state, fit = self._state, None
+        if state.shown is None or state.item is None:
+            return None
+        if self._fitted and self._fitted[:2] == (state.item, state.fit):
+            fit = self._fitted[2]
+        elif state.fit is not None:
+            self.fit_timer.start()
+        return state.shown.trace(state.item.voxel, state.view, self.adjustment, self._window, fit)
 
     def set_colours(self, colours: Colours) -> None:
         style_plot(self.plot, colours)
         self.curve.setPen(colours.text)
+        self.caption.setColor(colours.text)
         self.legend.setLabelTextColor(colours.text)
-        veil = pyqtgraph.mkColor(colours.background)
-        veil.setAlphaF(0.7)
-        self.legend.setBrush(veil)
-        self.zero.setPen(colours.faint)
+        self.caption.fill = pyqtgraph.mkBrush(f"{colours.background}b0")
+        self.legend.setBrush(self.caption.fill)
+        self.noise.setBrush(f"{colours.faint}40")
+        for line in self.noise.lines:
+            line.setPen(None)
         for mark in self.marks:
             mark.setPen(colours.faint, style=Qt.PenStyle.DotLine)
             mark.label.setColor(colours.accent)
 
-    def show_spectrum(self, spectrum: Curve | None, frequency: float = 1.0) -> None:
-        """A phase belongs to one spectrum and is reset; broadening and zoom stay."""
-        self._spectrum, self._frequency = spectrum, frequency
-        self._zero_sliders("phase", "slope")
-        self.show_curves({})
-
-    def show_curves(self, curves: Mapping[str, Curve], data: Curve | None = None) -> None:
-        """Draw named (ppm, complex values) over the spectrum, or over `data` in its place."""
-        self._extras, self._data = curves, data or self._spectrum
-        self.legend.setVisible(bool(curves))
-        for name in self.extra_curves.keys() - curves.keys():
-            self.plot.removeItem(self.extra_curves.pop(name))
-        for number, name in enumerate(curves):
-            if name not in self.extra_curves:
-                pen = CURVE_COLOURS[number % len(CURVE_COLOURS)]
-                self.extra_curves[name] = self.plot.plot(name=name, pen=pen, antialias=True)
-        self._draw()
-
-    def thumbnails(self, ppm: Array, values: Array) -> Array:
-        """Spectra (n, m) with the reader's broadening, from left to right over the metabolites."""
-        broadening = self.sliders["broadening"].value()
-        curves = adjust(values, ppm, self._frequency, broadening=broadening).real
-        return curves[:, (ppm > 2.1) & (ppm < 3.6)][:, ::-1]
-
     def reset(self) -> None:
+        self._window = SHOWN_PPM
+        self._set_axis()
         self._zero_sliders(*SLIDERS)
-        self.plot.setXRange(*SHOWN_PPM, padding=0)
-        self._slider_moved()
+        self.adjusted.emit()
 
-    def _controls(self) -> QHBoxLayout:
-        row = QHBoxLayout()
+    def _controls(self) -> QGridLayout:
+        self.views = ComboBox(((f"{view.value} ({KEYS['view']})", view) for view in View), 14)
+        self.views.setToolTip("All but the first show the signal as the scanner gave it")
+        self.views.activated.connect(lambda: self._state.display(view=self.views.value))
+        self.reset_button = button("Reset", "Reset these sliders and the zoom", self.reset)
+        grid = QGridLayout()
+        grid.setVerticalSpacing(2)
+        grid.addWidget(self.views, 0, 0)
+        grid.addWidget(self.reset_button, 1, 0)
         self.sliders, self._labels = {}, {}
-        for name, (words, unit, least, most) in SLIDERS.items():
-            slider, label = QSlider(Qt.Orientation.Horizontal), QLabel()
+        for number, (name, (words, least, most, step)) in enumerate(SLIDERS.items()):
+            slider = self.sliders[name] = QSlider(Qt.Orientation.Horizontal)
             slider.setRange(least, most)
-            slider.setPageStep(max(most // 12, 1))
-            slider.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-            slider.setMinimumWidth(40)
-            slider.valueChanged.connect(self._slider_moved)
-            label.setText(f"{words} {least or most}{unit}")
-            label.setMinimumWidth(label.sizeHint().width())
+            slider.setPageStep(max(most // 20, 1))
+            slider.valueChanged.connect(self._draw)
+            slider.valueChanged.connect(self.adjusted)
+            label = self._labels[name] = QLabel(words.format(step * (least or most)))
+            label.setMinimumWidth(round(1.1 * label.sizeHint().width()))  # napari's font is wider
             label.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-            row.addWidget(label)
-            row.addWidget(slider, 1)
-            self.sliders[name], self._labels[name] = slider, label
-        self.reset_button = QPushButton("Reset")
-        self.reset_button.setToolTip("Reset the phase, the line broadening and the zoom")
-        self.reset_button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.reset_button.clicked.connect(self.reset)
-        row.addWidget(self.reset_button)
-        return row
+            grid.addWidget(label, number // 2, 1 + number % 2 * 2)
+            grid.addWidget(slider, number // 2, 2 + number % 2 * 2)
+        for control in (self.views, self.reset_button, *self.sliders.values()):
+            control.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        return grid
+
+    def _show_item(self) -> None:
+        """Phase and shift belong to one spectrum; broadening and zoom stay."""
+        self._fitted = None
+        self._zero_sliders("phase", "slope", "shift")
 
     def _zero_sliders(self, *names: str) -> None:
         for name in names:
             with QSignalBlocker(self.sliders[name]):
                 self.sliders[name].setValue(0)
-        self._label_sliders()
-
-    def _label_sliders(self) -> None:
-        for name, (words, unit, *_) in SLIDERS.items():
-            self._labels[name].setText(f"{words} {self.sliders[name].value()}{unit}")
-
-    def _slider_moved(self) -> None:
-        self._label_sliders()
         self._draw()
-        self.adjusted.emit()
+
+    def _fit(self) -> None:
+        state = self._state
+        if state.shown and state.item and state.fit is not None:
+            self._fitted = state.item, state.fit, state.shown.fit(state.item.voxel, state.fit)
+            self._draw()
+
+    def _zoomed(self) -> None:
+        window = tuple(self.plot.viewRange()[0])
+        if self._view is not View.FID and window != self._window:
+            self._window = window
+            self._draw()
+
+    def _set_axis(self) -> None:
+        """The zoom is kept from one view of the spectrum to the next."""
+        plot, in_time, window = self.plot, self._view is View.FID, self._window
+        unit, limits = "ppm", (0, 5) if self._view is View.PROCESSED else (-1, 9)
+        if in_time and (trace := self.trace()):
+            unit, limits = "ms", (0, trace.x[-1])
+        plot.invertX(not in_time)
+        plot.setMouseEnabled(x=True, y=False)
+        plot.setLimits(xMin=limits[0], xMax=limits[1], minXRange=0.2)
+        plot.setXRange(*limits if in_time else window, padding=0)
+        # The unit stands beside whole numbers, which saves the height of an axis title.
+        plot.getAxis("bottom").tickStrings = lambda values, *_: [
+            f"{value:.4g} {unit}" if value % 1 == 0 else f"{value:.3g}" for value in values
+        ]
+        for mark in self.marks:
+            mark.setVisible(not in_time)
+        self.views.setCurrentIndex(list(View).index(self._view))
 
     def _draw(self) -> None:
-        self.curve.setVisible(self._data is not None)
-        self.zero.setVisible(self._data is not None)
-        if self._data is None:
-            self.curve.clear()
+        state = self._state
+        if state.view is not self._view:
+            self._view = state.view
+            self._set_axis()
+        for name, (words, *_) in SLIDERS.items():
+            self._labels[name].setText(words.format(getattr(self.adjustment, name)))
+        trace = self.trace()
+        extras = trace.extras if trace else {}
+        for name in self.extra_curves.keys() - extras.keys():
+            self.plot.removeItem(self.extra_curves.pop(name))
+        self.legend.setVisible(bool(extras))
+        self.noise.setVisible(trace is not None)
+        if trace is None or state.shown is None or state.item is None:
+            self.curve.setData([], [])
+            self.caption.setText("")
             return
-        settings = {name: slider.value() for name, slider in self.sliders.items()}
-        curves = {self.curve: self._data} | {
-            self.extra_curves[name]: curve for name, curve in self._extras.items()
-        }
-        real = {
-            item: (ppm, adjust(values, ppm, self._frequency, **settings).real)
-            for item, (ppm, values) in curves.items()
-        }
-        low, high = _extremes(real.values(), *self.plot.viewRange()[0])
-        if np.allclose(self.plot.viewRange()[0], SHOWN_PPM):
-            # Lipid at the edge may run off the plot; it must not dwarf the metabolites.
-            least, most = _extremes(real.values(), *METABOLITE_PPM)
-            low, high = max(low, least - (most - least) / 2), min(high, most + (most - least) / 2)
+        caption = state.shown.caption(state.item.voxel, state.blinded)
+        self.caption.setText(f"\n{caption}\nGrey band: noise ±2 SD".replace(", ", "\n"))
+        low, high = trace.limits
         span = 1.15 * (high - low) or 1
         floor = 0.04 - low / span
-        self.zero.setValue(floor)
-        for item, (ppm, values) in real.items():
-            item.setData(ppm, floor + values / span)
-
-
-def _extremes(curves: Iterable[Curve], left: float, right: float) -> tuple[float, float]:
-    seen = np.concatenate([values[(ppm >= left) & (ppm <= right)] for ppm, values in curves])
-    return np.nanmin(seen, initial=0), np.nanmax(seen, initial=0)
-
-
-def _label_options() -> dict[str, Any]:
-    return {"position": 1.0, "anchors": [(0.5, 0), (0.5, 0)]}
-
-
-def _ppm_ticks(values: list[float], scale: float, spacing: float) -> list[str]:
-    """The unit stands beside whole numbers, which saves the height of an axis title."""
-    return [f"{value:.3g} ppm" if value % 1 == 0 else f"{value:.3g}" for value in values]
-
-
-# The spectra around the current voxel, laid out as on the image.
-
-ROWS, COLUMNS = 3, 5
-OFFSETS = [
-    (row - ROWS // 2, column - COLUMNS // 2) for row in range(ROWS) for column in range(COLUMNS)
-]
-Cells = Mapping[tuple[int, int], tuple[Array, str | None]]
+        self.noise.setRegion(floor + np.array([-2, 2]) * trace.noise / span)
+        self.curve.setData(trace.x, floor + trace.data / span)
+        for (name, values), colour in zip(extras.items(), CURVE_COLOURS, strict=False):
+            if name not in self.extra_curves:
+                self.extra_curves[name] = self.plot.plot(name=name, pen=colour, antialias=True)
+            self.extra_curves[name].setData(trace.x, floor + values / span)
 
 
 class NeighbourGrid(QWidget):
-    """All on one scale, so that a weak spectrum looks weak. A click goes to that voxel."""
+    """The spectra around the current voxel, laid out as on the image and all on one scale."""
 
     stepped = Signal(tuple)
 
     def __init__(self) -> None:
         super().__init__()
-        self.cells: Cells = {}
+        self.cells: dict[tuple[int, int], tuple[Array, str | None]] = {}
         self.colours: Colours | None = None
-        self.setMinimumSize(250, 110)
+        self.setMinimumSize(250, 100)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
         self.setToolTip("The neighbouring voxels, on one scale. Click one to go there.")
 
-    def show_cells(self, cells: Cells) -> None:
-        """By (rows, columns) from the middle: a curve, left to right, and its score's colour."""
-        self.cells = cells
+    def show_around(self, state: ScoringState, broadening: float) -> None:
+        around = {at: item for at in OFFSETS if (item := state.neighbour((0, *at)))}
+        self.cells = {}
+        if around and state.shown and state.reading:
+            curves = state.shown.thumbnails([item.voxel for item in around.values()], broadening)
+            for (at, item), curve in zip(around.items(), curves, strict=True):
+                self.cells[at] = curve, COLOURS.get(state.reading.given.get(item, 0))
         self.update()
 
     def mousePressEvent(self, event: Any) -> None:
@@ -234,12 +229,12 @@ class NeighbourGrid(QWidget):
         span = max(curve.max() for curve, _ in self.cells.values()) - low or 1
         width, height = self.width() / COLUMNS, self.height() / ROWS
         painter = QPainter(self)
-        for (row, column), (curve, colour) in self.cells.items():
-            left, top = (column + COLUMNS // 2) * width, (row + ROWS // 2) * height
+        for (row, col), (curve, colour) in self.cells.items():
+            left, top = (col + COLUMNS // 2) * width, (row + ROWS // 2) * height
             cell = QRectF(left + 1, top + 1, width - 3, height - 3)
             if colour:
                 painter.fillRect(QRectF(cell.left(), cell.top(), 9, 9), QColor(colour))
-            middle = (row, column) == (0, 0)
+            middle = (row, col) == (0, 0)
             frame = self.colours.accent if middle else self.colours.faint
             painter.setPen(QPen(QColor(frame), 2 if middle else 1))
             painter.drawRect(cell)

@@ -3,26 +3,21 @@
 from collections.abc import Callable
 
 from qtpy.QtCore import QSize, Qt, Signal
-from qtpy.QtWidgets import (
-    QFrame,
-    QHBoxLayout,
-    QMenu,
-    QPushButton,
-    QScrollArea,
-    QSizePolicy,
-    QSplitter,
-    QStackedWidget,
-    QTabWidget,
-    QVBoxLayout,
-    QWidget,
-)
+from qtpy.QtWidgets import QMenu, QSizePolicy, QSplitter, QStackedWidget, QTabWidget, QWidget
 
 from napari_voxelwise.gui.mrsi.spectrum import SpectrumView
 from napari_voxelwise.gui.mrsi.state import ScoringState
 from napari_voxelwise.gui.mrsi.tabs.new_study import NewStudyPage
 from napari_voxelwise.gui.mrsi.tabs.score import MODE_WORDS, AnatomyPanel, ScorePad, StartPanel
-from napari_voxelwise.gui.widgets.controls import MessageLine, plain_label
-from napari_voxelwise.gui.widgets.old_tasks import JobBar
+from napari_voxelwise.gui.widgets.controls import (
+    MessageLine,
+    button,
+    column,
+    plain_label,
+    row,
+    scrolling,
+)
+from napari_voxelwise.gui.widgets.tasks import TaskBar, TaskRunner
 
 WIDTH = 590
 MENU = {
@@ -35,6 +30,10 @@ MENU = {
     "close": "Close study",
 }
 WITHOUT_STUDY = ("new", "open", "sample")
+WELCOME = (
+    "Score prostate spectra from 1 (no tumour) to 5 (tumour), with anatomy or blinded. "
+    "A study is one file that holds the cases and every reader's scores."
+)
 
 
 class GuardedTabs(QTabWidget):
@@ -45,15 +44,12 @@ class GuardedTabs(QTabWidget):
     def __init__(self) -> None:
         super().__init__()
         self.allowed: Callable[[], bool] = bool
+        self.tabBar().setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.currentChanged.connect(self._changed)
 
     def add_guarded(self, page: QWidget, title: str) -> None:
-        area = QScrollArea()
-        area.setFrameShape(QFrame.Shape.NoFrame)
-        area.setWidgetResizable(True)
-        area.setWidget(page)
+        self.addTab(scrolling(page), title)
         page.hide()
-        self.addTab(area, title)
 
     def _changed(self, tab: int) -> None:
         for other in range(1, self.count()):
@@ -69,113 +65,94 @@ class GuardedTabs(QTabWidget):
 class ScoringView(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self.jobs, self.message = JobBar(), MessageLine()
-        self.spectrum, self.pad = SpectrumView(), ScorePad()
-        self.anatomy, self.start = AnatomyPanel(), StartPanel()
-        self.new_study = NewStudyPage()
+        self.state, self.tasks = ScoringState(self), TaskRunner(self)
+        self.task_bar, self.message, self.warning = (
+            TaskBar(self.tasks),
+            MessageLine(),
+            MessageLine(),
+        )
+        self.spectrum, self.pad = SpectrumView(self.state), ScorePad()
+        self.anatomy, self.start, self.new_study = AnatomyPanel(), StartPanel(), NewStudyPage()
+        self.welcome, score_tab = QWidget(), QWidget()
+        self.welcome_buttons = {name: button(MENU[name]) for name in WITHOUT_STUDY}
+        column(self.welcome, plain_label(WELCOME), margin=9)
+        for each in self.welcome_buttons.values():
+            each.setMinimumHeight(32)
+            self.welcome.layout().addWidget(each)
+        self.welcome.layout().addStretch()
+        layout = column(score_tab, self.start, self.pad, self.anatomy, margin=2)
+        for part in (self.start, self.anatomy):
+            layout.setStretchFactor(part, 1)
+        self.tabs = GuardedTabs()
+        self.tabs.addTab(score_tab, "Score")
+        self.splitter = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)
+        self.splitter.addWidget(self.spectrum)
+        self.splitter.addWidget(self.tabs)
         self.pages = QStackedWidget()
-        self.welcome, self.reading_page = self._welcome(), self._reading_page()
-        for page in (self.welcome, self.new_study, self.reading_page):
+        for page in (self.welcome, self.new_study, self.splitter):
             self.pages.addWidget(page)
-        layout = QVBoxLayout(self)
+        layout = column(self, self._header(), self.warning, self.pages, self.task_bar, self.message)
         layout.setContentsMargins(6, 2, 6, 4)
-        layout.setSpacing(4)
-        layout.addWidget(self._header())
-        layout.addWidget(self.pages, 1)
-        layout.addWidget(self.jobs)
-        layout.addWidget(self.message)
+        layout.setStretchFactor(self.pages, 1)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
     def sizeHint(self) -> QSize:
         return QSize(WIDTH, 640)
 
-    def add_tab(self, page: QWidget, title: str) -> None:
-        """A page of results under the spectrum. It cannot be reached while blinded."""
-        self.tabs.add_guarded(page, title)
-
-    def show_scoring(self) -> None:
-        self.tabs.setCurrentIndex(0)
-
-    def arrange(self, state: ScoringState) -> None:
+    def arrange(self) -> None:
         """Show the parts that belong to the state's mode."""
-        study, reading, blinded = state.study, state.reading, state.blinded
-        self.pages.setCurrentWidget(self.reading_page if study else self.welcome)
+        study, reading, blinded = self.state.study, self.state.reading, self.state.blinded
+        self.pages.setCurrentWidget(self.splitter if study else self.welcome)
         self.header.setVisible(study is not None)
-        self.show_scoring()
+        self.tabs.setCurrentIndex(0)
         for name, action in self.menu_actions.items():
             action.setEnabled(name == "close" or not blinded)
         for tab in range(1, self.tabs.count()):
             self.tabs.setTabVisible(tab, not blinded)
         self.tabs.tabBar().setVisible(not blinded and self.tabs.count() > 1)
         self.start.setVisible(reading is None)
-        self.spectrum.setVisible(reading is not None)
-        self.pad.setVisible(reading is not None)
+        for part in (self.spectrum, self.pad, self.leave_button):
+            part.setVisible(reading is not None)
         self.anatomy.setVisible(reading is not None and not blinded)
-        self.leave_button.setVisible(reading is not None)
         self.leave_button.setText("Leave blinded mode" if blinded else "Change reader or mode")
-        title = f"{study.path.stem}: {study.summary()}" if study else ""
-        if study and reading:
-            simulated = any(case.simulated for case in study.cases.values())
-            title = (
-                f"{reading.reader}, {MODE_WORDS[reading.mode]}" + simulated * " (simulated data)"
-            )
-        self.title.setText(title)
-        self.share_height(blinded)
+        self.share_height()
+        self.show_case()
 
-    def share_height(self, blinded: bool = False) -> None:
+    def show_case(self) -> None:
+        """The title and the warning: of the shown case, or before a reading of all cases."""
+        state, title, warning = self.state, "", ""
+        study, reading = state.study, state.reading
+        if study and reading:
+            cases = [state.case] if state.case else study.cases.values()
+            title = f"{reading.reader}, {MODE_WORDS[reading.mode]}"
+            title += " (simulated data)" * all(case.simulated for case in cases)
+        elif study:
+            title = f"{study.path.stem}: {study.summary()}"
+            warning = shortened(study.warnings())
+        self.title.setText(title)
+        self.warning.show_error(state.shown.warning if state.shown and state.case else warning)
+
+    def share_height(self) -> None:
         """The spectrum gets all that the pad does not need, or less beside results."""
-        self.tabs.setMaximumHeight(self.pad.sizeHint().height() + 16 if blinded else 2**24 - 1)
-        self.splitter.setSizes([540, 460] if self.tabs.currentIndex() == 0 else [380, 620])
+        needed = self.pad.sizeHint().height() + 16
+        self.tabs.setMaximumHeight(needed if self.state.blinded else 2**24 - 1)
+        self.splitter.setSizes([570, 430] if self.tabs.currentIndex() == 0 else [400, 600])
 
     def _header(self) -> QWidget:
         menu = QMenu(self)
         self.menu_actions = {name: menu.addAction(text) for name, text in MENU.items()}
         for name in ("merge", "close"):
             menu.insertSeparator(self.menu_actions[name])
-        self.menu_button, self.leave_button = QPushButton("Study"), QPushButton()
+        self.menu_button, self.leave_button, self.title = button("Study"), button(""), plain_label()
         self.menu_button.setMenu(menu)
         self.menu_button.setMinimumWidth(76)
-        self.title = plain_label()
-        self.header = QWidget()
-        row = QHBoxLayout(self.header)
-        row.setContentsMargins(0, 0, 0, 0)
-        row.addWidget(self.menu_button)
-        row.addWidget(self.title, 1)
-        row.addWidget(self.leave_button)
-        for button in (self.menu_button, self.leave_button):
-            button.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        for each in (self.menu_button, self.leave_button):
+            each.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.header = row(self.menu_button, self.title, self.leave_button, stretch=self.title)
         return self.header
 
-    def _welcome(self) -> QWidget:
-        page = QWidget()
-        layout = QVBoxLayout(page)
-        layout.addWidget(
-            plain_label(
-                "Score prostate spectra from 1 (no tumour) to 5 (tumour), with anatomy or blinded. "
-                "A study is one file that holds the cases and every reader's scores."
-            )
-        )
-        self.welcome_buttons = {name: QPushButton(MENU[name]) for name in WITHOUT_STUDY}
-        for button in self.welcome_buttons.values():
-            button.setMinimumHeight(32)
-            layout.addWidget(button)
-        layout.addStretch()
-        return page
 
-    def _reading_page(self) -> QWidget:
-        score_tab = QWidget()
-        layout = QVBoxLayout(score_tab)
-        layout.setContentsMargins(2, 4, 2, 2)
-        layout.setSpacing(4)
-        layout.addWidget(self.start, 1)
-        layout.addWidget(self.pad)
-        layout.addWidget(self.anatomy, 1)
-        self.tabs = GuardedTabs()
-        self.tabs.tabBar().setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        self.tabs.addTab(score_tab, "Score")
-        self.splitter = QSplitter(Qt.Orientation.Vertical)
-        self.splitter.setChildrenCollapsible(False)
-        self.splitter.addWidget(self.spectrum)
-        self.splitter.addWidget(self.tabs)
-        return self.splitter
+def shortened(warnings: list[str], most: int = 4) -> str:
+    more = [f"And {len(warnings) - most} more cases, each named when it is shown."]
+    return "\n".join(warnings[:most] + more * (len(warnings) > most))

@@ -55,6 +55,13 @@ class MessageLine(QLabel):
     def show_error(self, text: str) -> None:
         self._show(text, is_error=True)
 
+    def attempt(self, action: Callable[[], object]) -> bool:
+        """Call `action`. If it raises an error that a user should read, show that and be false."""
+        with reported(self):
+            action()
+            return True
+        return False
+
     def _show(self, text: str, is_error: bool) -> None:
         self.is_error = is_error
         # A translucent tint keeps the theme's own text colour readable, dark or light.

@@ -128,7 +128,15 @@ class Study:
 
     def spectrum(self, item: Item) -> Array:
         """One preprocessed spectrum (m,), on `cases[item.case].ppm`."""
-        return cases.load_slice(self.database, self._known(item.case), item.z)[item.x, item.y]
+        return self.spectra_slice(item.case, item.z)[item.x, item.y]
+
+    def spectra_slice(self, name: str, z: int) -> Array:
+        """The preprocessed spectra (x, y, m) of one slice."""
+        return cases.load_slice(self.database, self._known(name), z)
+
+    def spectra_maps(self, name: str) -> dict[str, Array]:
+        """The arrays of `spectra(name)` other than its values, such as noise and snr."""
+        return self.database.arrays("spectra", self._known(name))
 
     def reading(
         self,

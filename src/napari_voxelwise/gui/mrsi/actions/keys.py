@@ -4,14 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from qtpy.QtCore import QEvent, QObject, Qt, Signal
-from qtpy.QtWidgets import QAbstractSpinBox, QApplication, QComboBox, QLineEdit, QTextEdit, QWidget
+from qtpy.QtWidgets import QApplication, QWidget
 
-from napari_voxelwise.formats.scores import OUTSIDE, REJECT, Value
+from napari_voxelwise.formats.scores import Value
+from napari_voxelwise.gui.mrsi.state import KEYS
 
 Key, Modifier = Qt.Key, Qt.KeyboardModifier
-# A request is a score or a command. Its first key is the one on its button.
-KEYS: dict[Value, str] = {1: "1", 2: "2", 3: "3", 4: "4", 5: "5", REJECT: "R", OUTSIDE: "O"}
-KEYS |= {"skip": "S", "back": "B", "undo": "U"}
 REQUESTS = {ord(key): request for request, key in KEYS.items()}
 REQUESTS |= {int(Key.Key_Backspace): "back", int(Key.Key_Escape): "deselect"}
 # (slices, rows, columns) on screen. These alone repeat while held.
@@ -34,22 +32,19 @@ class ScoringKeys(QObject):
     requested = Signal(object)
     stepped = Signal(tuple)
 
-    def __init__(self, widget: QWidget, listening: Callable[[QWidget], bool]) -> None:
+    def __init__(self, widget: QWidget, listening: Callable[[QWidget, object], bool]) -> None:
         super().__init__(widget)
         self._listening = listening
         self._released: tuple[int, int] = (0, 0)
-        self.watch(widget)
-        QApplication.instance().focusChanged.connect(self._follow_focus)
-
-    def watch(self, widget: QWidget) -> None:
         widget.installEventFilter(self)
+        QApplication.instance().focusChanged.connect(self._follow_focus)
 
     def eventFilter(self, target: Any, event: Any) -> bool:
         kind = event.type()
         if kind not in KEY_EVENTS:
             return False
         key, request = int(event.key()), _request(event)
-        if request is None or _is_typing(target) or not self._listening(target):
+        if request is None or _is_typing(target) or not self._listening(target, request):
             return False
         event.accept()
         if kind == QEvent.Type.KeyRelease:
@@ -69,7 +64,7 @@ class ScoringKeys(QObject):
 
     def _follow_focus(self, before: QWidget | None, focused: QWidget | None) -> None:
         if focused is not None and focused.window() is self.parent().window():
-            self.watch(focused)
+            focused.installEventFilter(self)
 
 
 def _request(event: Any) -> Value | tuple[int, int, int] | None:
@@ -83,8 +78,6 @@ def _request(event: Any) -> Value | tuple[int, int, int] | None:
 
 def _is_typing(target: QWidget) -> bool:
     """A field passes on the keys that it has no use for, so its parents must let them be too."""
-    fields = (QLineEdit, QAbstractSpinBox, QTextEdit, QComboBox)
-    return any(
-        isinstance(widget, fields) or (widget is not None and widget.inherits("QPlainTextEdit"))
-        for widget in (target, QApplication.focusWidget())
-    )
+    fields = ("QLineEdit", "QAbstractSpinBox", "QTextEdit", "QPlainTextEdit", "QComboBox")
+    widgets = (target, QApplication.focusWidget() or target)
+    return any(widget.inherits(field) for widget in widgets for field in fields)

@@ -1,251 +1,242 @@
-"""The shown case as napari layers: T2, scores, grid and the current voxel."""
+"""The shown case as napari layers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from napari.layers import Image, Vectors
+from napari.utils.colormaps import Colormap
 from napari.utils.colormaps.standardize_color import transform_color
 
 from napari_voxelwise.display import DisplayGrid, edges
-from napari_voxelwise.formats.scores import COLOURS
+from napari_voxelwise.formats.scores import COLOURS, Item
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.gui.mrsi.state import ScoringState
-from napari_voxelwise.gui.viewer.compat import guard_layer_removal, load_units
-from napari_voxelwise.gui.viewer.docks import has_series
-from napari_voxelwise.gui.viewer.old_layers import DeferredUpdates, insert_quietly
+from napari_voxelwise.gui.mrsi.state import Overlay, ScoringState
+from napari_voxelwise.gui.viewer.compat import load_units
+from napari_voxelwise.gui.viewer.layers import LayerGroup, SourceGrid, source_of
 from napari_voxelwise.gui.viewer.overlays import OrientationLetters
-from napari_voxelwise.mrsi.display import Backdrop, backdrop
+from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
+from napari_voxelwise.mrsi.backdrop import Backdrop, backdrop, grid_lines, spectra_lines
+from napari_voxelwise.mrsi.display import ShownCase
 
 PALETTE = np.vstack([[0, 0, 0, 0], transform_color(list(COLOURS.values())) * 255]).astype(np.uint8)
+# The paper's green to red would be lost on colour-blind readers.
+LIKE_SCORES = Colormap([COLOURS[score] for score in range(1, 6)], name="no tumour to tumour")
 # Name, colour, width in mm and opacity, from the bottom up.
 LINES = {
     "grid": ("Voxel grid", "#7fb2d6", 0.3, 0.55),
     "excited": ("Excited volume", "#ffffff", 0.5, 0.9),
     "gland": ("Gland", "#2fd0a2", 0.5, 0.9),
+    "spectra": ("Spectra", "#ffe94f", 0.25, 1.0),
     "cursor": ("Current voxel", "#ff4fe1", 0.8, 1.0),
 }
+STACK = ("example", "t2", "map", "scores", "drawing", *LINES)
 BORDER = 14.0  # mm in view beyond the grid, both sides together
-OFTEN_DRAWN = ("scores", "cursor")
-EXAMPLE = "voxelwise example"
-STACK = ("t2", "map", "scores", *LINES)
 
 
 class CaseLayers:
     """Keeps the viewer in step with the state. While blinded, none of these layers exists."""
 
-    def __init__(self, viewer: Any, state: ScoringState) -> None:
-        self.viewer, self.state = viewer, state
-        self.layers: dict[str, Any] = {}
-        guard_layer_removal(viewer)
+    def __init__(self, viewer: Any, state: ScoringState, tasks: TaskRunner) -> None:
+        self.viewer, self.state, self._tasks = viewer, state, tasks
+        self.group = LayerGroup(viewer, STACK, state, self._let_go)
+        self.layers = self.group.layers
+        self._behind: tuple[ShownCase, Backdrop, DisplayGrid] | None = None
         self._letters = OrientationLetters(viewer)
-        self._shown: tuple[object, Backdrop, DisplayGrid] | None = None
-        self._other_scores: tuple[Array, str] | None = None
-        self._codes: Array = np.zeros(0)
-        self._contrast = 1.0
-        self._building: Iterator[bool] | None = None
-        self.steps = DeferredUpdates(state, viewer)
-        self.updating = False
+        self._drawn: dict[str, object] = {}  # by role, what its layer was drawn from
+        self._updating = False
+        for signal in (state.item_changed, state.display_changed, state.mode_changed):
+            signal.connect(self.update)
+
+    @property
+    def behind(self) -> tuple[Backdrop, DisplayGrid] | None:
+        """The shown case's backdrop and its grid, once they have been made."""
+        return self._behind[1:] if self._behind and self._behind[0] is self.state.shown else None
+
+    @property
+    def in_sight(self) -> bool:
+        """Whether the slider is within the grid. The T2 may have slices beyond it."""
+        return self.behind is None or self.group.updates.busy or self._at_slider() is not None
 
     def prepare(self) -> None:
         """Do the slow first-time work that needs no case, while the reader types a name."""
-        self.steps.prepare(load_units, *self._letters.preparations())
+        self.group.updates.prepare(load_units, *self._letters.preparations())
 
-    def refresh(self, gradually: bool = False) -> None:
-        """Draw whatever has changed, and put back what the user has deleted.
+    def offer_example(self, data: Array, grid: DisplayGrid, name: str) -> Any:
+        """Layer data for napari's sample menu. The layer goes when a case is shown."""
+        if self.group.take_viewer():
+            self._let_go()
+            self.group.clear()
+        self.group.reference = grid
+        return self.group.offer("example", Image, data, SourceGrid(grid), name=name)
 
-        `gradually` adds one layer in each turn of the event loop, so that the keys work meanwhile.
-        """
-        case, grid, item = self.state.case, self.state.grid, self.state.item
-        if case is None or grid is None or item is None:
-            self.clear()
+    def update(self) -> None:
+        """Drawing waits for the next turn of the event loop, so that the spectrum comes first."""
+        if self.behind is not None:
+            self.group.updates.add(self._draw)
+        elif self.state.case is not None:
+            self._tasks.refresh(self._resampling, self._resampled)
+        elif self._behind is not None or self.state.blinded:
+            self.group.clear()
+            self._behind, self._drawn = None, {}
+            if self.group.has_viewer:
+                self._letters.set_visible(False)
+
+    def follow_slider(self, event: object = None) -> None:
+        """The current voxel follows the slider: no key may score a voxel that is out of sight."""
+        drawn = self.behind is not None and self._drawn.get("frame") is self.state.shown
+        item = self._at_slider() if drawn and not self._updating else None
+        if item and item != self.state.item:
+            self.state.go_to(item)
+
+    def _resampling(self) -> Work | None:
+        shown = self.state.shown
+        if shown is None or self.state.case is None or self.behind is not None:
+            return None
+        return lambda _: (shown, backdrop(shown.info, shown.t2))
+
+    def _resampled(self, made: tuple[ShownCase, Backdrop] | None) -> None:
+        if made and made[0] is self.state.shown:
+            self._behind = *made, DisplayGrid(made[1].image.data.shape, made[1].image.affine)
+            self.update()
+
+    def _let_go(self) -> bool:
+        if self.state.case is not None:
+            self.state.set_reading(None)
+        return True
+
+    def _at_slider(self) -> Item | None:
+        grid, item, dims = self.state.grid, self.state.item, self.viewer.dims
+        if grid is None or item is None or dims.ndim < 3:
+            return None
+        position = list(grid.position(item.voxel))
+        position[grid.slice_axis] = dims.point[grid.slice_axis - 3]
+        return Item(item.case, *voxel) if (voxel := grid.voxel(position)) else None
+
+    def _draw(self) -> None:
+        """Draw what has changed or was deleted. Adding a layer ends the turn, so that keys work."""
+        state = self.state
+        if self.behind is None:
             return
-        missing = any(self.layers.get(r) not in self.viewer.layers for r in STACK if r != "map")
-        if self._shown is None or self._shown[0] is not case or (missing and not self._building):
-            self._building = self._show_case()
-        if gradually and self.steps.busy and self._building:
+        if not self.group.take_viewer():
+            self._let_go()
             return
-        while self._building:
-            count = len(self.viewer.layers)
-            self._build()
-            if gradually and self._building and len(self.viewer.layers) > count:
-                self.steps.add(self._go_on)
-                return
-        self._draw_scores()
-        marked = self.state.region
+        self._updating = True  # layers move the slider, which is not the user's doing
+        try:
+            parts = self._parts()
+            self.group.remove(*(role for role in self.layers if role not in {*parts, "drawing"}))
+            for role, (source, draw) in parts.items():
+                added = role not in self.layers
+                if added or self._drawn.get(role) != source:
+                    draw()
+                    self._drawn[role] = source
+                if added:
+                    self.update()
+                    break
+            self._turn_to_voxel()
+            if self._drawn.get("frame") is not state.shown:
+                self._frame()
+                self._drawn["frame"] = None if added else state.shown
+        finally:
+            self._updating = False
+
+    def _parts(self) -> dict[str, tuple[object, Callable[[], None]]]:
+        """By role: what the layer shows, as a value to compare, and how to draw it."""
+        state = self.state
+        shown, grid, item, reading = state.shown, state.grid, state.item, state.reading
+        assert shown and grid and item and self.behind  # noqa: PT018
+        (behind, fine), case, self.group.reference = self.behind, shown.info, grid
+        marked = state.region
         if marked is None:
             marked = np.zeros(case.shape, bool)
             marked[item.voxel] = True
-        self._lines("cursor", edges(grid.to_display(marked), grid.slice_axis), grid)
+        source: object = shown, state.contrast, state.spectra_on_image
+        parts = {"t2": (source, partial(self._t2, shown, behind, fine))}
+        scores = state.other_scores or (
+            reading and Overlay(reading.reader, reading.score_map(case.name))
+        )
+        if scores:
+            source = shown, scores.title, scores.values.tobytes()
+            parts["scores"] = source, partial(self._scores, scores, grid)
+        if state.overlay:
+            parts["map"] = state.overlay, partial(self._map, state.overlay, grid)
+        parts["grid"] = shown, lambda: self._lines("grid", grid_lines(grid), grid)
+        if behind.excited is not None:
+            parts["excited"] = shown, partial(self._outline, "excited", behind.excited, fine)
+        if case.gland is not None:
+            parts["gland"] = shown, partial(self._outline, "gland", case.pool, grid)
+        if state.spectra_on_image:
+            level = grid.position(item.voxel)[grid.slice_axis]
+            lines = partial(spectra_lines, shown, grid, item.voxel)
+            parts["spectra"] = (shown, level), lambda: self._lines("spectra", lines(), grid)
+        parts["cursor"] = (shown, marked.tobytes()), partial(self._outline, "cursor", marked, grid)
+        return parts
 
-    def follow(self) -> None:
-        """Turn to the current voxel's slice."""
-        grid, item = self.state.grid, self.state.item
-        if grid is not None and item is not None and self._shown:
-            axis = self.viewer.dims.ndim - 3 + grid.slice_axis
-            self.viewer.dims.set_point(axis, grid.position(item.voxel)[grid.slice_axis])
+    def _turn_to_voxel(self) -> None:
+        """To the T2's slice nearest to the voxel's middle, unless one within it is shown."""
+        grid, item, dims = self.state.grid, self.state.item, self.viewer.dims
+        if grid and item and self._at_slider() != item:
+            axis, t2 = grid.slice_axis, self.layers["t2"]
+            nearest = t2.data_to_world(np.rint(t2.world_to_data(grid.position(item.voxel))))
+            dims.set_point(dims.ndim - 3 + axis, nearest[axis])
 
-    def clear(self) -> None:
-        self._building = None
-        self.steps.clear()
-        if self._shown is None:
-            return
-        self._shown = self._other_scores = None
-        if not has_series(self.viewer):
-            self._letters.set_visible(False)
-        # Otherwise napari collects all garbage after each layer.
-        with self.viewer.layers.batched_update():
-            self.viewer.layers.selection.clear()
-            for role in list(self.layers):
-                self._remove(role)
-
-    def remove_example(self) -> None:
-        """The picture that napari's sample menu put up while the study was being made."""
-        for layer in [each for each in self.viewer.layers if EXAMPLE in each.metadata]:
-            self.viewer.layers.remove(layer)
-
-    def set_contrast(self, contrast: float) -> None:
-        self._contrast = contrast
-        if self._shown:
-            _, behind, fine = self._shown
-            self.layers["t2"].data = fine.to_display(behind.with_contrast(contrast))
-
-    def show_scores(self, codes: Array | None, name: str = "") -> None:
-        """Another reader's `CODES` (x, y, z) of the shown case; None returns to the reading's."""
-        self.refresh()
-        self._other_scores = None if codes is None or not self._shown else (codes, name)
-        self.refresh()
-
-    def show_map(self, name: str, data: Array, colormap: Any, limits: tuple[float, float]) -> None:
-        """Overlay a float (x, y, z) map of the shown case. NaN is transparent."""
-        self.refresh()
-        if self.state.grid is None:
-            return
-        shown = self.state.grid.to_display(data.astype(np.float32))
-        added = self.layers.get("map") not in self.viewer.layers
-        layer = self._put("map", Image, shown, self.state.grid, contrast_limits=limits, opacity=0.6)
-        layer.name, layer.colormap = name, colormap
-        layer.contrast_limits_range = layer.contrast_limits = limits
-        layer.colorbar.visible = True
-        if added:
-            self.viewer.layers.selection.active = layer  # for its contrast slider
-
-    def clear_map(self) -> None:
-        self._remove("map")
-
-    def _go_on(self) -> None:
-        self.refresh(gradually=True)
-
-    def _build(self) -> None:
-        building, self._building = self._building, None
-        self.updating = True  # new layers move the slider, which is not the user's doing
-        try:
-            if building and next(building, False):
-                self._building = building
-            self.follow()
-        finally:
-            self.updating = False
-
-    def _show_case(self) -> Iterator[bool]:
-        """Pauses after each layer."""
-        study, case, grid = self.state.study, self.state.case, self.state.grid
-        assert study is not None
-        assert case is not None
-        assert grid is not None
-        t2 = study.t2(case.name)
-        behind = backdrop(case, t2)
-        fine = DisplayGrid(behind.image.data.shape, behind.image.affine)
-        if self._shown is None or self._shown[0] is not case:
-            self._other_scores = None
-            self.clear_map()
-        self._shown, self._codes = (case, behind, fine), np.zeros(0)
-        image = fine.to_display(behind.with_contrast(self._contrast))
-        layer = self._put("t2", Image, image, fine, contrast_limits=(0, 1))
-        layer.name = f"{case.name} {'T2' if t2 else '(no T2)'}"
-        layer.interpolation2d = "linear"
-        self._frame(grid, fine)
-        yield True
-        self._draw_scores()
-        yield True
-        self._lines("grid", grid_lines(grid.shape, grid.slice_axis), grid)
-        yield True
-        for role, mask in (("excited", behind.excited), ("gland", behind.gland)):
-            found = None if mask is None else edges(fine.to_display(mask), grid.slice_axis)
-            self._lines(role, found, fine)
-            yield True
-        self._lines("cursor", None, grid)
-        yield True
-        if self.layers["scores"] in self.viewer.layers:
-            self.viewer.layers.selection.active = self.layers["scores"]
-        self.viewer.help = ""  # it would offer the key 2 for transforming the layer
-        self._frame(grid, fine)  # again, now that the slider has taken its room
-
-    def _frame(self, grid: DisplayGrid, fine: DisplayGrid) -> None:
-        self.viewer.dims.ndisplay = 2
-        self.viewer.dims.order = grid.order(self.viewer.dims.ndim)
+    def _frame(self) -> None:
+        """Fill the canvas with the grid, not with the margin around it."""
+        assert self.state.grid and self.behind  # noqa: PT018
+        viewer, grid, fine = self.viewer, self.state.grid, self.behind[1]
+        viewer.dims.ndisplay, viewer.dims.order = 2, grid.order(viewer.dims.ndim)
         self._letters.set_visible(True)
-        self.viewer.reset_view(margin=0)
-        # Fill the canvas with the grid, not with the margin around it.
+        viewer.reset_view(margin=0)
         plane = list(grid.order()[1:])
         spans = [np.multiply(each.shape, each.scale)[plane] for each in (fine, grid)]
-        self.viewer.scene.camera.zoom *= (spans[0] / (spans[1] + BORDER)).min()
+        viewer.scene.camera.zoom *= (spans[0] / (spans[1] + BORDER)).min()
 
-    def _draw_scores(self) -> None:
-        case, grid, reading = self.state.case, self.state.grid, self.state.reading
-        assert case is not None
-        assert grid is not None
-        own = reading.score_map(case.name) if reading else np.zeros(case.shape, np.int8)
-        codes, name = self._other_scores or (own, reading.reader if reading else "")
-        if not np.array_equal(codes, self._codes):
-            self._codes = codes.copy()
-            self._put("scores", Image, PALETTE[grid.to_display(codes)], grid, rgb=True, opacity=0.7)
-        self.layers["scores"].name = f"Scores: {name}" if name else "Scores"
+    def _t2(self, shown: ShownCase, behind: Backdrop, fine: DisplayGrid) -> None:
+        image = fine.to_display(behind.with_contrast(self.state.contrast))
+        layer = self._put(
+            "t2", Image, image, fine, contrast_limits=(0, 1), interpolation2d="linear"
+        )
+        layer.name = f"{shown.info.name} {'T2' if shown.t2 else '(no T2)'}"
+        layer.opacity = 0.55 if self.state.spectra_on_image else 1  # lines vanish on bright tissue
 
-    def _lines(self, role: str, lines: Array | None, grid: DisplayGrid) -> None:
-        """`lines` are in `grid`'s pixels, and drawn in the case's, so that widths are alike."""
-        name, colour, width, opacity = LINES[role]
-        coarse = self.state.grid
-        assert coarse is not None
-        lines = np.zeros((0, 2, 3)) if lines is None else lines * grid.scale
-        lines[:, 0] += self._offset(grid)
-        options = {"edge_color": colour, "edge_width": width / min(coarse.scale)}
-        options |= {"name": name, "opacity": opacity, "vector_style": "line"}
-        self._put(role, Vectors, lines / coarse.scale, coarse, **options)
+    def _scores(self, scores: Overlay, grid: DisplayGrid) -> None:
+        added, colours = "scores" not in self.layers, PALETTE[grid.to_display(scores.values)]
+        layer = self._put("scores", Image, colours, grid, rgb=True, opacity=0.7)
+        layer.name = f"Scores: {scores.title}"
+        if added:
+            self.viewer.layers.selection.active = layer  # digits then belong to the reading
+            self.viewer.help = ""  # it would offer the key 2 for transforming the layer
 
-    def _offset(self, grid: DisplayGrid) -> Array:
-        """Where the first pixel of a grid lies that shares its centre with the case's."""
-        assert self.state.grid is not None
-        coarse, own = ((np.array(g.shape) - 1) * g.scale / 2 for g in (self.state.grid, grid))
-        return coarse - own
+    def _map(self, overlay: Overlay, grid: DisplayGrid) -> None:
+        added, values = "map" not in self.layers, grid.to_display(overlay.values.astype(np.float32))
+        layer = self._put("map", Image, values, grid, contrast_limits=overlay.limits, opacity=0.6)
+        layer.name = overlay.title
+        layer.colormap = LIKE_SCORES if overlay.like_scores else "viridis"
+        layer.contrast_limits_range = layer.contrast_limits = overlay.limits
+        layer.colorbar.visible = True
+        # The layer list cuts long names short, and a reader's label must be seen.
+        caption = {"font_size": 7, "box": True, "position": "bottom_left", "visible": True}
+        layer.name_overlay.update(caption)
+        if added and "drawing" not in self.layers:
+            self.viewer.layers.selection.active = layer  # for its contrast slider
+
+    def _outline(self, role: str, mask: Array, grid: DisplayGrid) -> None:
+        self._lines(role, edges(grid.to_display(mask), grid.slice_axis), grid)
+
+    def _lines(self, role: str, lines: Array, grid: DisplayGrid) -> None:
+        name, colour, millimetres, opacity = LINES[role]
+        width = millimetres / min(np.delete(grid.scale, grid.slice_axis))
+        options = {"name": name, "edge_color": colour, "opacity": opacity, "vector_style": "line"}
+        layer = self._put(role, Vectors, lines, grid, edge_width=width, **options)
+        if layer.edge_width != width:
+            layer.edge_width = width
 
     def _put(self, role: str, kind: Any, data: Array, grid: DisplayGrid, **options: Any) -> Any:
-        """Adding a layer is slow, so one that is there only gets new data."""
-        layer: Any = self.layers.get(role)
-        offset = self._offset(grid)
-        if layer in self.viewer.layers:
-            if not np.allclose([*layer.scale, *layer.translate], [*grid.scale, *offset]):
-                layer.scale, layer.translate = grid.scale, offset
-            if role in OFTEN_DRAWN and layer.data.shape == data.shape:
-                # Assigning would make napari work out every slider's range again.
-                layer.data[...] = data
-                layer.refresh(extent=False, thumbnail=False)
-            else:
-                layer.data = data
+        layer = self.layers.get(role)
+        source = None if layer is None else source_of(layer)
+        if role in ("scores", "cursor", "spectra") and source and source.grid is grid:
+            self.group.overwrite(role, data)
             return layer
-        options |= grid.placement() | {"translate": offset, "blending": "translucent_no_depth"}
-        layer = self.layers[role] = kind(data, **options)
-        above = [self.layers.get(each) for each in STACK[STACK.index(role) + 1 :]]
-        places = [at for at, each in enumerate(self.viewer.layers) if each in above]
-        insert_quietly(self.viewer, layer, min(places, default=len(self.viewer.layers)))
-        return layer
-
-    def _remove(self, role: str) -> None:
-        if (layer := self.layers.pop(role, None)) in self.viewer.layers:
-            self.viewer.layers.remove(layer)
-
-
-def grid_lines(shape: tuple[int, ...], across: int) -> Array:
-    """The borders of all voxels, as the outlines of alternate rows and columns."""
-    whole = np.ones(shape, bool)
-    stripes = [np.indices(shape)[axis] % 2 == 1 for axis in range(3) if axis != across]
-    return np.concatenate([edges(mask, across) for mask in (whole, *stripes)])
+        options["blending"] = "translucent_no_depth"
+        return self.group.put(role, kind, data, SourceGrid(grid), **options)

@@ -1,6 +1,7 @@
 """The mouse on the image: a click picks a voxel, and a drag selects a region."""
 
 from collections.abc import Iterator
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,15 @@ from napari_voxelwise.formats.scores import Item
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.mrsi.layers.case import CaseLayers
 
-BOX, PAINT, PAN = "selects a box", "paints a region", "pans"
 CLICK_PIXELS = 4
+
+
+class Drag(Enum):
+    """What dragging does."""
+
+    BOX = "selects a box"
+    PAINT = "paints a region"
+    PAN = "pans"
 
 
 class VoxelPointer:
@@ -18,55 +26,30 @@ class VoxelPointer:
 
     def __init__(self, layers: CaseLayers) -> None:
         self._layers, self._viewer, self._state = layers, layers.viewer, layers.state
-        self.tool = BOX
+        self.tool = Drag.BOX
 
     def listen(self, listening: bool) -> None:
         callbacks, moved = self._viewer.mouse_drag_callbacks, self._viewer.dims.events.point
         if self._dragged in callbacks:
             callbacks.remove(self._dragged)
-            moved.disconnect(self._slice_moved)
+            moved.disconnect(self._layers.follow_slider)
         if listening:
             callbacks.append(self._dragged)
-            moved.connect(self._slice_moved)
-
-    def step(self, step: tuple[int, int, int]) -> None:
-        """Go by (slices, rows, columns) on screen."""
-        if item := self.neighbour(step):
-            self._state.select(None)
-            self._state.go_to(item)
-
-    def neighbour(self, step: tuple[int, int, int]) -> Item | None:
-        grid, item = self._state.grid, self._state.item
-        if grid is None or item is None:
-            return None
-        position = np.array(grid.position(item.voxel))
-        position[list(grid.order())] += np.take(grid.scale, grid.order()) * step
-        voxel = grid.voxel(position.tolist())
-        return Item(item.case, *voxel) if voxel else None
-
-    def _slice_moved(self, event: object = None) -> None:
-        """The current voxel follows the slider: no key may score a voxel that is out of sight."""
-        grid, item, dims = self._state.grid, self._state.item, self._viewer.dims
-        if grid is None or item is None or self._layers.updating or dims.ndim < 3:
-            return
-        position = list(grid.position(item.voxel))
-        position[grid.slice_axis] = dims.point[grid.slice_axis - 3]
-        if (voxel := grid.voxel(position)) and voxel != item.voxel:
-            self._state.go_to(Item(item.case, *voxel))
+            moved.connect(self._layers.follow_slider)
 
     def _dragged(self, viewer: Any, event: Any) -> Iterator[None]:
         state, active = self._state, viewer.layers.selection.active
         case, grid = state.case, state.grid
         if case is None or grid is None or event.button != 1 or viewer.dims.ndisplay != 2:
             return
-        if active is not None and active.mode != "pan_zoom":
+        if active is not None and (active.mode != "pan_zoom" or not active.mouse_pan):
             return
         start, pressed_at = np.array(event.position[-3:]), np.array(event.pos)
-        tool = self.tool if state.reading else PAN
-        adding = tool == PAINT or "Shift" in event.modifiers
+        tool = self.tool if state.reading else Drag.PAN
+        adding = tool is Drag.PAINT or "Shift" in event.modifiers
         kept = state.region if adding and state.region is not None else np.zeros(case.shape, bool)
         camera = viewer.scene.camera
-        could_pan, camera.mouse_pan = camera.mouse_pan, tool == PAN
+        could_pan, camera.mouse_pan = camera.mouse_pan, tool is Drag.PAN
         moved, last = False, start
         try:
             yield
@@ -74,9 +57,9 @@ class VoxelPointer:
             while state.case is case:
                 here = np.array(event.position[-3:])
                 moved = moved or abs(np.array(event.pos) - pressed_at).max() > CLICK_PIXELS
-                if moved and tool == BOX:
+                if moved and tool is Drag.BOX:
                     state.select(kept | self._box(start, here))
-                elif moved and tool == PAINT:
+                elif moved and tool is Drag.PAINT:
                     kept, last = kept | self._stroke(last, here), here
                     state.select(kept)
                 if event.type != "mouse_move":
@@ -85,7 +68,7 @@ class VoxelPointer:
         finally:
             camera.mouse_pan = could_pan
         if not moved and state.case is case and (voxel := grid.voxel(start.tolist())):
-            if adding and tool != PAN:
+            if adding and tool is not Drag.PAN:
                 state.select(kept ^ self._box(start, start))
             else:
                 state.select(None)

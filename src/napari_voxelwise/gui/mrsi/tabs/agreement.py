@@ -2,7 +2,7 @@
 
 import re
 
-from qtpy.QtCore import QSignalBlocker, Qt, Signal
+from qtpy.QtCore import QSignalBlocker, Qt
 from qtpy.QtGui import QColor, QTextOption
 from qtpy.QtWidgets import (
     QAbstractItemView,
@@ -11,41 +11,39 @@ from qtpy.QtWidgets import (
     QHeaderView,
     QListWidget,
     QListWidgetItem,
-    QPushButton,
     QTableWidget,
     QTableWidgetItem,
     QTextBrowser,
     QWidget,
 )
 
+from napari_voxelwise.errors import InputError
 from napari_voxelwise.gui.mrsi.state import ScoringState
-from napari_voxelwise.gui.mrsi.tabs.base import ReaderTab
+from napari_voxelwise.gui.mrsi.tabs.base import ResultTab
 from napari_voxelwise.gui.widgets import dialogs
-from napari_voxelwise.gui.widgets.controls import ComboBox, plain_label
-from napari_voxelwise.gui.widgets.old_tasks import JobBar
+from napari_voxelwise.gui.widgets.controls import ComboBox, MessageLine, button, plain_label
+from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
 from napari_voxelwise.mrsi.agreement import Agreement, Ratings, compare, study_ratings
 from napari_voxelwise.mrsi.agreement.measures import FEWEST_VOXELS
 from napari_voxelwise.mrsi.study import Study
+from napari_voxelwise.progress import Progress
 from napari_voxelwise.reports.html import number, shade
 
 IN_PAIRS = "The table gives tau-b on the voxels that each pair shares instead."
 
 
-class AgreementPage(ReaderTab):
+class AgreementTab(ResultTab):
     """`agreement` is None while there is none of the present scores and choices."""
 
-    report_requested = Signal()
-    export_requested = Signal()
-
-    def __init__(self, state: ScoringState) -> None:
-        super().__init__(state)
+    def __init__(self, state: ScoringState, tasks: TaskRunner, message: MessageLine) -> None:
+        super().__init__(state, tasks, message)
         self.readers, self.table, self.against = QListWidget(), QTableWidget(), ComboBox()
-        self.notes, self.jobs = plain_label(), JobBar()
-        self.mean_button = QPushButton("Add mean…")
-        self.report_button, self.export_button = QPushButton("Full report"), QPushButton("Export…")
-        self.mean_button.setToolTip("Add the mean of some readers as a reader")
-        self.report_button.setToolTip("Kappa, bootstraps, trees, box plots, cross-tables and maps")
-        self.export_button.setToolTip("Write the report as HTML, and its tables as CSV")
+        self.notes = plain_label()
+        self.mean_button = button("Add mean…", "Add the mean of some readers", self._add_mean)
+        self.report_button = button(
+            "Full report", "Kappa, bootstraps, trees, cross-tables and maps"
+        )
+        self.export_button = button("Export…", "Write the report as HTML, and its tables as CSV")
         self.readers.setWordWrap(True)
         self.readers.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.readers.setToolTip("Click a tick to leave that reader out, or to take them in again")
@@ -64,42 +62,39 @@ class AgreementPage(ReaderTab):
         self.add_row(
             self.mean_button, "Box plots by", self.against, self.report_button, self.export_button
         )
-        self.column.addWidget(self.jobs)
         self._ratings: Ratings | None = None
         self._means: list[list[str]] = []
         self._unticked: set[str] = set()
         self._show(None)
         self.readers.itemChanged.connect(self._tick)
         self.against.currentIndexChanged.connect(self._compare)
-        self.mean_button.clicked.connect(self._add_mean)
-        self.report_button.clicked.connect(self.report_requested)
-        self.export_button.clicked.connect(self.export_requested)
-        self.jobs.failed.connect(self.notes.setText)
-        self.jobs.cancelled.connect(self.notes.clear)
 
     def fill(self, study: Study) -> None:
         self._show(None)
-        self.jobs.start(lambda _: study_ratings(study), self._list, "Collecting scores")
+        self.notes.setText("Collecting scores…")
+        self.tasks.refresh(self._collecting, self._list, restart=True)
 
     def clear(self) -> None:
-        self.jobs.cancel()
-        self._ratings, self._means, self._unticked = None, [], set()
-        self.readers.clear()
-        self.against.offer([])
-        self._show(None)
+        self._means, self._unticked = [], set()
+        self._list(None)
+        self.tasks.refresh(self._collecting, restart=True)
 
-    def _list(self, ratings: Ratings) -> None:
+    def _collecting(self) -> Work | None:
+        study = self.state.study
+        return (lambda _: study_ratings(study)) if study and not self._stale else None
+
+    def _list(self, ratings: Ratings | None) -> None:
         for members in self._means:
-            if set(members) <= set(ratings.readers):
+            if ratings and set(members) <= set(ratings.readers):
                 ratings = ratings.with_mean(members)
-        self._ratings = ratings
+        self._ratings, names = ratings, ratings.readers if ratings else []
         with QSignalBlocker(self.readers):
             self.readers.clear()
-            for place, name in enumerate(ratings.readers, 1):
+            for place, name in enumerate(names, 1):
                 item = QListWidgetItem(f"{place}  {name}", self.readers)
                 ticked = name not in self._unticked
                 item.setCheckState(Qt.CheckState.Checked if ticked else Qt.CheckState.Unchecked)
-        self.against.offer((name, name) for name in ratings.readers)
+        self.against.offer((name, name) for name in names)
         self._compare()
 
     def _tick(self, item: QListWidgetItem) -> None:
@@ -120,24 +115,31 @@ class AgreementPage(ReaderTab):
             self.fill(self.state.study)
 
     def _compare(self) -> None:
+        self._show(None)
+        self.tasks.refresh(self._comparing, self._show, restart=True)
+
+    def _comparing(self) -> Work | None:
+        def work(progress: Progress) -> Agreement | str:
+            try:
+                return compare(ratings, readers, against, progress=progress)
+            except InputError as error:  # too few readers, which is no fault of the user's
+                return str(error)
+
         if (ratings := self._ratings) is None:
-            return
+            return None
         readers = [name for name in ratings.readers if name not in self._unticked]
         against = self.against.value
-        self._show(None)
-        self.jobs.start(
-            lambda progress: compare(ratings, readers, against, progress=progress), self._show
-        )
+        return work
 
-    def _show(self, agreement: Agreement | None) -> None:
-        self.agreement = agreement
-        for button in (self.report_button, self.export_button):
-            button.setEnabled(agreement is not None)
+    def _show(self, result: Agreement | str | None) -> None:
+        agreement = self.agreement = result if isinstance(result, Agreement) else None
+        for each in (self.report_button, self.export_button):
+            each.setEnabled(agreement is not None)
         self.table.clear()
         self.table.setRowCount(len(agreement.readers) if agreement else 0)
         self.table.setColumnCount(self.table.rowCount())
         if agreement is None:
-            self.notes.clear()
+            self.notes.setText(result or "")
             return
         places = [str(agreement.ratings.readers.index(name) + 1) for name in agreement.readers]
         self.table.setHorizontalHeaderLabels(places)
@@ -159,9 +161,6 @@ class AgreementPage(ReaderTab):
         about = f"Kendall's tau-b on the {shared:,} voxels that these readers share."
         notes = [*agreement.notes, IN_PAIRS] if in_pairs else [about, *agreement.notes]
         self.notes.setText(" ".join(notes))
-
-
-# The agreement report in a window.
 
 
 class ReportWindow(QDialog):

@@ -6,11 +6,17 @@ from typing import Any
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QPushButton, QTableView
 
+from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.scores import AUTOMATIC, describe
 from napari_voxelwise.gui.mrsi.state import ScoringState
-from napari_voxelwise.gui.mrsi.tabs.base import ReaderTab
-from napari_voxelwise.gui.widgets.controls import ComboBox, plain_label, plain_tooltip
-from napari_voxelwise.gui.widgets.old_tasks import JobBar
+from napari_voxelwise.gui.mrsi.tabs.base import ResultTab
+from napari_voxelwise.gui.widgets.controls import (
+    ComboBox,
+    MessageLine,
+    plain_label,
+    plain_tooltip,
+)
+from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
 from napari_voxelwise.mrsi.agreement import named_readers
 from napari_voxelwise.mrsi.readers.assisted import ORDERS, Disagreement, disagreements, guides
 from napari_voxelwise.mrsi.study import Study
@@ -52,13 +58,11 @@ class DisagreementModel(QAbstractTableModel):
         return [item.case, ", ".join(map(str, item.voxel)), *extremes][index.column()]
 
 
-class AssistPage(ReaderTab):
-    start_requested = Signal()
-    stop_requested = Signal()
-    item_requested = Signal(object)
+class AssistTab(ResultTab):
+    guided = Signal()  # the reading's order has been set
 
-    def __init__(self, state: ScoringState) -> None:
-        super().__init__(state)
+    def __init__(self, state: ScoringState, tasks: TaskRunner, message: MessageLine) -> None:
+        super().__init__(state, tasks, message)
         self.guide, self.order = (
             ComboBox(),
             ComboBox((text, key) for key, text in ORDERS.items()),
@@ -68,7 +72,7 @@ class AssistPage(ReaderTab):
             ComboBox(),
             ComboBox([("2 or more apart", 2), ("Any difference", 1)]),
         )
-        self.count, self.jobs = plain_label(), JobBar()
+        self.count = plain_label()
         self.model, self.table = DisagreementModel(), QTableView()
         self.model.setParent(self)
         self.table.setModel(self.model)
@@ -84,10 +88,9 @@ class AssistPage(ReaderTab):
         self.add_row("Reading guided by", self.guide)
         self.add_row("Order", self.order, self.start_button, self.stop_button)
         self.add_row("Disagreements", self.among, self.apart)
-        for widget in (self.count, self.table, self.jobs):
-            self.column.addWidget(widget, widget is self.table)
-        self.start_button.clicked.connect(self.start_requested)
-        self.stop_button.clicked.connect(self.stop_requested)
+        self.add(self.count, self.table)
+        self.on(self.start_button.clicked, self._start)
+        self.on(self.stop_button.clicked, self._stop)
         self.among.currentIndexChanged.connect(self._search)
         self.apart.currentIndexChanged.connect(self._search)
         self.table.selectionModel().currentRowChanged.connect(self._choose)
@@ -107,21 +110,37 @@ class AssistPage(ReaderTab):
         self._search()
 
     def clear(self) -> None:
-        self.jobs.cancel()
         self.guide.offer([])
         self.among.offer([])
         self.model.replace([])
-        self.count.clear()
+        self._search()
+
+    def _start(self) -> None:
+        if (guide := self.guide.value) is None:
+            raise InputError("Run an automatic reader first, on the Automatic tab.")
+        self.state.guide(guide, self.order.value)
+        self.guided.emit()
+        self.message.inform(f"{ORDERS[self.order.value]}, according to {guide}.")
+
+    def _stop(self) -> None:
+        self.state.guide(None)
+        self.guided.emit()
 
     def _search(self) -> None:
+        self.count.setText("Looking for disagreements…" if self.among.count() else "")
+        self.tasks.refresh(self._searching, self._show, restart=True)
+
+    def _searching(self) -> Work | None:
         study, readers, apart = self.state.study, self.among.value, self.apart.value
-        if study is None or readers is None:
-            return
-        self.jobs.start(
-            lambda _: disagreements(study, readers, apart), self._show, "Looking for disagreements"
+        return (
+            None
+            if study is None or readers is None
+            else lambda _: disagreements(study, readers, apart)
         )
 
-    def _show(self, rows: list[Disagreement]) -> None:
+    def _show(self, rows: list[Disagreement] | None) -> None:
+        if rows is None:
+            return
         scrolled = self.table.verticalScrollBar().value()
         self.model.replace(rows)
         self.table.verticalScrollBar().setValue(scrolled)
@@ -130,4 +149,4 @@ class AssistPage(ReaderTab):
 
     def _choose(self, index: QModelIndex) -> None:
         if index.isValid():
-            self.item_requested.emit(self.model.rows[index.row()].item)
+            self.message.attempt(lambda: self.state.go_to(self.model.rows[index.row()].item))

@@ -1,13 +1,14 @@
 """The Automatic tab: choose automatic readers and run them."""
 
 import numpy as np
-from qtpy.QtCore import Qt, Signal
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QPushButton
 
 from napari_voxelwise.formats.scores import AUTOMATIC
 from napari_voxelwise.gui.mrsi.state import ScoringState
-from napari_voxelwise.gui.mrsi.tabs.base import ReaderTab
-from napari_voxelwise.gui.widgets.controls import ComboBox, plain_label
+from napari_voxelwise.gui.mrsi.tabs.base import ResultTab
+from napari_voxelwise.gui.widgets.controls import ComboBox, MessageLine, plain_label
+from napari_voxelwise.gui.widgets.tasks import TaskRunner
 from napari_voxelwise.mrsi.agreement import named_readers
 from napari_voxelwise.mrsi.readers import METHODS, Options
 from napari_voxelwise.mrsi.readers.thresholds import PRESETS, listed
@@ -17,11 +18,9 @@ LEARNED, PER_ZONE, TYPED = "learned", "per zone", "typed"
 MOST_ZONE_FIELDS = 8
 
 
-class AutomaticPage(ReaderTab):
-    run_requested = Signal()
-
-    def __init__(self, state: ScoringState) -> None:
-        super().__init__(state)
+class AutomaticTab(ResultTab):
+    def __init__(self, state: ScoringState, tasks: TaskRunner, message: MessageLine) -> None:
+        super().__init__(state, tasks, message)
         self.methods = {key: QCheckBox(about.reader.capitalize()) for key, about in METHODS.items()}
         for key, box in self.methods.items():
             box.setChecked(True)
@@ -51,7 +50,6 @@ class AutomaticPage(ReaderTab):
         self.column.addWidget(self.summary)
         self.column.addStretch()
         self.thresholds.currentIndexChanged.connect(self._show_fields)
-        self.run_button.clicked.connect(self.run_requested)
 
     def chosen(self) -> tuple[list[str], Options]:
         """The methods and their options. Mistyped thresholds raise `InputError`."""

@@ -10,20 +10,118 @@ from qtpy.QtGui import QColor, QImage, QPainter, QPen
 from qtpy.QtWidgets import QCheckBox, QLabel, QWidget
 
 from napari_voxelwise.display import DisplayGrid
-from napari_voxelwise.formats.scores import AUTOMATIC, COLOURS, describe
+from napari_voxelwise.formats.scores import AUTOMATIC, COLOURS, Item, describe
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.mrsi.layers.case import LINES, PALETTE
-from napari_voxelwise.gui.mrsi.state import ScoringState
-from napari_voxelwise.gui.mrsi.tabs.base import ReaderTab
-from napari_voxelwise.gui.widgets.controls import ComboBox, plain_label
+from napari_voxelwise.gui.mrsi.state import Overlay, ScoringState
+from napari_voxelwise.gui.mrsi.tabs.base import ResultTab
+from napari_voxelwise.gui.widgets.controls import ComboBox, MessageLine, plain_label
+from napari_voxelwise.gui.widgets.tasks import TaskRunner
 from napari_voxelwise.mrsi.agreement import named_readers
-from napari_voxelwise.mrsi.readers.assisted import TITLES, describe_voxel
+from napari_voxelwise.mrsi.readers.assisted import TITLES, describe_voxel, limits_of
 from napari_voxelwise.mrsi.study import Study
-
-# Readers' scores of one slice, side by side.
 
 GAP = 6
 NAME_LINES = 2
+
+
+class MapsTab(ResultTab):
+    """`maps` are the chosen reader's in the shown case, by name."""
+
+    def __init__(self, state: ScoringState, tasks: TaskRunner, message: MessageLine) -> None:
+        super().__init__(state, tasks, message)
+        self.case, self.reader, self.overlay = ComboBox(), ComboBox(), ComboBox()
+        self.show_fit = QCheckBox("Show fit")
+        self.show_fit.setChecked(True)
+        self.show_fit.setToolTip("Draw the fit, its components and the residual on the spectrum")
+        self.numbers, self.tiles = plain_label(), ScoreTiles()
+        self.numbers.setMinimumHeight(3 * self.fontMetrics().lineSpacing())
+        legend = QLabel(
+            " ".join(
+                f"<nobr><span style='color: {colour}'>■</span> {describe(value)}</nobr>"
+                for value, colour in COLOURS.items()
+            )
+        )
+        legend.setWordWrap(True)
+        self.add_row("Reader", self.reader, self.show_fit)
+        self.add_row("Overlay", self.overlay, "Case", self.case)
+        self.column.addWidget(self.numbers)
+        self.column.addWidget(self.tiles, 1)
+        self.column.addWidget(legend)
+        self.maps: dict[str, Array] = {}
+        self._names: dict[tuple[str, str], str] = {}
+        self._scores: dict[tuple[str, str], dict[str, Array]] = {}
+        self.on(self.reader.currentIndexChanged, self._load_case)
+        self.on(self.case.activated, lambda: state.go_to_case(self.case.value))
+        self.on(self.overlay.currentIndexChanged, self._display)
+        self.on(self.show_fit.toggled, self._display)
+        self.on(state.case_changed, self._load_case)
+        state.item_changed.connect(self._show_voxel)
+        self.tiles.voxel_requested.connect(self._go_to)
+
+    def fill(self, study: Study) -> None:
+        names = self._names = named_readers(study)
+        self._scores = {key: study.score_maps(*key) for key in names}
+        order = sorted(names, key=lambda key: key[1] != AUTOMATIC)
+        self.case.offer((name, name) for name in study.cases)
+        self.reader.offer((names[key], key) for key in order)
+        self._load_case()
+
+    def clear(self) -> None:
+        self._scores = {}
+        self.reader.offer([])
+        self.case.offer([])
+        self._load_case()
+
+    def setVisible(self, visible: bool) -> None:
+        super().setVisible(visible)
+        if self.maps:
+            self.message.attempt(self._display)
+
+    def _load_case(self) -> None:
+        study, case, self.maps = self.state.study, self.state.case, {}
+        if study and case and self.reader.value:
+            reader, mode = self.reader.value
+            self.case.setCurrentText(case.name)
+            self.maps = study.run_maps(reader, case.name) if mode == AUTOMATIC else {}
+            self.maps["score"] = self._scores[reader, mode][case.name]
+        if self.maps or not self._scores:
+            offered = [(title, name) for name, title in TITLES.items() if name in self.maps]
+            self.overlay.offer(offered and [*offered, ("None", None)])
+        self.show_fit.setEnabled("ratio" in self.maps)
+        self._show_voxel()
+        if self.maps:
+            self._display()
+
+    def _display(self) -> None:
+        """A map stays while the user scores; another reader's scores would hide the user's own."""
+        study, case, name = self.state.study, self.state.case, self.overlay.value
+        if study is None or case is None or not self.maps:
+            return
+        reader, overlay, scores, fit = self._names[self.reader.value], None, None, None
+        if name not in (None, "score"):
+            title, limits = f"{TITLES[name]}: {reader}", limits_of(name, self.maps[name])
+            overlay = Overlay(title, self.maps[name], limits, name == "probability")
+        if name is not None and self.isVisible():
+            # The user's own scores give way, since two sets of colours would mix.
+            scores = Overlay("hidden" if overlay else reader, self.maps["score"] * (not overlay))
+        if "ratio" in self.maps and self.show_fit.isChecked():
+            fit = study.runs()[self.reader.value[0]].settings.get("fits", {}).get(case.name)
+        self.state.display(overlay=overlay, other_scores=scores, fit=fit)
+
+    def _show_voxel(self) -> None:
+        case, item = self.state.case, self.state.item
+        if case is None or item is None or not self.maps:
+            self.numbers.setText("Score some voxels, or run automatic readers, to see maps here.")
+            self.tiles.show_slice({}, None)
+            return
+        self.numbers.setText(f"Voxel {item.voxel}: {describe_voxel(self.maps, item.voxel)}")
+        scores = {self._names[key]: maps[case.name] for key, maps in self._scores.items()}
+        self.tiles.show_slice(scores, self.state.grid, item.voxel)
+
+    def _go_to(self, voxel: tuple[int, int, int]) -> None:
+        if case := self.state.case:
+            self.message.attempt(lambda: self.state.go_to(Item(case.name, *voxel)))
 
 
 class ScoreTiles(QWidget):
@@ -110,75 +208,3 @@ class ScoreTiles(QWidget):
 
     def _plane(self) -> list[int]:
         return [axis for axis in range(3) if self._grid and axis != self._grid.slice_axis]
-
-
-class MapsPage(ReaderTab):
-    """`maps` are the chosen reader's in the shown case, by name."""
-
-    overlay_requested = Signal()
-    fit_requested = Signal()
-
-    def __init__(self, state: ScoringState) -> None:
-        super().__init__(state)
-        self.case, self.reader, self.overlay = ComboBox(), ComboBox(), ComboBox()
-        self.show_fit = QCheckBox("Show fit")
-        self.show_fit.setChecked(True)
-        self.show_fit.setToolTip("Draw the fit, its components and the residual on the spectrum")
-        self.numbers, self.tiles = plain_label(), ScoreTiles()
-        self.numbers.setMinimumHeight(3 * self.fontMetrics().lineSpacing())
-        legend = QLabel(
-            " ".join(
-                f"<nobr><span style='color: {colour}'>■</span> {describe(value)}</nobr>"
-                for value, colour in COLOURS.items()
-            )
-        )
-        legend.setWordWrap(True)
-        self.add_row("Reader", self.reader, self.show_fit)
-        self.add_row("Overlay", self.overlay, "Case", self.case)
-        self.column.addWidget(self.numbers)
-        self.column.addWidget(self.tiles, 1)
-        self.column.addWidget(legend)
-        self.maps: dict[str, Array] = {}
-        self._scores: dict[str, dict[str, Array]] = {}
-        self.overlay.currentIndexChanged.connect(self.overlay_requested)
-        self.show_fit.toggled.connect(self.fit_requested)
-
-    def fill(self, study: Study) -> None:
-        names = named_readers(study)
-        self._scores = {name: study.score_maps(*key) for key, name in names.items()}
-        order = sorted(names, key=lambda key: key[1] != AUTOMATIC)
-        self.case.offer((name, name) for name in study.cases)
-        self.reader.offer((names[key], key) for key in order)
-        self.load_case()
-
-    def clear(self) -> None:
-        self._scores = {}
-        self.reader.offer([])
-        self.case.offer([])
-        self.load_case()
-
-    def load_case(self) -> None:
-        study, case, self.maps = self.state.study, self.state.case, {}
-        if study and case and self.reader.value:
-            reader, mode = self.reader.value
-            self.case.setCurrentText(case.name)
-            self.maps = study.run_maps(reader, case.name) if mode == AUTOMATIC else {}
-            self.maps["score"] = self._scores[self.reader.currentText()][case.name]
-        if self.maps or not self._scores:
-            offered = [(title, name) for name, title in TITLES.items() if name in self.maps]
-            none = [("None", None)] if offered else []
-            self.overlay.offer([*offered, *none])
-        self.show_fit.setEnabled("ratio" in self.maps)
-        self.overlay_requested.emit()
-        self.show_voxel()
-
-    def show_voxel(self) -> None:
-        case, item = self.state.case, self.state.item
-        if case is None or item is None or not self.maps:
-            self.numbers.setText("Score some voxels, or run automatic readers, to see maps here.")
-            self.tiles.show_slice({}, None)
-            return
-        self.numbers.setText(f"Voxel {item.voxel}: {describe_voxel(self.maps, item.voxel)}")
-        scores = {name: maps[case.name] for name, maps in self._scores.items()}
-        self.tiles.show_slice(scores, self.state.grid, item.voxel)
-        self.fit_requested.emit()

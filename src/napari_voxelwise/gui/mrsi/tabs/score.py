@@ -1,9 +1,8 @@
-"""Choosing who reads, and how."""
+"""The Score tab: who reads and how, then the score buttons and what goes with the anatomy."""
 
 from qtpy.QtCore import Qt, QTimer, Signal
 from qtpy.QtWidgets import (
     QCheckBox,
-    QComboBox,
     QFormLayout,
     QGridLayout,
     QHBoxLayout,
@@ -15,30 +14,27 @@ from qtpy.QtWidgets import (
     QSizePolicy,
     QSlider,
     QSpinBox,
-    QVBoxLayout,
     QWidget,
 )
 
-from napari_voxelwise.formats.scores import (
-    ANATOMY,
-    BLINDED,
-    COLOURS,
-    MAX_NAME_LENGTH,
-    OUTSIDE,
-    REJECT,
-    WORDS,
-    Value,
-    describe,
-)
-from napari_voxelwise.gui.mrsi.actions.keys import KEYS
-from napari_voxelwise.gui.mrsi.layers.mouse import BOX, PAINT, PAN
+from napari_voxelwise.formats import scores as scale
+from napari_voxelwise.formats.scores import ANATOMY, BLINDED, Value
+from napari_voxelwise.gui.mrsi.layers.mouse import Drag
 from napari_voxelwise.gui.mrsi.spectrum import NeighbourGrid
-from napari_voxelwise.gui.mrsi.state import ScoringState
-from napari_voxelwise.gui.widgets.controls import plain_label
-from napari_voxelwise.mrsi.study import Reading, Study
+from napari_voxelwise.gui.mrsi.state import KEYS, ScoringState
+from napari_voxelwise.gui.widgets.controls import ComboBox, button, column, plain_label
+from napari_voxelwise.mrsi.study import Study
 from napari_voxelwise.mrsi.study.order import Plan
 
 MODE_WORDS = {ANATOMY: "with anatomy", BLINDED: "blinded"}
+TIPS: dict[Value, str] = {
+    scale.REJECT: "The spectrum is too poor to judge",
+    scale.OUTSIDE: "The voxel is outside the gland",
+    "skip": "Leave it for later",
+    "back": "Show the previous spectrum again (also Backspace)",
+    "undo": "Take back the last score (also Ctrl+Z)",
+}
+FLASH_MILLISECONDS = 120
 
 
 class StartPanel(QWidget):
@@ -48,67 +44,46 @@ class StartPanel(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.reader = QLineEdit()
-        self.reader.setMaxLength(MAX_NAME_LENGTH)
-        self.reader.setPlaceholderText("Your initials")
-        self.anatomy_button = QPushButton("Score with anatomy")
-        self.blinded_button = QPushButton("Score blinded")
-        self.blinded_button.setToolTip("Only the spectra, of all cases, in random order")
-        self.subsample = QSpinBox()
-        self.subsample.setRange(0, 10**7)
-        self.subsample.setSingleStep(50)
-        self.subsample.setSpecialValueText("all")
+        self.reader = QLineEdit(maxLength=scale.MAX_NAME_LENGTH, placeholderText="Your initials")
+        self.anatomy_button = button("Score with anatomy", "", lambda: self._begin(False))
+        self.blinded_button = button(
+            "Score blinded", "Only the spectra, of all cases, shuffled", lambda: self._begin(True)
+        )
+        self.subsample = QSpinBox(maximum=10**7, singleStep=50, specialValueText="all")
         self.subsample.setToolTip("Readers who choose the same number get the same spectra")
-        self.balance = QComboBox()
+        self.balance = ComboBox()
         self.balance.setEnabled(False)
-        self.repeats = QSpinBox()
-        self.repeats.setRange(0, 100)
-        self.repeats.setSingleStep(5)
-        self.repeats.setSuffix(" %")
+        self.repeats = QSpinBox(maximum=100, singleStep=5, suffix=" %")
         self.repeats.setToolTip("Shown a second time, unannounced, for intra-reader agreement")
-        self.readings = QListWidget()
-        self.readings.setMinimumHeight(50)
+        self.readings = QListWidget(minimumHeight=50)
         self.resume_label = plain_label("Or click a reading to resume it:")
-        options = QFormLayout()
-        options.setVerticalSpacing(3)
+        name, options = QFormLayout(), QFormLayout(verticalSpacing=3)
+        name.addRow("Reader", self.reader)
         options.addRow("Spectra", self.subsample)
         options.addRow("Equally from", self.balance)
         options.addRow("Hidden repeats", self.repeats)
-        name = QFormLayout()
-        name.addRow("Reader", self.reader)
-        layout = QGridLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addLayout(name, 0, 0, 1, 2)
-        layout.addWidget(self.anatomy_button, 1, 0)
-        layout.addWidget(self.blinded_button, 1, 1)
-        layout.addWidget(
-            plain_label("Voxel by voxel over the T2, with the neighbouring spectra in view."),
-            2,
-            0,
-            Qt.AlignmentFlag.AlignTop,
-        )
-        layout.addLayout(options, 2, 1)
-        layout.addWidget(self.resume_label, 3, 0, 1, 2)
-        layout.addWidget(self.readings, 4, 0, 1, 2)
-        layout.setRowStretch(4, 100)
-        layout.setRowStretch(5, 1)
-        for column in (0, 1):
-            layout.setColumnStretch(column, 1)
-        self.subsample.valueChanged.connect(self._subsample_changed)
-        self.anatomy_button.clicked.connect(self._begin)
-        self.blinded_button.clicked.connect(self._begin)
+        about = plain_label("Voxel by voxel over the T2, with the neighbouring spectra in view.")
+        modes = QGridLayout()
+        modes.addWidget(self.anatomy_button, 0, 0)
+        modes.addWidget(self.blinded_button, 0, 1)
+        modes.addWidget(about, 1, 0, Qt.AlignmentFlag.AlignTop)
+        modes.addLayout(options, 1, 1)
+        for index in (0, 1):
+            modes.setColumnStretch(index, 1)
+        layout = column(self)
+        layout.addLayout(name)
+        layout.addLayout(modes)
+        layout.addWidget(self.resume_label)
+        layout.addWidget(self.readings, 100)
+        layout.addStretch(1)
+        self.subsample.valueChanged.connect(lambda count: self.balance.setEnabled(count > 0))
         self.readings.itemClicked.connect(self._resume)
         self.readings.itemActivated.connect(self._resume)
 
     def show_study(self, study: Study | None) -> None:
         self.readings.clear()
-        self.balance.clear()
-        self.balance.addItem("each case", None)
-        if study is None:
-            return
-        for reader, mode, done, total in study.progress():
-            if self.balance.findData(reader) < 0 and done:
-                self.balance.addItem(f"each score by {reader}", reader)
+        progress = study.progress() if study else []
+        for reader, mode, done, total in progress:
             if total is not None:
                 row = QListWidgetItem(f"{reader}, {MODE_WORDS[mode]}: {done:,} of {total:,}")
                 row.setData(Qt.ItemDataRole.UserRole, [reader, mode == BLINDED])
@@ -116,63 +91,51 @@ class StartPanel(QWidget):
         for widget in (self.resume_label, self.readings):
             widget.setVisible(self.readings.count() > 0)
         # A second reader should see the same spectra as the first.
-        plan = next(iter(study.plans().values()), Plan())
+        plan = next(iter(study.plans().values() if study else ()), Plan())
         self.subsample.setValue(plan.subsample or 0)
         self.repeats.setValue(round(100 * plan.repeats))
-        self.balance.setCurrentIndex(max(self.balance.findData(plan.balance_by), 0))
+        readers = {f"each score by {reader}": reader for reader, _, done, _ in progress if done}
+        self.balance.offer([("each case", ""), *readers.items()], plan.balance_by or "")
 
-    def _subsample_changed(self, count: int) -> None:
-        self.balance.setEnabled(count > 0)
-
-    def _begin(self) -> None:
-        count = self.subsample.value()
-        balance_by = self.balance.currentData() if count else None
-        plan = Plan(count or None, self.repeats.value() / 100, balance_by)
-        self.reading_requested.emit(self.reader.text(), self.sender() is self.blinded_button, plan)
+    def _begin(self, blinded: bool) -> None:
+        count = self.subsample.value() or None
+        plan = Plan(count, self.repeats.value() / 100, (count and self.balance.value) or None)
+        self.reading_requested.emit(self.reader.text(), blinded, plan)
 
     def _resume(self, row: QListWidgetItem) -> None:
-        reader, blinded = row.data(Qt.ItemDataRole.UserRole)
-        self.reading_requested.emit(reader, blinded, Plan())
-
-
-# The score buttons, which are also the overlay's legend, and the reading's progress.
-
-TIPS: dict[Value, str] = {
-    REJECT: "The spectrum is too poor to judge",
-    OUTSIDE: "The voxel is outside the gland",
-    "skip": "Leave it for later",
-    "back": "Show the previous spectrum again (also Backspace)",
-    "undo": "Take back the last score (also Ctrl+Z)",
-}
-FLASH_MILLISECONDS = 120
+        self.reading_requested.emit(*row.data(Qt.ItemDataRole.UserRole), None)
 
 
 class ScorePad(QWidget):
+    """The score buttons, which are also the overlay's legend, and the reading's progress."""
+
     requested = Signal(object)
 
     def __init__(self) -> None:
         super().__init__()
-        self.buttons = {request: self._button(request) for request in KEYS}
-        self.progress = QProgressBar()
+        self.buttons = {request: self._button(request) for request in KEYS if request != "view"}
+        self.progress = QProgressBar(alignment=Qt.AlignmentFlag.AlignCenter)
         self.progress.setFixedHeight(20)
         # Its text must stay readable over both the filled and the empty part, in any theme.
         self.progress.setStyleSheet("QProgressBar::chunk { background: rgba(60, 140, 220, 110); }")
-        self.progress.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(4)
-        buttons = list(self.buttons.values())
-        for group in (buttons[:5], buttons[5:]):
+        self.given = plain_label()
+        self.given.setWordWrap(False)
+        layout, buttons = column(self), list(self.buttons.values())
+        for group in (buttons[:5], buttons[5:], [self.given, self.progress]):
             row = QHBoxLayout()
-            for button in group:
-                row.addWidget(button, 1)
+            for part in group:
+                row.addWidget(part, 2 if part is self.progress else 1)
             layout.addLayout(row)
-        layout.addWidget(self.progress)
-        self._flash = QTimer(self)
-        self._flash.setSingleShot(True)
-        self._flash.timeout.connect(self._raise_buttons)
+        self._flash = QTimer(self, singleShot=True, timeout=self.flash)
 
-    def show_progress(self, reading: Reading) -> None:
+    def show_state(self, state: ScoringState) -> None:
+        given, reading = state.given, state.reading
+        self.given.setText(f"Given: {scale.describe(given)}" if given else "Not scored")
+        for request, each in self.buttons.items():
+            each.setCheckable(request == given)
+            each.setChecked(request == given)
+        if reading is None:
+            return
         self.progress.setRange(0, reading.total)
         self.progress.setValue(reading.done)
         text = f"{reading.done:,} of {reading.total:,} scored"
@@ -184,86 +147,65 @@ class ScorePad(QWidget):
         self.progress.setFormat(text)
         self.buttons["undo"].setEnabled(reading.can_undo)
 
-    def flash(self, request: Value) -> None:
+    def flash(self, request: Value | None = None) -> None:
         """Show that a key has been taken."""
-        self._raise_buttons()
-        if request in self.buttons:
-            self.buttons[request].setDown(True)
+        for key, each in self.buttons.items():
+            each.setDown(key == request)
+        if request is not None:
             self._flash.start(FLASH_MILLISECONDS)
 
-    def _raise_buttons(self) -> None:
-        for button in self.buttons.values():
-            button.setDown(False)
-
     def _button(self, request: Value) -> QPushButton:
-        words = WORDS.get(request, request)
         gap = "\n" if isinstance(request, int) else "  "
-        button = QPushButton(f"{KEYS[request]}{gap}{words}")
-        button.setToolTip(TIPS.get(request, ""))
-        button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        button.setSizePolicy(QSizePolicy.Policy.Minimum, QSizePolicy.Policy.Fixed)
-        stripe = COLOURS.get(request, "transparent")
-        button.setStyleSheet(f"QPushButton {{ border-bottom: 5px solid {stripe}; padding: 2px; }}")
-        button.clicked.connect(self._clicked)
-        return button
-
-    def _clicked(self) -> None:
-        self.requested.emit(
-            next(key for key, each in self.buttons.items() if each is self.sender())
-        )
-
-
-# What a reader with anatomy has beside the spectrum.
+        text = f"{KEYS[request]}{gap}{scale.WORDS.get(request, request)}"
+        made = button(text, TIPS.get(request, ""), lambda: self.requested.emit(request))
+        made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        made.setSizePolicy(QSizePolicy.Policy.Minimum, QSizePolicy.Policy.Fixed)
+        stripe = scale.COLOURS.get(request, "transparent")
+        made.setStyleSheet(f"QPushButton {{ border-bottom: 5px solid {stripe}; padding: 2px; }}")
+        return made
 
 
 class AnatomyPanel(QWidget):
+    """What a reader with anatomy has beside the spectrum."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.neighbours = NeighbourGrid()
-        self.cases = QComboBox()
-        self.place = plain_label()
-        self.contrast = QSlider(Qt.Orientation.Horizontal)
-        self.contrast.setRange(0, 100)
-        self.contrast.setValue(100)
+        self.neighbours, self.cases, self.place = NeighbourGrid(), ComboBox(), plain_label()
+        self.contrast = QSlider(Qt.Orientation.Horizontal, maximum=100, value=100)
         self.contrast.setToolTip("Lower it until only the gland's outline shows, and no lesion")
-        self.tool = QComboBox()
-        self.tool.addItems([BOX, PAINT, PAN])
-        self.tool.setToolTip(
-            "The next score goes to the whole region. Shift adds to it, and Esc drops it."
-        )
+        self.tool = ComboBox((drag.value, drag) for drag in Drag)
+        self.tool.setToolTip("The next score goes to the whole region. Shift adds, Esc drops it.")
+        self.spectra = QCheckBox("Spectra on the image")
         self.consensus = QCheckBox("Read in consensus")
         self.consensus.setToolTip("Several people are giving these scores together")
-        for control in (self.cases, self.contrast, self.tool, self.consensus):
+        for control in (self.cases, self.contrast, self.tool, self.spectra, self.consensus):
             control.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         side = QWidget()
         side.setFixedWidth(self.fontMetrics().horizontalAdvance("x" * 32))
-        form = QFormLayout(side)
+        form = QFormLayout(side, verticalSpacing=2)
         form.setContentsMargins(0, 0, 0, 0)
-        form.setVerticalSpacing(3)
         form.addRow("Case", self.cases)
         form.addRow("T2 contrast", self.contrast)
         form.addRow("Dragging", self.tool)
-        form.addRow(self.consensus)
-        form.addRow(self.place)
+        for part in (self.spectra, self.consensus, self.place):
+            form.addRow(part)
         layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.neighbours, 1)
         layout.addWidget(side)
 
-    def show_place(self, state: ScoringState) -> None:
-        """Say which voxel is shown and how it stands. While blinded, hold no such text at all."""
-        item, reading = state.item, state.reading
+    def show_state(self, state: ScoringState, broadening: float) -> None:
+        """Say which voxel is shown. While blinded, hold no such text at all."""
+        self.neighbours.show_around(state, broadening)
+        self.spectra.setChecked(state.spectra_on_image)
+        item = state.item
         if state.case is None or state.study is None or item is None:
-            self.cases.clear()
+            self.cases.offer([])
             self.place.clear()
-            self.neighbours.show_cells({})
             return
-        if not self.cases.count():
-            self.cases.addItems(list(state.study.cases))
-        self.cases.setCurrentText(item.case)
-        if state.region is not None:
-            self.place.setText(f"Selected voxels: {state.region.sum():,}")
+        if self.cases.value != item.case:
+            self.cases.offer(((name, name) for name in state.study.cases), item.case)
+        if state.region is None:
+            self.place.setText(f"Voxel {item.x}, {item.y}, {item.z}")
         else:
-            given = reading.given.get(item) if reading else None
-            words = describe(given) if given else "not scored"
-            self.place.setText(f"{item.x}, {item.y}, {item.z}: {words}")
+            self.place.setText(f"Selected voxels: {state.region.sum():,}")
