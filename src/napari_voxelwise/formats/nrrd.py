@@ -63,7 +63,9 @@ def describe(path: Path) -> Candidate:
 def _read_signal(path: Path) -> Image:
     """dcm2niix keeps the scanner's scaling as the values at the ends of the integers' range."""
     image, header = read_image(path)
-    low, high = (header.get(f"old{end}", header.get(f"old {end}", 0)) for end in ("min", "max"))
+    low, high = (
+        float(header.get(f"old{end}") or header.get(f"old {end}") or 0) for end in ("min", "max")
+    )
     if not low < high or image.data.dtype.kind not in "iu":
         return image
     stored = np.iinfo(image.data.dtype)
