@@ -122,5 +122,5 @@ def _show_pairing(outcome: Outcome, root: Path) -> None:
     print(f"  series: {visit.series.relative_to(root)}{chosen}")
     for mask in visit.masks:
         print(f"  mask:   {mask.relative_to(root)}")
-    if not visit.masks and outcome.status != FAILED:
-        print("  mask:   none, so the whole body is fitted")
+    for note in outcome.notes if outcome.status != FAILED else ():
+        print(f"  {note}")

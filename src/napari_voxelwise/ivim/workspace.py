@@ -55,7 +55,7 @@ def save_workspace(
     scan, anatomy = workspace.scan, workspace.anatomy
     origin = []
     for place, key in scan.origin:
-        way = hashed_paths.lay(place, Path(path).parent)
+        way = hashed_paths.encode(place, Path(path).parent)
         origin.append(way | {"key": hashed_paths.digest(key, way["salt"])})
     with write_archive(path, VERSION, overwrite, progress) as writer:
         writer.document = {
@@ -171,7 +171,7 @@ def _scans(
 
     def places(way: dict[str, Any]) -> Iterator[Path]:
         if data is None:
-            return hashed_paths.follow(way, path.parent)
+            return hashed_paths.locate(way, path.parent)
         return chain([Path(data)], hashed_paths.search(way, Path(data)))
 
     tried, failures = set(), []

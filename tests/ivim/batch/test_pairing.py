@@ -1,6 +1,7 @@
 """Layouts, as file names. One with "dwi" or "ivim" is a series, and "!" forgets its .bval."""
 
 import re
+import sys
 from pathlib import Path
 
 import nibabel
@@ -137,6 +138,20 @@ def test_a_pattern_takes_no_sidecar_and_settles_a_doubt(tmp_path):
         [outcome] = Batch(tmp_path / "in", tmp_path / "out", masks=pattern).dry_run()
         found = [mask.name for mask in outcome.visit.masks]
         assert (None if outcome.status == FAILED else found) == masks
+
+
+def test_a_series_that_is_left_out_is_noted(tmp_path):
+    lay_out(tmp_path / "in", ["p1/dwi", "p1/ivim!", "p1/mask", "p2/dwi", "p2/t2", "p2/mask"])
+    one, two = Batch(tmp_path / "in", tmp_path / "out").dry_run()
+    assert (one.notes[0].endswith("are not fitted: 1."), two.notes) == (True, ())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Links need an administrator")
+def test_a_mask_that_was_not_fetched_fails_its_patient(tmp_path):
+    lay_out(tmp_path / "in", ["p1/dwi"])
+    (tmp_path / "in/p1/mask.nii").symlink_to(tmp_path / "absent")
+    [outcome] = Batch(tmp_path / "in", tmp_path / "out").run()
+    assert (outcome.status, "no file at" in outcome.detail) == (FAILED, True)
 
 
 def test_a_folder_is_listed_no_more_often_for_a_larger_cohort(tmp_path, monkeypatch):

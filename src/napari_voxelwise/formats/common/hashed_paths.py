@@ -1,6 +1,6 @@
 """References to files that do not spell out their names, which are often a patient's.
 
-Each name on the way is kept as a short salted digest. That picks it out of a folder's listing, and
+Each name in a path is kept as a short salted digest. That picks it out of a folder's listing, and
 is too short to tell the name to someone who has only the reference.
 """
 
@@ -24,8 +24,8 @@ def digest(name: str, salt: str) -> str:
     return hashlib.sha256(salt.encode() + spelling).hexdigest()[:DIGITS]
 
 
-def lay(target: Path, start: Path) -> dict[str, Any]:
-    """JSON for the ways to `target`: from the folder `start`, and from the root of its drive."""
+def encode(target: Path, start: Path) -> dict[str, Any]:
+    """`target` as JSON: its hashed path from the folder `start`, and from its drive's root."""
     target, start = (Path(os.path.abspath(path)) for path in (target, start))  # noqa: PTH100
     salt = secrets.token_hex(8)
     shared = next(
@@ -33,28 +33,28 @@ def lay(target: Path, start: Path) -> dict[str, Any]:
         None,
     )
     steps = [digest(name, salt) for name in target.parts[1:]]
-    trail = {"salt": salt, "root": target.anchor, "absolute": steps}
+    hashed = {"salt": salt, "root": target.anchor, "absolute": steps}
     if shared is None:
-        return trail
-    return trail | {"up": shared, "relative": steps[len(start.parts) - shared - 1 :]}
+        return hashed
+    return hashed | {"up": shared, "relative": steps[len(start.parts) - shared - 1 :]}
 
 
-def follow(trail: dict[str, Any], start: Path) -> Iterator[Path]:
-    """Where the target may be now: as it lay from `start`, where it was, or anywhere below."""
-    salt, start = trail["salt"], Path(os.path.abspath(start))  # noqa: PTH100
-    if "up" in trail:
-        for folder in [start, *start.parents][trail["up"] :][:1]:
-            yield from _walk(folder, trail["relative"], salt)
+def locate(hashed: dict[str, Any], start: Path) -> Iterator[Path]:
+    """Where the target may be now: relative to `start`, where it was, or below `start`."""
+    salt, start = hashed["salt"], Path(os.path.abspath(start))  # noqa: PTH100
+    if "up" in hashed:
+        for folder in [start, *start.parents][hashed["up"] :][:1]:
+            yield from _walk(folder, hashed["relative"], salt)
     # Merely listing a network share sends it the user's credentials, so a file may not ask for it.
-    if not trail["root"].startswith(("\\\\", "//")) or trail["root"] == start.anchor:
-        yield from _walk(Path(trail["root"]), trail["absolute"], salt)
-    yield from search(trail, start)
+    if not hashed["root"].startswith(("\\\\", "//")) or hashed["root"] == start.anchor:
+        yield from _walk(Path(hashed["root"]), hashed["absolute"], salt)
+    yield from search(hashed, start)
 
 
-def search(trail: dict[str, Any], start: Path) -> Iterator[Path]:
+def search(hashed: dict[str, Any], start: Path) -> Iterator[Path]:
     """Whatever has the target's name, in or below `start`."""
     for folder, _, _ in islice(os.walk(start), SEARCHED_FOLDERS):
-        yield from _walk(Path(folder), trail["absolute"][-1:], trail["salt"])
+        yield from _walk(Path(folder), hashed["absolute"][-1:], hashed["salt"])
 
 
 def _walk(folder: Path, steps: Sequence[str], salt: str) -> Iterator[Path]:

@@ -76,28 +76,30 @@ class Changes:
         settings = __version__, COLUMNS, described, [mask.name for mask in visit.masks], naming
         self._inputs = Fingerprint(files, visit.series.parent, settings)
 
-    def are_none(self, known_codes: Collection[str]) -> bool:
-        """Results also need fitting again if they use a code that the key does not have."""
+    def kept_notes(self, known_codes: Collection[str]) -> list[str] | None:
+        """What `finish` was given if the results stand, which needs their codes in the key too."""
         with suppress(OSError, ValueError, LookupError, TypeError):
             stored = json.loads((self._folder / FINGERPRINTS).read_bytes())
-            return (
+            if (
                 stored["format_version"] == VERSION
                 and all(code in known_codes for code in stored["codes"])
                 and self._inputs.matches(stored["inputs"])
                 and self._results().matches(stored["results"])
-            )
-        return False
+            ):
+                return list(stored["notes"])
+        return None
 
     def begin(self) -> None:
         """Call it before the inputs are read, so that a change during the fit shows next time."""
         self._inputs.record()
 
-    def finish(self, codes: Iterable[str]) -> None:
+    def finish(self, codes: Iterable[str], notes: list[str]) -> None:
         stored = {
             "format_version": VERSION,
             "inputs": self._inputs.record(),
             "results": self._results().record(),
             "codes": list(codes),
+            "notes": notes,
         }
         write_text(self._folder / FINGERPRINTS, json.dumps(stored, indent=2), overwrite=True)
 

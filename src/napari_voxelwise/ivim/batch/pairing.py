@@ -427,6 +427,9 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _files(folder: Path) -> list[Path]:
+    """With broken links, as DataLad leaves for what was not fetched, so that those fail."""
     with suppress(InputError, OSError):
-        return [*map(Path, kinds.list_files(folder))]
+        links = filter(Path.is_symlink, folder.rglob("[!.]*"))
+        broken = [link for link in links if kinds.format_of(link) and not link.exists()]
+        return [*map(Path, kinds.list_files(folder)), *sorted(broken)]
     return []

@@ -69,21 +69,21 @@ class Task:
         try:
             naming = coder.keep_names, sorted(coder.typed)
             changes = Changes(visit, self.job, self.folder, naming)
-            if not self.redo and changes.are_none(self.codes):
-                return self._finished(UNCHANGED, {})
+            if not self.redo and (kept := changes.kept_notes(self.codes)) is not None:
+                return self._finished(UNCHANGED, kept, {})
             if not dry_run:
                 changes.begin()
-            chosen = self._choose_series(part(progress, 0, 0.1))
+            chosen, notes = self._choose_series(part(progress, 0, 0.1))
             if dry_run:
                 series = "; ".join(each.summary for each in chosen)
-                return Outcome(visit, self.label, PLANNED, detail=series)
+                return Outcome(visit, self.label, PLANNED, tuple(notes), detail=series)
             summary = "The series or a mask could not be used, or the results not written."
             fitting = part(progress, 0.1, 1)
             self.job.run(
                 chosen, visit.masks, self.folder, self.threads, True, fitting, coder.roi_name
             )
-            changes.finish(coder.used)
-            return self._finished(FITTED, coder.used)
+            changes.finish(coder.used, notes)
+            return self._finished(FITTED, notes, coder.used)
         except Exception as error:  # whatever is wrong with one patient, the rest go on
             return self.failed(SUMMARIES.get(type(error), summary), error)
 
@@ -95,7 +95,8 @@ class Task:
             notes.append("The results in its folder are of an earlier run.")
         return Outcome(self.visit, self.label, FAILED, tuple(notes), detail=cause)
 
-    def _choose_series(self, progress: Progress) -> list[Candidate]:
+    def _choose_series(self, progress: Progress) -> tuple[list[Candidate], list[str]]:
+        """With notes on what is left out or lacking."""
         found = loading.find_series(self.visit.series, progress)
         others = [each for each in found if each.path not in self.visit.masks] or found
         chosen = loading.choose(others, self.job.loading.series)
@@ -105,13 +106,14 @@ class Task:
         if not (self.job.loading.bvals or any(any(each.b_values) for each in chosen)):
             self.job.loading.scan(chosen)  # which says what is lacking, also in a dry run
         check_masks(self.visit, chosen, found, self.needs_mask)
-        return chosen
+        notes = [] if self.visit.masks else ["No mask was found, so the whole body is fitted."]
+        if left := sum(not (each in chosen or each.computed) for each in others):
+            notes.append(f"Other series that may be diffusion series are not fitted: {left}.")
+        return chosen, notes
 
-    def _finished(self, status: str, codes: dict[str, str]) -> Outcome:
+    def _finished(self, status: str, notes: list[str], codes: dict[str, str]) -> Outcome:
         name = self.job.outputs.name
-        notes = [*read_record(self.folder / name(RECORD))["notes"]]
-        if not self.visit.masks:
-            notes.append("No mask was found, so the whole body was fitted.")
+        notes = [*read_record(self.folder / name(RECORD))["notes"], *notes]
         rows = _read_rows(self.folder / name("rois.csv"))
         return Outcome(self.visit, self.label, status, tuple(notes), rows, codes=codes)
 
