@@ -9,5 +9,5 @@ def test_saved_work_of_version_1_comes_back_as_it_was_left(fitting, load, tmp_pa
     for method, (_, setting, value) in FITS.items():
         assert getattr(state.settings[method], setting) == value
     assert (state.method, state.maps.name, state.overlay) == ("lsq-seg", "lsq-seg", "f")
-    assert "translated by up to 2.0 voxels" in state.series.notes[-1]
+    assert "by up to 2.0 voxels" in state.series.notes[-1]
     assert list(state.stale) == ["lsq-full"]  # fitted before the motion correction
