@@ -17,6 +17,7 @@ from napari_voxelwise.ivim.statistics import RoiRow
 from napari_voxelwise.reports.comparison import wording
 
 UNDETERMINED = "undet."
+NAME = "ROI, map"  # the first heading
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +35,12 @@ class RoiSummary:
 
 
 class Line(NamedTuple):
-    """`cells` are by heading, the first under ""; a cell may have two lines."""
+    """`cells` are by heading, and may have two lines. A `remark` is shown under them all."""
 
     cells: dict[str, str]
+    remark: str = ""
     details: str = ""
-    leads: bool = False
+    of_map: bool = False
     warns: bool = False
 
 
@@ -62,9 +64,10 @@ def short_lines(
         rows = [row for row in summary.rows if row.method == name]
         first, label = rows[0], summary.fits[name].label
         partial = first.fitted_voxels < first.roi_voxels
-        remarks = [f"{first.fitted_voxels:,} of {first.roi_voxels:,}"] * partial
-        remarks += ["stale"] * (name in stale)
-        cells = {"": f"  {label}\n  {', '.join(remarks)}".rstrip()}
+        warnings = [f"{first.fitted_voxels:,} of {first.roi_voxels:,} voxels"] * partial
+        warnings += ["stale"] * (name in stale)
+        method, _, choices = label.removesuffix(")").partition(" (")
+        cells = {NAME: f"  {method if choices else label}"}
         details = [f"{label}: the map's mean in {first.voxels:,} of {first.roi_voxels:,} voxels."]
         details += [f"Stale: {stale[name]}."] if name in stale else []
         for row in rows:
@@ -76,8 +79,11 @@ def short_lines(
             cells[own.label] = mean + f"\n{below}" * (with_sd and row.voxels > 0)
             if row.undetermined_voxels > MOSTLY:
                 cells[own.label] = UNDETERMINED
+                details.append(f"{own.label} is undetermined in most voxels.")
+                continue
             details.append(f"{own.label}: mean {mean}, SD {sd}, median {median}")
-        lines.append(Line(cells, "\n".join(details), warns=bool(remarks)))
+        remark = "; ".join(filter(None, [choices.replace(") (", ", "), *warnings]))
+        lines.append(Line(cells, remark, "\n".join(details), True, bool(warnings)))
     return lines
 
 
@@ -104,23 +110,18 @@ def full_table(
     return [*(wording.HEADINGS[name] for name in columns), "Residual", "Stale because"], cells
 
 
-def footnote(summaries: Sequence[RoiSummary], lines: Sequence[Line]) -> str:
-    """What the table's marks mean, if it has any."""
-    poor = [each.roi.name for each in summaries if each.estimate and each.estimate.poor_fit]
-    said = [f"High residual in {', '.join(poor[:5])}: the model fits poorly."] * bool(poor)
-    if any(cell.startswith(UNDETERMINED) for line in lines for cell in line.cells.values()):
-        said.append(f"{UNDETERMINED}: undetermined by the data.")
-    return " ".join(said)
-
-
 def _estimate_line(summary: RoiSummary) -> Line:
     name, estimate, size = summary.roi.name, summary.estimate, wording.voxel_count(summary.voxels)
+    cells = {NAME: f"{name}\nn = {summary.voxels:,}"}
     if estimate is None:
-        return Line({"": f"{name}\n{size}"}, leads=True)
-    cells = {"": f"{name}\n{'high residual' if estimate.poor_fit else size}"}
+        return Line(cells)
     for key, own in estimate.model.parameters.items():
         value = UNDETERMINED if key in estimate.undetermined else wording.shown(estimate[key], own)
         limits = estimate.interval(key)
-        cells[own.label] = value + f"\n{wording.shown_range(limits, own)}" * isfinite(limits[0])
+        interval = wording.shown_range(limits, own)
+        if len(set(interval.split("–"))) == 1:
+            interval = "–".join(wording.shown(limit, own) for limit in limits)
+        cells[own.label] = value + f"\n{interval}" * isfinite(limits[0])
     details = f"{name}, {size}: the estimate from its mean signal, with 95 % intervals."
-    return Line(cells, "\n".join([details, *estimate.remarks]), True, estimate.poor_fit)
+    remark = "high residual: the model fits poorly" * estimate.poor_fit
+    return Line(cells, remark, "\n".join([details, *estimate.remarks]), warns=estimate.poor_fit)

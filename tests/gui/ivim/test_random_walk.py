@@ -10,6 +10,7 @@ import pytest
 
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.ivim.export import export_fit
+from napari_voxelwise.reports.roi_summary import NAME
 
 
 class User:
@@ -116,9 +117,9 @@ def check_agreement(widget, folder):
     lines = widget.table.lines
     for roi, row, own, of_map in zip(exam.drawn, rows, lines[::2], lines[1::2], strict=True):
         covered = (roi.mask & maps.mask).sum()
-        assert own.cells[""].startswith(f"{roi.name}\n")
-        assert (f"{covered} of {roi.mask.sum()}" in of_map.cells[""]) == (covered < roi.mask.sum())
-        assert ("stale" in of_map.cells[""]) == (maps.name in state.stale)
+        assert own.cells[NAME].startswith(f"{roi.name}\n")
+        assert (f"{covered} of {roi.mask.sum()}" in of_map.remark) == (covered < roi.mask.sum())
+        assert ("stale" in of_map.remark) == (maps.name in state.stale)
         for line, column in ((own, "estimate"), (of_map, "mean"))[: 1 + bool(covered)]:
             on_screen = float(line.cells[label].split()[0])
             assert on_screen == pytest.approx(1e3 * float(row[column]), rel=0.006)

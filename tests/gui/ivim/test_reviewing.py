@@ -291,7 +291,7 @@ def test_motion_is_corrected_by_default_and_can_be_undone(fitting, phantom, wait
 def test_the_rois_own_estimate_leads_the_table(sample, phantom):
     for roi, line in zip(phantom.rois, sample.table.lines, strict=True):
         estimate = ivim.fit_roi(phantom.series, roi.mask)
-        assert list(line.cells) == ["", "D", "f", "D*", "fD*"]
+        assert list(line.cells)[1:] == ["D", "f", "D*", "fD*"]
         value, low, high = map(float, re.split("[\n–]", line.cells["D"]))
         expected = 1e3 * np.array([estimate["D"], *estimate.interval("D")])
         np.testing.assert_allclose([value, low, high], expected, atol=0.006)
@@ -307,7 +307,7 @@ def test_water_is_undetermined_and_a_poor_fit_is_marked(fitting, phantom, wait):
     water, rippled = fitting.table.lines
     assert water.cells["D*"].startswith("undet.")
     assert (water.warns, rippled.warns) == (False, True)
-    assert f"High residual in {phantom.rois[1].name}" in fitting.table.note.text()
+    assert "high residual" in rippled.remark
 
 
 def test_comparing_on_a_slice_keeps_the_larger_fit(sample, wait, answers, tmp_path):
@@ -319,7 +319,7 @@ def test_comparing_on_a_slice_keeps_the_larger_fit(sample, wait, answers, tmp_pa
     assert state.fits["lsq-seg"] is whole is state.maps
     part = state.fits["lsq-seg (slice)"]
     share = f"{(part.mask & roi.mask).sum():,} of {roi.mask.sum():,}"
-    assert [share in line.cells[""] for line in sample.compare.table.lines[:3]] == [0, 0, 1]
+    assert [share in line.remark for line in sample.compare.table.lines[:3]] == [0, 0, 1]
 
 
 def test_another_tools_maps_are_compared_like_ours(sample, phantom, wait, answers, tmp_path):

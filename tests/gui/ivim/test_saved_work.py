@@ -110,7 +110,7 @@ def test_closing_the_dock_loses_nothing(fitting, load, paint, fit, series_path, 
     qtbot.waitUntil(lambda: not widget.busy, timeout=60_000)
     assert (widget.state.maps, list(viewer.layers)) == (maps, layers)
     assert widget.state.rois[0].mask.sum() == 2 * drawn.sum()
-    assert widget.table.lines[1].cells[""].endswith(f"{drawn.sum()} of {2 * drawn.sum()}, stale")
+    assert widget.table.lines[1].remark == f"{drawn.sum()} of {2 * drawn.sum()} voxels; stale"
 
 
 def test_deleting_the_series_layer_asks_first(fitting, settle, load, fit, answers, series_path):

@@ -43,7 +43,7 @@ TABS = {
     "Trust": ("trust", "motion"),
     "Data": ("data_panel",),
 }
-STRETCHED = ("table", "inspector", "data_panel")
+STRETCHED = ("table", "inspector", "compare", "data_panel")
 
 
 class FittingWidget(QWidget):

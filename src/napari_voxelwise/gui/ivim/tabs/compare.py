@@ -149,7 +149,9 @@ class CompareTab(Tab):
         self.column.addLayout(ticks)
         buttons = self.compare_button, self.import_button, self.remove_button
         self.add(row(*buttons, stretch=self.compare_button), self.hint, self.views, self.pair_row)
-        self.add(self.agreement, table)
+        self.add(self.agreement)
+        self.column.addWidget(table, 100)
+        self.column.addStretch(1)
         self.agreement.figure_requested.connect(self.figure_requested)
         self.views.chosen.connect(self.present)
         for signal in (self.first.activated, self.second.activated, state.display_changed):

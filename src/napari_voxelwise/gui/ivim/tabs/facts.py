@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QScrollArea, QSizePolicy, QWidget
 from napari_voxelwise.gui.ivim.state import State
 from napari_voxelwise.gui.widgets.controls import Offer, button, column, plain_label, row
 
-LINES = 2  # more scroll
+LINES = 3  # more scroll
 
 
 class Facts(QWidget):
@@ -18,7 +18,6 @@ class Facts(QWidget):
         self._area.setWidgetResizable(True)
         self._area.setFrameShape(QScrollArea.Shape.NoFrame)
         self._area.setWidget(self.text)
-        self._area.setFixedHeight(LINES * self.fontMetrics().lineSpacing() + 4)
         self.motion_button = button("", "Switch the motion correction.", self._switch_motion)
         self._row = row(self._area, self.motion_button, stretch=self._area)
         column(self, self._row, self.recovery)
@@ -27,6 +26,14 @@ class Facts(QWidget):
         state.stored_changed.connect(self._offer_recovered)
         self._show()
         self._offer_recovered()
+
+    def resizeEvent(self, event: object = None) -> None:
+        width = (
+            self.width()
+            - self.motion_button.sizeHint().width() * self.motion_button.isVisibleTo(self)
+        )
+        most = LINES * self.fontMetrics().lineSpacing() + 4
+        self._area.setFixedHeight(min(max(self.text.heightForWidth(width - 4), 0), most))
 
     def _switch_motion(self) -> None:
         self._state.correct_motion(not self._state.current.corrects_motion)
@@ -44,6 +51,7 @@ class Facts(QWidget):
         self.text.setStyleSheet(f"QLabel {{ background: rgba({tint}, 45); padding: 1px 4px }}")
         self.motion_button.setVisible(known is not None and known.applied.registered)
         self._row.setVisible(bool(said))
+        self.resizeEvent()
 
     def _offer_recovered(self) -> None:
         self.recovery.withdraw()

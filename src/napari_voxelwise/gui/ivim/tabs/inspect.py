@@ -140,7 +140,8 @@ class Inspector(Tab):
         for trace in decay.traces:
             key = f"<span style='color: {colours[trace.method]}'>■</span>&nbsp;"
             cells = "".join(_cell(trace, parameter) for parameter in parameters)
-            rows.append(f"<tr><td>{key}{html.escape(trace.method)}</td>{cells}</tr>")
+            name = html.escape(trace.method).replace(" (", "</nobr><br><small>(", 1)
+            rows.append(f"<tr><td width=30%><nobr>{key}{name}</td>{cells}</tr>")
             why = [f"stale: {stale[trace.method]}"] if trace.method in stale else []
             if remarks := html.escape("; ".join([*why, *trace.remarks])):
                 span = len(parameters) + 1
@@ -204,4 +205,4 @@ def _cell(trace: inspection.Trace, parameter: Parameter) -> str:
     text = UNDETERMINED if name in trace.undetermined else text
     if name in trace.limits:
         text += f"<br><small>{wording.shown_range(trace.limits[name], parameter)}</small>"
-    return f"<td align=right style='white-space: nowrap; padding-left: 4px'>{text}</td>"
+    return f"<td align=right><nobr>{text}</nobr></td>"

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from qtpy.QtCore import QAbstractTableModel, QLocale, QModelIndex, QObject, Qt, Signal
+from qtpy.QtCore import QAbstractTableModel, QLocale, QModelIndex, QObject, QSize, Qt, Signal
 from qtpy.QtGui import QColor, QKeyEvent, QKeySequence
-from qtpy.QtWidgets import QApplication, QDialog, QHeaderView, QSizePolicy, QTableView, QWidget
+from qtpy.QtWidgets import QApplication, QDialog, QHeaderView, QTableView, QWidget
 
 from napari_voxelwise.formats.tables import table_text
 from napari_voxelwise.geometry import Roi
@@ -91,8 +91,10 @@ class _LinesModel(QAbstractTableModel):
             return line.cells.get(self.headings[index.column()], "")
         if role == Role.ForegroundRole and line.warns:
             return WARNING_COLOUR
-        if role == Role.BackgroundRole and line.leads:
-            return QColor(128, 128, 128, 50)
+        if role == Role.FontRole and line.of_map:
+            font = self.parent().font()
+            font.setItalic(True)
+            return font
         if role == Role.ToolTipRole and line.details:
             return plain_tooltip(line.details)
         if role == Role.TextAlignmentRole and index.column():
@@ -105,6 +107,7 @@ class LinesView(QTableView):
 
     def __init__(self) -> None:
         super().__init__(wordWrap=False, showGrid=False)
+        self.setStyleSheet("QTableView { font-size: 11px }")
         self.setModel(_LinesModel(self))
         self.setSelectionMode(QTableView.SelectionMode.NoSelection)
         self.setVerticalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
@@ -116,15 +119,24 @@ class LinesView(QTableView):
     def show_lines(self, lines: Sequence[Line]) -> None:
         model, scrolled = self.model(), self.verticalScrollBar().value()
         model.beginResetModel()
-        model.lines = lines
         model.headings = list(dict.fromkeys(heading for line in lines for heading in line.cells))
+        model.lines = []
+        for line in lines:
+            remark = line._replace(cells={model.headings[0]: f"    {line.remark}"})
+            model.lines += [line._replace(remark=""), *[remark] * bool(line.remark)]
         model.endResetModel()
-        for index, line in enumerate(lines):
+        self.clearSpans()
+        for index, line in enumerate(model.lines):
             count = 1 + any("\n" in cell for cell in line.cells.values())
             self.setRowHeight(index, count * self.fontMetrics().lineSpacing() + 3)
+            if line.remark and len(model.headings) > 1:
+                self.setSpan(index, 0, 1, len(model.headings))
         self.resizeColumnsToContents()
         self.updateGeometries()
         self.verticalScrollBar().setValue(scrolled)
+
+    def sizeHint(self) -> QSize:
+        return QSize(200, self.minimumHeight())
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.matches(QKeySequence.StandardKey.Copy):
@@ -145,8 +157,7 @@ class RoiTable(QWidget):
         self.lines: list[Line] = []
         self._first_lines: dict[str, int] = {}
         self.title, self.note, self.view = plain_label(), plain_label(), LinesView()
-        self.title.setText(f"ROI estimate and 95 % interval; map mean. {wording.UNITS_NOTE}")
-        self.view.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+        self.title.setText(f"With 95 % intervals. {wording.UNITS_NOTE}")
         self.view.setMinimumHeight(180 if every_fit else 76)
         self.view.copy_requested.connect(self.copy)
         self.full_view: LinesView | None = None
@@ -186,16 +197,18 @@ class RoiTable(QWidget):
         state, summaries = self._state, self._results.summaries
         names = list(state.fits) if self._every_fit or not state.maps else [state.maps.name]
         self.lines, before, self._first_lines = [], self._first_lines, {}
+        rows_above = 0
         for each in summaries:
-            self._first_lines[each.roi.name] = len(self.lines)
-            self.lines += roi_summary.short_lines(each, names, state.stale, self._every_fit)
+            lines = roi_summary.short_lines(each, names, state.stale, self._every_fit)
+            self._first_lines[each.roi.name] = rows_above
+            rows_above += sum(1 + bool(line.remark) for line in lines)
+            self.lines += lines
         self.view.show_lines(self.lines)
         if self.lines:
             self.view.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         reasons = {state.stale[name] for name in names if name in state.stale}
         notes = [f"Stale: {reason}. Fit again." for reason in sorted(reasons)]
-        notes += [roi_summary.footnote(summaries, self.lines), state.hiding_remark]
-        self.note.setText(" ".join(filter(None, notes)))
+        self.note.setText(" ".join([*notes, state.hiding_remark]).strip())
         self.note.setVisible(bool(self.note.text()))
         self.report_button.setEnabled(bool(state.fits))
         if self.parentWidget() or not self.lines:  # or it would open as a window
