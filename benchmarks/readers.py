@@ -17,10 +17,12 @@ from benchmarks.scoring import Driver, seconds
 from napari_voxelwise import mrsi
 from napari_voxelwise.formats.scores import IMPORTED, Score, write_scores
 from napari_voxelwise.mrsi.agreement import Ratings, compare
+from napari_voxelwise.mrsi.fitting.calibration import calibrate
 from napari_voxelwise.mrsi.readers import run_readers
 from napari_voxelwise.mrsi.readers.classifiers import Example, predict, train
 from napari_voxelwise.mrsi.readers.features import Features, patterns_of
-from napari_voxelwise.mrsi.readers.training import Teaching, acquisition_of, simulated_examples
+from napari_voxelwise.mrsi.readers.simulated import acquisition_of, simulated_examples
+from napari_voxelwise.mrsi.readers.training import TrainingLabels
 from napari_voxelwise.progress import silent
 
 PATIENTS, SEED = 20, 2024
@@ -46,8 +48,8 @@ def left_out_models(patients, context):
     """A model for each patient, trained on the others' true tumours."""
     examples = [Example(f, t["tumour"] * 1.0, np.ones(len(t["tumour"]))) for f, t in patients]
     cases, models = range(len(patients)), {}
-    for taught, pupils in Teaching([], dict.fromkeys(cases)).folds(cases):
-        models |= dict.fromkeys(pupils, train([examples[case] for case in taught], context))
+    for taught, held_out in TrainingLabels([], dict.fromkeys(cases)).folds(cases):
+        models |= dict.fromkeys(held_out, train([examples[case] for case in taught], context))
     return [models[case] for case in cases]
 
 
@@ -72,7 +74,8 @@ def judge(patients, models):
 def accuracy():
     rows = {"the built-in simulation": [], "the cohort's other patients": []}
     for field, (options, snrs) in FIELDS.items():
-        acquisition = acquisition_of(mrsi.simulate(shape=(8, 8, 8), **options).case)
+        case = mrsi.simulate(shape=(8, 8, 8), **options).case
+        acquisition = acquisition_of(case, calibrate(case))
         examples = simulated_examples(acquisition, None, silent)
         built_in = [[train(examples, context)] * PATIENTS for context in (False, True)]
         for snr in snrs:

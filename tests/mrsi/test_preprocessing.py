@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from independent_spectra import PROTOCOLS, WATER_SHAPES, spectra, upright
 from scipy.linalg import hankel
+from scipy.ndimage import gaussian_filter
 from scipy.signal import find_peaks
 
 from napari_voxelwise import mrsi
@@ -169,3 +170,34 @@ def test_manual_phase_and_broadening():
     np.testing.assert_allclose(wider.real, lorentzian(7), atol=1e-4)
     turned = adjust(np.ones(3), np.array([2.0, 3, 4]), 64, phase=90, slope=90)
     np.testing.assert_allclose(turned, [1, 1j, -1], atol=1e-12)
+
+
+@pytest.mark.parametrize("among", ["noise", "a gland", "a gland, smoothed in space"])
+def test_noise_favours_no_ppm(among):
+    patient = mrsi.simulate(1, shape=(14, 14, 10), points=256)
+    noise = np.random.default_rng(0).normal(size=(2, *patient.case.fids.shape))
+    if "smoothed" in among:
+        noise = 3 * gaussian_filter(noise, (0, 0.6, 0.6, 0.6, 0))
+    empty = (patient.case.gland == 0) | (among == "noise")
+    level = patient.case.fids[..., -32:].real.std()
+    fids = np.where(empty[..., None], level * (noise[0] + 1j * noise[1]), patient.case.fids)
+    prepared = mrsi.preprocess(replace(patient.case, fids=fids))
+    assert prepared.borrowed[empty].mean() > 0.99
+    shown = (prepared.ppm > 1.8) & (prepared.ppm < 3.8)
+    tallest = prepared.ppm[shown][prepared.values[empty][:, shown].real.argmax(axis=1)]
+    shares = np.histogram(tallest, 10, (1.8, 3.8))[0] / len(tallest)
+    assert 0.07 < shares.min() < shares.max() < 0.13
+    assert np.mean(abs(tallest - 3.2) < 0.04) == pytest.approx(0.04, abs=0.015)
+
+
+def test_weak_voxels_take_phase_and_shift_from_their_neighbours():
+    patient = mrsi.simulate(2, snr=4, shape=(14, 14, 12))
+    prepared = mrsi.preprocess(patient.case)
+    weak = prepared.borrowed & (patient.case.gland > 0)
+    assert weak.sum() > 100
+    turned = abs(np.angle(np.exp(1j * (prepared.phase - patient.truth["phase"]))))
+    right = (turned < np.radians(30)) & (abs(prepared.shift - patient.truth["shift"]) < 0.03)
+    assert right[weak].mean() > 0.9
+    voxel = tuple(np.argwhere(weak)[50].tolist())
+    curves, near = mrsi.fit_voxel(patient.case, voxel), abs(prepared.ppm - 2.9) < 0.6
+    assert abs(curves.data - prepared.values[voxel])[near].mean() < 0.3 * prepared.noise[voxel]

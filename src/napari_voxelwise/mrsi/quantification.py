@@ -92,7 +92,7 @@ def quantify_each(
                 fitted = pipeline.fit(cleaned.fids, match, ITERATIONS)
                 rows[:, voxels] = _measure(pipeline, cleaned, fitted)
 
-    voxels = np.flatnonzero(wanted & case.data_mask())
+    voxels = np.flatnonzero(wanted & case.data_mask() & (not (basis and basis.cause)))
     learned = for_batches(set_up, work, case, voxels, threads, progress, message)[0].basis
     results = {}
     for method, rows in zip(methods, measures, strict=True):

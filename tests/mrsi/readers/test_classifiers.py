@@ -6,10 +6,11 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from napari_voxelwise import mrsi
+from napari_voxelwise.mrsi.fitting.calibration import calibrate
 from napari_voxelwise.mrsi.readers.classifiers import predict, train
 from napari_voxelwise.mrsi.readers.features import Features, patterns_of
 from napari_voxelwise.mrsi.readers.logistic import fit_logistic, sigmoid
-from napari_voxelwise.mrsi.readers.training import acquisition_of, simulated_examples
+from napari_voxelwise.mrsi.readers.simulated import acquisition_of, simulated_examples
 from napari_voxelwise.progress import silent
 
 
@@ -21,7 +22,8 @@ def patterns(case, mask=None):
 
 @pytest.fixture(scope="module")
 def models():
-    examples = simulated_examples(acquisition_of(mrsi.simulate(shape=(6, 6, 6)).case), 1, silent)
+    case = mrsi.simulate(shape=(6, 6, 6)).case
+    examples = simulated_examples(acquisition_of(case, calibrate(case)), 1, silent)
     return {kind: train(examples, kind == "context") for kind in ("pattern", "context")}
 
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import taught_study
 from napari_voxelwise import InputError, mrsi
 from napari_voxelwise.formats.scores import AUTOMATIC, Item
 from napari_voxelwise.mrsi.readers import Options, assisted_order, disagreements, run_readers
-from napari_voxelwise.mrsi.readers.training import Teaching
+from napari_voxelwise.mrsi.readers.training import TrainingLabels
 from napari_voxelwise.progress import Cancelled
 
 LEARNERS = {"time": "time fit", "pattern": "pattern", "context": "context"}
@@ -44,7 +45,7 @@ def test_readers_learn_from_people_but_never_from_the_patient_they_score(taught)
 
 def test_many_patients_are_left_out_in_ten_groups():
     cases = [f"case-{number}" for number in range(25)]
-    folds = list(Teaching(["e1"], dict.fromkeys(cases[:23])).folds(cases))
+    folds = list(TrainingLabels(["e1"], dict.fromkeys(cases[:23])).folds(cases))
     assert len(folds) == 11
     assert sorted(case for _, scored in folds for case in scored) == sorted(cases)
     assert not any(set(learned) & set(scored) for learned, scored in folds)
@@ -112,3 +113,30 @@ def test_assisted_order_and_disagreements(taught):
         (items[k], s) for k, s in ((6, 4), (7, 3), (5, 2))
     ]
     assert found[0].scores == {"e1": 1, "guide": 5}
+
+
+def test_a_case_that_is_not_prostate_is_neither_scored_nor_learned_from(tmp_path):
+    patients = list(mrsi.cohort(3, shape=taught_study.SHAPE, points=256, snr=25))
+    cases = [patient.case for patient in patients]
+    cases[2] = replace(cases[2], fids=cases[2].fids.conj())
+    with mrsi.Study.create(tmp_path / "mixed.mrsistudy", cases) as study:
+        for case, patient in zip(study.cases, patients, strict=True):
+            taught_study.give(study, "e1", case, patient.truth["score"])
+        for reader, summary in run_readers(study).items():
+            scores = study.score_maps(reader, AUTOMATIC)
+            assert [bool(codes.any()) for codes in scores.values()] == [True, True, False]
+            assert "case-03 has mirrored spectra" in summary
+            assert "in 2 patients" in summary
+        with pytest.raises(InputError, match="mirrored"):
+            assisted_order(study, "context", "case-03")
+
+
+def test_fits_of_an_earlier_revision_are_made_again(taught):
+    study, _ = taught
+    run_readers(study, ["time"])
+    settings, maps = study.runs()["time fit"].settings, study.run_maps("time fit", "case-01")
+    del settings["revision"]
+    wrong = {case: maps | {"ratio": 9 * maps["ratio"]} for case in study.cases}
+    study.add_run("time fit", wrong, settings=settings)
+    run_readers(study, ["time", "lines"])
+    np.testing.assert_array_equal(study.run_maps("time fit", "case-01")["ratio"], maps["ratio"])

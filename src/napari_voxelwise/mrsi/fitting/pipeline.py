@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, lru_cache, partial
 from operator import call
 from typing import Any
 
@@ -25,6 +25,8 @@ from napari_voxelwise.progress import Progress
 
 BATCH_SAMPLES = 2**18  # smaller batches hold the GIL for a larger share of the time
 CLEANED_AHEAD = 3  # batches a thread
+
+_templates = lru_cache(maxsize=8)(Templates)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +59,9 @@ class Pipeline:
         self.band = band_of(case, fitter.baseline)
         self._signals = basis.signals(self.band.time_axis)
 
-    @cached_property
+    @property
     def templates(self) -> Templates:
-        return Templates(self.basis, band_of(self.case))
+        return _templates(self.basis, band_of(self.case))
 
     def match(self, fids: Array) -> Match:
         """The best template for each of `fids` (v, n) from `clean`; the same for every fitter."""

@@ -113,6 +113,10 @@ class CalibratedBasis:
     noise_factor: float = 1
     """The noise variance in the fitted points over its nominal value, which filters raise."""
 
+    def __post_init__(self) -> None:
+        for name in "citrate", "offsets", "shifts", "widths":  # so that it can be a cache's key
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+
     @classmethod
     def from_record(cls, stored: Mapping[str, Any]) -> Self:
         """From `record["protocol"]` of a `Quantification`, be it of version 0.1.0."""

@@ -13,6 +13,7 @@ COUNT = len(METABOLITES)
 PHASE, SHIFT, LORENTZ, GAUSS = range(COUNT, COUNT + 4)  # the shared parameters' columns
 EFFECTS = ("phase", "shift", "lorentz", "gauss")
 LONGEST_STEP = {"phase": 0.6, "shift": 0.02, "lorentz": 0.04, "gauss": 0.004}
+CONVERGED = 0.05  # the fall in chi squared of a last step
 # The templates from which a fit starts.
 SHIFTS = np.linspace(-0.3, 0.3, 49)  # ppm
 WIDTHS = np.array([0.035, 0.07, 0.13])  # ppm
@@ -101,22 +102,29 @@ def solve(
 ) -> SpectralSolution:
     """Gauss-Newton within bounds on `data` (v, k), with the baseline re-estimated at each step.
 
-    The number of steps is fixed, so that a voxel's result does not depend on its batch.
+    Each voxel stops when it has converged, so that its result does not depend on its batch.
     """
-    parameters = start
-    for iteration in range(iterations + 1):
-        jacobian = model.jacobian(parameters, basis, band)
-        amplitudes = parameters[:, None, :COUNT].astype(np.complex64)
-        residual = data - (amplitudes @ jacobian[:, :COUNT])[:, 0]
-        weights, strength, white_variance = weigh(residual, band.baseline)
-        if iteration == iterations:
+    parameters, active = start.copy(), np.arange(len(start))
+    for _ in range(iterations):
+        fit = _evaluate(model, basis, band, data[active], parameters[active])
+        weighted = fit.jacobian * fit.weights[:, None]
+        curvature = inner(weighted, fit.jacobian) + np.diag(model.precision)
+        gradient = inner(weighted, fit.residual[:, None])[..., 0]
+        gradient -= model.precision * (fit.parameters - model.mean)
+        parameters[active] = moved = _step(model, fit.parameters, curvature, gradient)
+        active = active[abs(((moved - fit.parameters) * gradient).sum(axis=1)) > CONVERGED]
+        if not active.size:
             break
-        weighted = jacobian * weights[:, None]
-        curvature = inner(weighted, jacobian) + np.diag(model.precision)
-        gradient = inner(weighted, residual[:, None])[..., 0]
-        gradient -= model.precision * (parameters - model.mean)
-        parameters = _step(model, parameters, curvature, gradient)
-    return SpectralSolution(parameters, jacobian, residual, weights, strength, white_variance)
+    return _evaluate(model, basis, band, data, parameters)
+
+
+def _evaluate(
+    model: SpectralModel, basis: Array, band: Band, data: Array, parameters: Array
+) -> SpectralSolution:
+    jacobian = model.jacobian(parameters, basis, band)
+    amplitudes = parameters[:, None, :COUNT].astype(np.complex64)
+    residual = data - (amplitudes @ jacobian[:, :COUNT])[:, 0]
+    return SpectralSolution(parameters, jacobian, residual, *weigh(residual, band.baseline))
 
 
 def inner(left: Array, right: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Where a person should look first."""
+"""Where a person should look first, and an automatic reader's maps in words."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -19,6 +19,16 @@ ORDERS = {
     "suspicious": "Most suspicious first",
     "uncertain": "Most uncertain first",
 }
+TITLES = {
+    "ratio": "CC/C",
+    "probability": "P(tumour)",
+    "score": "Scores",
+    **{name: name.capitalize() for name in METABOLITES},
+    "linewidth": "Linewidth (Hz)",
+    "snr": "SNR",
+    "quality": "P(usable)",
+}
+FIXED_LIMITS = {"ratio": (0.0, 2.0), "probability": (0.0, 1.0), "quality": (0.0, 1.0)}
 
 
 class Disagreement(NamedTuple):
@@ -42,6 +52,8 @@ def assisted_order(study: Study, reader: str, case: str, order: str = "both") ->
     """A case's voxels for `Reading.set_order`. Those that `reader` rejected come last."""
     if order not in ORDERS:
         raise InputError(f"The order is one of {', '.join(ORDERS)}, not “{order}”.")
+    if not (verdict := study.verdict(case)).prostate:
+        raise InputError(verdict.describe(case))
     maps = study.run_maps(reader, case)
     if not maps:
         raise InputError(f"No automatic reader named “{reader}” has scored {case}.")
@@ -49,11 +61,11 @@ def assisted_order(study: Study, reader: str, case: str, order: str = "both") ->
     scored = np.isfinite(scores)
     suspicion = maps.get("probability", (scores - 1) / 4)[scored]
     by_suspicion = np.lexsort((-maps.get("ratio", scores)[scored], -suspicion))
-    by_doubt = np.argsort(abs(suspicion - 0.5), kind="stable")
+    by_uncertainty = np.argsort(abs(suspicion - 0.5), kind="stable")
     ranks = {
-        "both": chain.from_iterable(zip(by_suspicion, by_doubt, strict=True)),
+        "both": chain.from_iterable(zip(by_suspicion, by_uncertainty, strict=True)),
         "suspicious": by_suspicion,
-        "uncertain": by_doubt,
+        "uncertain": by_uncertainty,
     }[order]
     first = np.argwhere(scored)[list(dict.fromkeys(ranks))].tolist()
     last = np.argwhere(study.cases[case].pool & ~scored).tolist()
@@ -81,20 +93,6 @@ def disagreements(study: Study, readers: Sequence[str] = (), apart: int = 2) -> 
             ratings.voxels[found].tolist(), spread[found], scores.T[found].tolist(), strict=True
         )
     ]
-
-
-# A reader's maps in words.
-
-TITLES = {
-    "ratio": "CC/C",
-    "probability": "P(tumour)",
-    "score": "Scores",
-    **{name: name.capitalize() for name in METABOLITES},
-    "linewidth": "Linewidth (Hz)",
-    "snr": "SNR",
-    "quality": "P(usable)",
-}
-FIXED_LIMITS = {"ratio": (0.0, 2.0), "probability": (0.0, 1.0), "quality": (0.0, 1.0)}
 
 
 def limits_of(name: str, values: Array) -> tuple[float, float]:

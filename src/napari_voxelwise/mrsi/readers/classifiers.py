@@ -32,7 +32,7 @@ class Example:
     def without_rejected(self) -> tuple[Features, Array]:
         """Features and `tumour` as the context model meets them: no bad voxel is a neighbour."""
         unread = np.isnan(self.usable) & ~self.features.faint
-        kept = np.isfinite(self.tumour) | unread | self.features.vouched_for
+        kept = np.isfinite(self.tumour) | unread | self.features.faint_tissue
         return Features(self.features.patterns.only(kept)), self.tumour[kept]
 
 
@@ -46,14 +46,14 @@ class Prediction(NamedTuple):
 
 def train(examples: Sequence[Example], context: bool) -> Model:
     points, usable = _known([e.features.quality for e in examples], [e.usable for e in examples])
-    centres = _spread_out(points)
+    centres = _choose_centres(points)
     quality = fit_logistic(_kernel(points, centres), usable, 0.05, offset=UNFAMILIAR)
     model = {"centres": centres, "quality": quality}
     if not context:
         spectra, tumour = [e.features.pattern for e in examples], [e.tumour for e in examples]
         return model | {"pattern": fit_logistic(*_known(spectra, tumour), 1)}
-    taught = (e.without_rejected for e in examples if np.isfinite(e.tumour).any())
-    cases, targets = zip(*taught, strict=True)
+    labelled = (e.without_rejected for e in examples if np.isfinite(e.tumour).any())
+    cases, targets = zip(*labelled, strict=True)
     evidence = fit_logistic(*_known([case.evidence for case in cases], targets), 10)
     combined = [case.context(case.evidence @ evidence) for case in cases]
     return model | {"evidence": evidence, "context": fit_logistic(*_known(combined, targets), 0.1)}
@@ -64,7 +64,7 @@ def predict(model: Model, features: Features) -> Prediction:
     kept = (quality >= 0.5) & (features.patterns.power > 1 + DETECTABLE)
     if "context" not in model:
         return Prediction(sigmoid(features.pattern @ model["pattern"]), quality, kept)
-    kept |= features.vouched_for
+    kept |= features.faint_tissue
     tumour = np.full(len(kept), np.nan)
     if kept.any():
         read = Features(features.patterns.only(kept))
@@ -78,15 +78,15 @@ def _known(features: Sequence[Array], targets: Sequence[Array]) -> tuple[Array, 
 
 
 def _kernel(points: Array, centres: Array) -> Array:
-    squares = (points**2).sum(1)[:, None] + (centres**2).sum(1) - 2 * points @ centres.T
-    return np.exp(-squares / (2 * KERNEL_WIDTH**2))
+    distances = (points**2).sum(1)[:, None] + (centres**2).sum(1) - 2 * points @ centres.T
+    return np.exp(-distances / (2 * KERNEL_WIDTH**2))
 
 
-def _spread_out(points: Array) -> Array:
+def _choose_centres(points: Array) -> Array:
     """Centres drawn as in k-means++, so that rare artefacts get some too."""
-    random, chosen, squares = np.random.default_rng(0), [0], np.full(len(points), np.inf)
+    random, chosen, distances = np.random.default_rng(0), [0], np.full(len(points), np.inf)
     for _ in range(CENTRES - 1):
-        squares = np.minimum(squares, ((points - points[chosen[-1]]) ** 2).sum(1))
-        if squares.any():
-            chosen.append(random.choice(len(points), p=squares / squares.sum()))
+        distances = np.minimum(distances, ((points - points[chosen[-1]]) ** 2).sum(1))
+        if distances.any():
+            chosen.append(random.choice(len(points), p=distances / distances.sum()))
     return points[chosen]

@@ -9,12 +9,19 @@ from napari_voxelwise.geometry import Array, voxel_size
 from napari_voxelwise.mrsi.case import Spectra
 from napari_voxelwise.mrsi.readers.logistic import sigmoid
 
-# Spectra in the form that the classifiers read, whatever the scanner's gain and resolution.
-
 PPM = np.linspace(1.9, 3.7, 61)
 METABOLITES = (PPM > 2.28) & (PPM < 3.42)
 SMOOTHING = 0.025  # ppm, the Gaussian's standard deviation: close to a matched filter
 TALLEST = 1e4  # times the noise; keeps a spectrum without noise finite
+# The variance of a voxel's own phase (rad^2) and shift (ppm^2) at a signal power of 1, as measured
+# on simulations, and the least by which they truly differ from the neighbours'.
+OWN_VARIANCE = np.array([0.33, 0.002])
+LEAST_VARIANCE = np.array([0.05, 0.004]) ** 2
+FAINTEST = 0.05
+CENTRAL_GLAND = 2
+BANDS = ((1.9, 2.3), (2.3, 2.5), (2.5, 2.75), (2.75, 2.95), (2.95, 3.3), (3.3, 3.7))  # ppm
+# Signal powers, in units of the noise's.
+FAINT, DETECTABLE, DETECTABLE_AROUND = 5.0, 0.5, 0.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,15 +69,6 @@ def patterns_of(spectra: Spectra, mask: Array, gland: Array | None, affine: Arra
     return Patterns(mask, values, shift, phase, zone, voxel_size(affine))
 
 
-# What a voxel can borrow from the voxels around it.
-
-# The variance of a voxel's own phase (rad^2) and shift (ppm^2) at a signal power of 1, as measured
-# on simulations, and the least by which they truly differ from the neighbours'.
-OWN_VARIANCE = np.array([0.33, 0.002])
-LEAST_SCATTER = np.array([0.05, 0.004]) ** 2
-FAINTEST = 0.05
-
-
 class Neighbourhood:
     """Weighted sums over the neighbours that are being read. Distances are in voxel widths."""
 
@@ -84,11 +82,15 @@ class Neighbourhood:
         strides = np.array(numbers.strides) // numbers.itemsize
         self._numbers = numbers.ravel()[(voxels @ strides)[:, None] + offsets @ strides]
         self._steps = np.where(abs(offsets).max(1) == 1, abs(offsets).sum(1), 0)
-        self._squares = ((offsets * patterns.spacing / patterns.spacing.min()) ** 2).sum(1)
+        self._squared_distances = ((offsets * patterns.spacing / patterns.spacing.min()) ** 2).sum(
+            1
+        )
 
     def total(self, values: Array, width: float) -> Array:
         """(n,): the neighbours' `values` (n,), summed with Gaussian weights."""
-        return np.append(values, 0)[self._numbers] @ np.exp(-self._squares / (2 * width**2))
+        return np.append(values, 0)[self._numbers] @ np.exp(
+            -self._squared_distances / (2 * width**2)
+        )
 
     def mean(self, values: Array, width: float) -> Array:
         """(n,): the Gaussian mean of the voxel and its neighbours."""
@@ -105,7 +107,7 @@ class Neighbourhood:
     def shells(self, values: Array) -> Array:
         """(n, 3): the mean across faces, edges and corners. Thick slices count for less."""
         weights = np.stack(
-            [(self._steps == step) * step / self._squares for step in (1, 2, 3)], axis=1
+            [(self._steps == step) * step / self._squared_distances for step in (1, 2, 3)], axis=1
         )
         near = self._steps > 0
         return np.append(values, 0)[self._numbers[:, near]] @ (weights[near] / [6, 12, 8])
@@ -120,27 +122,21 @@ def realigned(patterns: Patterns, around: Neighbourhood) -> Array:
     """
     signal = (patterns.power - 1).clip(FAINTEST)
     common = np.full(len(signal), np.median(patterns.shift))
-    for tolerance in (0.08, 0.04, 0.03):  # ppm; voxels that locked onto noise lose their say
-        say = signal.clip(max=3) / (1 + ((patterns.shift - common) / tolerance) ** 2) ** 2
-        common = around.mean(say * patterns.shift, 1.3) / around.mean(say, 1.3)
+    for tolerance in (0.08, 0.04, 0.03):  # ppm; voxels that locked onto noise lose their weight
+        weight = signal.clip(max=3) / (1 + ((patterns.shift - common) / tolerance) ** 2) ** 2
+        common = around.mean(weight * patterns.shift, 1.3) / around.mean(weight, 1.3)
     turn = np.angle(
-        around.total(say * np.exp(1j * patterns.phase), 1.3) / np.exp(1j * patterns.phase)
+        around.total(weight * np.exp(1j * patterns.phase), 1.3) / np.exp(1j * patterns.phase)
     )
     offsets = np.stack([turn, common - patterns.shift], axis=1)
     own = OWN_VARIANCE / signal[:, None]
     clear = signal >= np.quantile(signal, 0.7)
-    scatter = (1.48 * np.median(abs(offsets[clear]), axis=0)) ** 2 - np.median(own[clear], axis=0)
-    trust = (own / (own + np.maximum(scatter, LEAST_SCATTER))).min(1, keepdims=True)
+    variance = (1.48 * np.median(abs(offsets[clear]), axis=0)) ** 2 - np.median(own[clear], axis=0)
+    trust = (own / (own + np.maximum(variance, LEAST_VARIANCE))).min(1, keepdims=True)
     turn, move = (trust * offsets).T[..., None]
     places = (np.arange(len(PPM)) + move / (PPM[1] - PPM[0])).clip(0, len(PPM) - 1.001)
     below, above = (np.take_along_axis(patterns.values, places.astype(int) + k, 1) for k in (0, 1))
     return (below + (above - below) * (places % 1)) * np.exp(-1j * turn)
-
-
-CENTRAL_GLAND = 2
-BANDS = ((1.9, 2.3), (2.3, 2.5), (2.5, 2.75), (2.75, 2.95), (2.95, 3.3), (3.3, 3.7))  # ppm
-# Signal powers, in units of the noise's.
-FAINT, DETECTABLE, DETECTABLE_AROUND = 5.0, 0.5, 0.35
 
 
 class Features:
@@ -184,7 +180,7 @@ class Features:
         return np.mean(abs(self.patterns.values) ** 2, axis=1) / 2 < 1 + FAINT
 
     @cached_property
-    def vouched_for(self) -> Array:
+    def faint_tissue(self) -> Array:
         """(n,): faint voxels whose surroundings show tissue that is about as faint.
 
         Noise lacks citrate as a tumour does. So a voxel that no mask places in the gland needs
@@ -213,19 +209,19 @@ class Features:
         return np.column_stack([*spectra, expected, central, np.ones(len(spectrum))])
 
     def context(self, log_odds: Array) -> Array:
-        """A voxel's `log_odds` (n,) beside its neighbours' belief and its place in the gland.
+        """A voxel's `log_odds` (n,) beside its neighbours' probability and its place in the gland.
 
         Its own evidence has a second weight where no neighbour is suspicious, so that a small
         lesion is not outvoted; and each weight has one value for faint and one for clear signal.
         A lesion's edge lies at half its height, so the height nearby counts too.
         """
-        belief = self.around.shells(sigmoid(log_odds))
-        alone = np.exp(-8 * belief[:, :2] @ [1 / 3, 2 / 3])
+        probability = self.around.shells(sigmoid(log_odds))
+        alone = np.exp(-8 * probability[:, :2] @ [1 / 3, 2 / 3])
         depth = self.around.shells(np.ones(len(log_odds)))[:, 0]
-        # Beliefs saturate; bounded log odds still tell how far from the edge the neighbours lie.
+        # Probabilities saturate; bounded log odds still tell how far from the edge the neighbours lie.
         nearby = [self.around.others(6 * np.tanh(log_odds / 6), width) for width in (0.7, 1.2)]
         height = self.around.highest(self.around.mean(log_odds, 0.7), -2)
         own = [log_odds, log_odds * alone, depth, self._central, np.ones(len(depth))]
-        terms = np.column_stack([*own, alone, belief, *nearby, height])
+        terms = np.column_stack([*own, alone, probability, *nearby, height])
         clear = (self.level / (self.level + 10))[:, None]
         return np.hstack([terms * clear, terms * (1 - clear)])

@@ -21,8 +21,8 @@ def fit_logistic(features: Array, targets: Array, ridge: float, offset: float = 
 
     def loss(trial: Array) -> float:
         log_odds = offset + features @ trial
-        misfit = np.logaddexp(0, log_odds) - targets * log_odds
-        return float(np.sum(misfit) + ridge / 2 * trial @ trial)
+        deviance = np.logaddexp(0, log_odds) - targets * log_odds
+        return float(np.sum(deviance) + ridge / 2 * trial @ trial)
 
     coefficients = np.zeros(features.shape[1])
     best = loss(coefficients)

@@ -2,31 +2,35 @@
 
 import numpy as np
 
-from napari_voxelwise import __version__
 from napari_voxelwise.formats.scores import REJECT_CODE
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.agreement.measures import whole_scores
+from napari_voxelwise.mrsi.preprocessing import preprocess
 from napari_voxelwise.mrsi.readers.classifiers import Example, Model, predict, train
 from napari_voxelwise.mrsi.readers.features import Features, patterns_of
+from napari_voxelwise.mrsi.readers.fits import MADE_BY, StudyFits, is_current
 from napari_voxelwise.mrsi.readers.options import SIMULATED, Options, Result
-from napari_voxelwise.mrsi.readers.training import (
-    Teaching,
+from napari_voxelwise.mrsi.readers.simulated import (
     acquisition_of,
     protocol_name,
     simulated_examples,
 )
+from napari_voxelwise.mrsi.readers.training import TrainingLabels
 from napari_voxelwise.mrsi.study import Study
 from napari_voxelwise.progress import Progress, part
 
 FEWEST_OF_EACH = 10
+SAME_SHAPE = 0.5  # the largest difference between two citrates, over the size of one
 KINDS = ("pattern", "context")
 
 
 class Classifiers:
     """Reads a study by pattern or by context. What the two share is worked out once."""
 
-    def __init__(self, study: Study, teaching: Teaching, options: Options) -> None:
-        self._study, self._teaching, self._options = study, teaching, options
+    def __init__(
+        self, study: Study, fits: StudyFits, labels: TrainingLabels, options: Options
+    ) -> None:
+        self._study, self._fits, self._labels, self._options = study, fits, labels, options
         self._features: dict[str, Features] = {}
         self._protocols: dict[str, str] = {}
 
@@ -35,7 +39,7 @@ class Classifiers:
         progress = part(progress, 0.2, 1)
         if not self._options.simulated and self._can_learn():
             models, label = self._learn(kind, progress), ""
-            summary = f"Model {self._teaching.describe()}."
+            summary = f"Model {self._labels.describe()}."
             if len(set(self._protocols.values())) > 1:
                 summary += " The cases' protocols differ, yet one model serves them all."
         else:
@@ -47,71 +51,91 @@ class Classifiers:
                     "scores besides those of any one patient."
                 )
         maps = {case: _maps(models[case], features) for case, features in self._features.items()}
+        for name, case in self._study.cases.items():
+            maps.setdefault(name, {"score": np.zeros(case.shape, np.int8)})
         return Result(maps, summary, {}, label)
 
     def _load(self, progress: Progress) -> None:
         for number, (name, case) in enumerate(self._study.cases.items()):
-            if name not in self._features:
-                progress(number / len(self._study.cases), "Reading spectra")
-                patterns = patterns_of(
-                    self._study.spectra(name), case.pool, case.gland, case.affine
-                )
-                self._features[name] = Features(patterns)
-                self._protocols[name] = protocol_name(self._study.case(name))
+            if name in self._features or not self._study.verdict(name).prostate:
+                continue
+            progress(number / len(self._study.cases), "Reading spectra")
+            spectra, signals = self._study.spectra(name), self._study.case(name)
+            if spectra.borrowed is None:  # stored before cases were referenced
+                basis = self._fits.basis(name, signals)
+                spectra = preprocess(signals, self._options.threads, basis=basis)
+            self._features[name] = Features(
+                patterns_of(spectra, case.pool, case.gland, case.affine)
+            )
+            self._protocols[name] = protocol_name(signals)
 
     def _can_learn(self) -> bool:
         counts = {}
-        for case, lesson in self._teaching.lessons.items():
-            scores = lesson.score[self._study.cases[case].pool]
+        for case, given in self._labels.by_case.items():
+            scores = given.score[self._study.cases[case].pool]
             counts[case] = np.array([(scores < 2.5).sum(), (scores > 3.5).sum()])
-        return all(
-            np.min(sum(counts[case] for case in taught)) >= FEWEST_OF_EACH
-            for taught, _ in self._teaching.folds(list(self._features))
+        return bool(counts) and all(
+            np.min(sum(counts[case] for case in training)) >= FEWEST_OF_EACH
+            for training, _ in self._labels.folds(list(self._features))
         )
 
     def _learn(self, kind: str, progress: Progress) -> dict[str, Model]:
         examples = {}
-        for case, lesson in self._teaching.lessons.items():
+        for case, given in self._labels.by_case.items():
             pool = self._study.cases[case].pool
-            tumour = (lesson.score[pool] - 1) / 4
-            examples[case] = Example(self._features[case], tumour, lesson.usable[pool])
+            tumour = (given.score[pool] - 1) / 4
+            examples[case] = Example(self._features[case], tumour, given.usable[pool])
         models: dict[str, Model] = {}
         numbers: dict[str, Array] = {}
-        folds = list(self._teaching.folds(list(self._features)))
-        for number, (taught, pupils) in enumerate(folds):
+        folds = list(self._labels.folds(list(self._features)))
+        for number, (training, held_out) in enumerate(folds):
             progress(number / len(folds), "Learning from the scores")
-            model = train([examples[case] for case in taught], kind == "context")
-            models |= dict.fromkeys(pupils, model)
+            model = train([examples[case] for case in training], kind == "context")
+            models |= dict.fromkeys(held_out, model)
             numbers |= {f"{number}/{name}": values for name, values in model.items()}
-        about = [{"trained_on": taught, "scores": pupils} for taught, pupils in folds]
-        self._study.add_model(kind, numbers, {"version": __version__, "folds": about})
+        about = [{"trained_on": training, "scores": held_out} for training, held_out in folds]
+        self._study.add_model(kind, numbers, MADE_BY | {"folds": about})
         return models
 
     def _simulate(self, kind: str, progress: Progress) -> dict[str, Model]:
-        first_cases = {protocol: case for case, protocol in reversed(self._protocols.items())}
-        models = {}
-        for number, (protocol, case) in enumerate(first_cases.items()):
-            step = part(progress, number / len(first_cases), (number + 1) / len(first_cases))
-            models[protocol] = self._simulated_model(kind, protocol, case, step)
-        return {case: models[protocol] for case, protocol in self._protocols.items()}
+        groups = self._groups()
+        models: dict[str, Model] = {}
+        for number, (protocol, cases) in enumerate(groups.items()):
+            step = part(progress, number / len(groups), (number + 1) / len(groups))
+            models |= dict.fromkeys(cases, self._simulated_model(kind, protocol, cases[0], step))
+        return models
+
+    def _groups(self) -> dict[str, list[str]]:
+        """Cases that one simulation can serve, led by one whose citrate shows its shape."""
+
+        def alike(case: str, leader: str) -> bool:
+            one, other = (self._fits.basis(name) for name in (case, leader))
+            distance = np.linalg.norm(np.subtract(one.citrate, other.citrate))
+            same = one.assumed or distance < SAME_SHAPE * np.linalg.norm(other.citrate)
+            return bool(same) and self._protocols[case] == self._protocols[leader]
+
+        groups: dict[str, list[str]] = {}
+        for case in sorted(self._protocols, key=lambda name: self._fits.basis(name).assumed):
+            name = self._protocols[case]
+            own = f"{name}, as {case}" if name in groups else name
+            found = next((key for key, cases in groups.items() if alike(case, cases[0])), own)
+            groups.setdefault(found, []).append(case)
+        return groups
 
     def _simulated_model(self, kind: str, protocol: str, case: str, progress: Progress) -> Model:
         """Both kinds are trained at once, and kept in the study."""
         names = {each: f"{each}, {SIMULATED}, {protocol}" for each in KINDS}
-        stored = self._study.model(names[kind])
-        if stored and stored[0].settings.get("version") == __version__:
+        stored, basis = self._study.model(names[kind]), self._fits.basis(case)
+        settings = stored[0].settings if stored else {}
+        if stored and is_current(settings) and np.allclose(settings["citrate"], basis.citrate):
             return stored[1]
-        acquisition = acquisition_of(self._study.case(case))
-        examples = simulated_examples(
-            acquisition,
-            self._options.threads,
-            lambda fraction, _: progress(0.9 * fraction, "Simulating patients to learn from"),
-        )
+        acquisition = acquisition_of(self._study.case(case), basis)
+        examples = simulated_examples(acquisition, self._options.threads, part(progress, 0, 0.9))
         models = {}
         for each, name in names.items():
             progress(0.95, "Learning from the simulation")
             models[each] = train(examples, each == "context")
-            settings = {"version": __version__, **acquisition._asdict()}
+            settings = MADE_BY | acquisition._asdict()
             self._study.add_model(name, models[each], settings, SIMULATED)
         return models[kind]
 
@@ -120,7 +144,7 @@ def _maps(model: Model, features: Features) -> dict[str, Array]:
     tumour, quality, kept = predict(model, features)
     reason = np.where(features.faint, "too little signal", "artefact or unfamiliar shape")
     rows: dict[str, Array] = {
-        # The models learn (score - 1) / 4, so this is the score to expect of the teachers.
+        # The models learn (score - 1) / 4, so this is the score to expect of the people.
         "score": np.where(kept, whole_scores(1 + 4 * tumour), REJECT_CODE).astype(np.int8),
         "probability": np.where(kept, tumour, np.nan).astype(np.float32),
         "quality": quality.astype(np.float32),

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from napari_voxelwise import __version__
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.mrsi.fitting.pipeline import single_threaded_algebra
+from napari_voxelwise.mrsi.readers.fits import MADE_BY, StudyFits
 from napari_voxelwise.mrsi.readers.options import Options
 from napari_voxelwise.mrsi.readers.pattern import Classifiers
 from napari_voxelwise.mrsi.readers.ratio import PAPER, read_by_ratio
-from napari_voxelwise.mrsi.readers.training import Teaching
+from napari_voxelwise.mrsi.readers.training import TrainingLabels
 from napari_voxelwise.mrsi.study import Study
 from napari_voxelwise.progress import Progress, part, silent
 
@@ -42,7 +42,7 @@ def run_readers(
     options: Options | None = None,
     progress: Progress = silent,
 ) -> dict[str, str]:
-    """Score every case by each method, and return a summary for each new reader, by its name.
+    """Score every prostate case by each method, and return each new reader's summary by name.
 
     A reader is stored whole when it finishes, in place of its earlier run. A label is part of the
     name, so that no table, map or export can show the scores without it.
@@ -51,23 +51,25 @@ def run_readers(
     if not methods or not set(methods) <= set(METHODS):
         raise InputError(f"Choose one or more of the automatic readers {', '.join(METHODS)}.")
     progress(0, "Collecting scores")
-    teaching = Teaching.from_study(study, options.teachers)
-    classifiers = Classifiers(study, teaching, options)
+    labels = TrainingLabels.from_study(study, options.teachers)
+    fits = StudyFits(study, [method for method in methods if method in PAPER], options.threads)
+    classifiers = Classifiers(study, fits, labels, options)
+    left_out = [study.verdict(case).describe(case) for case in study.cases]
     summaries = {}
     for number, method in enumerate(methods):
         name = METHODS[method].reader
         step = _named(part(progress, number / len(methods), (number + 1) / len(methods)), name)
-        if method in PAPER:
-            result = read_by_ratio(study, method, name, teaching, options, step)
-        else:
-            with single_threaded_algebra():
+        with single_threaded_algebra():
+            if method in PAPER:
+                result = read_by_ratio(study, method, fits, labels, options, step)
+            else:
                 result = classifiers.read(method, step)
         step(1, "Saving")
         name = f"{name} ({result.label})" if result.label else name
-        about = {"method": method, "version": __version__, "seed": options.seed}
-        settings = about | {"summary": result.summary} | result.settings
+        about = {"method": method, **MADE_BY, "seed": options.seed}
+        summaries[name] = " ".join(filter(None, [result.summary, *left_out]))
+        settings = about | {"summary": summaries[name]} | result.settings
         study.add_run(name, result.maps, result.label, settings)
-        summaries[name] = result.summary
     return summaries
 
 

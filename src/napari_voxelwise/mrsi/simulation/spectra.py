@@ -1,6 +1,6 @@
 """Simulated prostate examinations with known truth."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,12 +47,14 @@ def simulate(
     points: int = 512,
     sweep: float = 1250,
     lesions: int | None = None,
+    citrate: Sequence[float] | None = None,
 ) -> Simulated:
     """One patient. The grid spans 96 mm whatever its `shape`.
 
     `snr` is the height over the noise that a healthy peripheral zone's citrate would have as a
     singlet, halved, at the gland's centre: about what its tallest line reaches. `frequency` is in
     MHz, `sweep` in Hz and the times in seconds. `lesions` is three to five unless given.
+    `citrate`, as in a fit's `record["protocol"]`, gives citrate the shape of another sequence.
     """
     random = np.random.default_rng(seed)
     pelvis = draw_pelvis(shape, lesions, random)
@@ -64,8 +66,11 @@ def simulate(
     amplitudes = _amplitudes(pelvis, random) * pelvis.sensitivity[..., None]
     shapes = np.array([tone(PPM[name]) for name in METABOLITES])
     shapes[1] *= np.exp(-np.pi * 0.05 * frequency * times)  # polyamines are a broad multiplet
-    lines = zip(*citrate_lines(frequency, echo_time, first_echo), strict=True)
-    shapes[3] = sum(amplitude * tone(ppm) for ppm, amplitude in lines)
+    positions, lines = citrate_lines(frequency, echo_time, first_echo)
+    if citrate is not None:
+        pair = np.array(citrate, float).view(complex)
+        lines = np.append(pair.conj(), pair)
+    shapes[3] = lines @ np.array([tone(ppm) for ppm in positions])
     lipid = sum(share * tone(ppm) for ppm, share in LIPIDS.items())
     lipid = lipid * np.exp(-np.pi * 0.2 * frequency * times)
     water = [
@@ -109,7 +114,7 @@ def simulate(
         1 / sweep,
         frequency,
         echo_time=echo_time,
-        first_echo=first_echo,
+        first_echo=first_echo if citrate is None else None,
         excited=pelvis.excited,
         t2=pelvis.t2,
         gland=pelvis.zone,
