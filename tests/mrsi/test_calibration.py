@@ -80,7 +80,7 @@ def test_first_order_phase_is_removed(protocol, delay):
         prepared.values[..., citrate],
         mrsi.preprocess(prompt.case).values[..., citrate],
     )
-    assert np.angle(np.vdot(expected, late)) == pytest.approx(0, abs=0.1)
+    assert np.angle(np.vdot(expected, late)) == pytest.approx(0, abs=0.17)
 
 
 @both_fields

@@ -174,7 +174,7 @@ def test_manual_phase_and_broadening():
 
 @pytest.mark.parametrize("among", ["noise", "a gland", "a gland, smoothed in space"])
 def test_noise_favours_no_ppm(among):
-    patient = mrsi.simulate(1, shape=(14, 14, 10), points=256)
+    patient = mrsi.simulate(1, shape=(16, 16, 12))
     noise = np.random.default_rng(0).normal(size=(2, *patient.case.fids.shape))
     if "smoothed" in among:
         noise = 3 * gaussian_filter(noise, (0, 0.6, 0.6, 0.6, 0))
@@ -182,7 +182,7 @@ def test_noise_favours_no_ppm(among):
     level = patient.case.fids[..., -32:].real.std()
     fids = np.where(empty[..., None], level * (noise[0] + 1j * noise[1]), patient.case.fids)
     prepared = mrsi.preprocess(replace(patient.case, fids=fids))
-    assert prepared.borrowed[empty].mean() > 0.99
+    assert prepared.verdict.cause == "empty" * (among == "noise")
     shown = (prepared.ppm > 1.8) & (prepared.ppm < 3.8)
     tallest = prepared.ppm[shown][prepared.values[empty][:, shown].real.argmax(axis=1)]
     shares = np.histogram(tallest, 10, (1.8, 3.8))[0] / len(tallest)

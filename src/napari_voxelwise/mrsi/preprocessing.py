@@ -27,6 +27,7 @@ from napari_voxelwise.progress import Progress, part, silent
 ITERATIONS = 3
 PEAKS = (2.4, 3.3)  # ppm
 BASELINE_LASTS = 4  # cycles per ppm
+LEAST_BASELINE = 8  # a strength that noise seldom gives
 ALIGNABLE = 20  # a fall in chi squared that a template reaches in 1 of 400 spectra of pure noise
 NEIGHBOURS_SD, NEIGHBOURS_REACH = 1.0, 2  # voxels
 
@@ -73,6 +74,9 @@ def preprocess(
                 fids[chosen], removed[chosen] = without_baseline(pipeline, fitted), fitted.shift
                 fine_shift, phase[chosen] = fitted.solution.parameters[:, [SHIFT, PHASE]].T
                 shift[chosen] = fitted.shift + fine_shift
+                # Taking a baseline out of plain noise would spare the template's marks alone.
+                flat = weak[chosen] & (fitted.solution.strength < LEAST_BASELINE)
+                fids[chosen[flat]] = fitted.fids[flat]
 
     def transform(voxels: Array) -> None:
         aligned = realign(fids[voxels], case, shift[voxels] - removed[voxels], phase[voxels])

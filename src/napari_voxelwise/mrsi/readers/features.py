@@ -209,7 +209,7 @@ class Features:
         return np.column_stack([*spectra, expected, central, np.ones(len(spectrum))])
 
     def context(self, log_odds: Array) -> Array:
-        """A voxel's `log_odds` (n,) beside its neighbours' probability and its place in the gland.
+        """A voxel's `log_odds` (n,) beside its neighbours' and its place in the gland.
 
         Its own evidence has a second weight where no neighbour is suspicious, so that a small
         lesion is not outvoted; and each weight has one value for faint and one for clear signal.
@@ -218,7 +218,7 @@ class Features:
         probability = self.around.shells(sigmoid(log_odds))
         alone = np.exp(-8 * probability[:, :2] @ [1 / 3, 2 / 3])
         depth = self.around.shells(np.ones(len(log_odds)))[:, 0]
-        # Probabilities saturate; bounded log odds still tell how far from the edge the neighbours lie.
+        # Probabilities saturate; bounded log odds still tell how far neighbours lie from the edge.
         nearby = [self.around.others(6 * np.tanh(log_odds / 6), width) for width in (0.7, 1.2)]
         height = self.around.highest(self.around.mean(log_odds, 0.7), -2)
         own = [log_odds, log_odds * alone, depth, self._central, np.ones(len(depth))]
