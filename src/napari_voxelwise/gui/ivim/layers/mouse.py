@@ -7,13 +7,11 @@ import numpy as np
 from napari.layers import Points
 from qtpy.QtCore import QObject, Signal
 
-from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.ivim.layers.rois import RoiLayers
 from napari_voxelwise.gui.ivim.state import State
+from napari_voxelwise.gui.viewer.drawing import MODES, ellipse_voxels, give_tool
 from napari_voxelwise.gui.viewer.layers import LayerGroup
 
-# Each tool's mode of a Labels layer. The ellipse is our own.
-MODES = {"brush": "paint", "polygon": "polygon", "erase": "erase"}
 CLICK_PIXELS = 4
 
 
@@ -48,10 +46,7 @@ class Drawing(QObject):
             if not layer.visible:  # setting it also resets the layer's tool
                 layer.visible = True
             self._viewer.layers.selection.active = layer
-            layer.mode, layer.brush_size = MODES.get(state.tool, "pan_zoom"), state.brush_size
-        if layer.mode == "pan_zoom":
-            layer.mouse_pan = state.tool != "ellipse"
-            layer.cursor = "cross" if state.tool == "ellipse" else "standard"
+            give_tool(layer, state.tool, state.brush_size)
 
     def _follow_selection(self) -> None:
         layer = self._viewer.layers.selection.active
@@ -89,20 +84,6 @@ class Drawing(QObject):
             )
             state.edit_roi(roi.key, gesture, mask=grid.from_display(mask))
             yield
-
-
-def ellipse_voxels(
-    start: Array, stop: Array, shape: tuple[int, ...], plane: list[int]
-) -> tuple[Array, ...]:
-    """The indices of the voxels whose centres lie in the ellipse within two corners."""
-    centre, radius = np.add(start, stop) / 2, np.abs(np.subtract(stop, start)) / 2
-    rows, columns = ((np.arange(shape[a]) - centre[a]) / max(radius[a], 0.5) for a in plane)
-    inside = dict(zip(plane, np.nonzero(rows[:, None] ** 2 + columns**2 <= 1), strict=True))
-    across = 3 - sum(plane)
-    inside[across] = np.full(
-        len(inside[plane[0]]), np.clip(round(start[across]), 0, shape[across] - 1)
-    )
-    return tuple(inside[axis] for axis in range(3))
 
 
 class Pointer(QObject):

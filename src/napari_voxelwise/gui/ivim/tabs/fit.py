@@ -20,6 +20,7 @@ from qtpy.QtWidgets import (
 from napari_voxelwise import geometry, ivim
 from napari_voxelwise.gui.ivim.layers import convert
 from napari_voxelwise.gui.ivim.state import State
+from napari_voxelwise.gui.viewer.drawing import BRUSH_SIZES, TOOLS
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.gui.widgets.controls import (
     Choice,
@@ -132,14 +133,6 @@ class LoadPanel(QWidget):
         self.summary.setToolTip(plain_tooltip(f"Voxels of {size} mm\nb = {listed} s/mm²"))
 
 
-TOOLS = {
-    "": ("Pan", "Drag to move the image. Holding Space does so with any tool."),
-    "brush": ("Brush", "Drag to paint. Change slice and go on to add to the same ROI."),
-    "polygon": ("Polygon", "Click each corner, and double-click the last."),
-    "ellipse": ("Ellipse", "Drag from corner to corner."),
-    "erase": ("Erase", "Drag to take voxels out of the selected ROI."),
-}
-BRUSH_SIZES = (1, 3, 5, 7, 11, 15, 25)
 MASKS = "Masks (*.nii *.nii.gz *.nrrd *.dcm);;All (*)"
 
 
