@@ -2,6 +2,9 @@ import shutil
 
 import clinician
 import numpy as np
+from napari.layers import _layer_actions
+from qtpy.QtGui import QCloseEvent
+from qtpy.QtWidgets import QApplication
 
 from napari_voxelwise import ivim
 from napari_voxelwise.ivim.workspace import Autosave
@@ -135,3 +138,23 @@ def test_a_failed_autosave_is_told(fitting, load, paint, series_path, monkeypatc
     paint()
     qtbot.waitUntil(lambda: fitting.autosaver.tasks.idle, timeout=20_000)
     assert "cannot be autosaved" in fitting.message.text()
+
+
+def test_closing_napari_asks_about_unsaved_work(fitting, load, paint, answers, series_path, qtbot):
+    fitting.viewer.show()
+    load(series_path)
+    paint()
+    answers.give("ask", None)
+    QApplication.sendEvent(fitting.window().windowHandle(), QCloseEvent())  # as from the title bar
+    qtbot.waitUntil(lambda: not answers.waiting)
+    assert fitting.window().isVisible()
+
+
+def test_a_duplicated_layer_is_another_roi(fitting, load, paint, settle, series_path):
+    load(series_path)
+    drawn = paint()
+    _layer_actions._duplicate_layer(fitting.viewer.layers)
+    settle()
+    assert [roi.name for roi in fitting.state.rois] == ["ROI 1", "ROI 1 copy"]
+    assert np.array_equal(fitting.state.rois[1].mask, drawn)
+    assert len(fitting.viewer.layers) == 4

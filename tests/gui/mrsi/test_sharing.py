@@ -16,7 +16,7 @@ def test_scoring_and_fitting_take_turns_on_the_canvas(reader, qtbot, answers):
     assert {layer.name for layer in viewer.layers}.isdisjoint(case_layers)
     assert reader.window.tabifiedDockWidgets(dock) == [reader.widget.parent()]
 
-    fitting.rois.edited.emit()
+    fitting.state.edit_roi(fitting.state.rois[0].key, name="mine")
     reader.widget.parent().raise_()
     answers.give("ask", None)
     reader.begin("e1")

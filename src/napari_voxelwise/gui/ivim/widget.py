@@ -208,6 +208,7 @@ class FittingWidget(QWidget):
         self.setAcceptDrops(True)
         for target in (self, compat.drop_target(self.viewer)):
             target.installEventFilter(opening)
+        compat.drop_target(self.viewer).window().installEventFilter(self.saving)
 
     def _enable(self) -> None:
         """Drawing goes on during a task; what would start another task waits."""

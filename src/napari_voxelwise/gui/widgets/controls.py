@@ -119,6 +119,10 @@ class ComboBox(QComboBox):
         if value is not None:
             self.select(value)
 
+    def showPopup(self) -> None:
+        self.view().setMinimumWidth(self.view().sizeHintForColumn(0) + 30)
+        super().showPopup()
+
     def select(self, value: Any) -> None:
         """Without a signal, and only if it is among the choices."""
         if value in self._values:

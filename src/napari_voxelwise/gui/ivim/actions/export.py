@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from qtpy.QtCore import QEvent
 
 from napari_voxelwise.formats.common.files import writing
 from napari_voxelwise.formats.nifti import write_rois
@@ -17,6 +19,7 @@ from napari_voxelwise.progress import Progress
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+SAVE = "Save…"
 Write = Callable[[Path, bool, Progress], object]  # given whether to overwrite
 
 
@@ -24,24 +27,29 @@ class Saving(Action):
     def when_safe(self, proceed: Callable[[], None]) -> None:
         """Call `proceed` once no unsaved work would be lost by closing the exams, or never."""
         state = self.state
-        if not (unsaved := state.unsaved):
+        if not state.unsaved:
             proceed()
-            return
-        question = (
-            f"The open series has unsaved work: {', '.join(unsaved)}. Save it before closing?"
-        )
-        answer = dialogs.ask(self.status, question, ["Save…", "Discard"])
-        if answer == "Save…":
+        elif (answer := self._ask("Discard")) == SAVE:
             self.save(partial(self.when_safe, proceed))
         elif answer == "Discard":
             for exam in list(state.exams.values()):
                 state.mark_stored(exam.key, exam.contents)
             proceed()
 
+    def eventFilter(self, window: Any, event: Any) -> bool:
+        """Ask before the user closes napari. The ROIs' autosave stays, whatever the answer."""
+        if event.type() != QEvent.Type.Close or not (event.spontaneous() and self.state.unsaved):
+            return False
+        answer = self._ask("Close without saving")
+        if answer == SAVE:
+            self.save(window.close)
+        event.setAccepted(answer not in (SAVE, None))
+        return not event.isAccepted()
+
     def close(self) -> None:
         self.when_safe(self._close)
 
-    def save(self, then: Callable[[], None] = lambda: None) -> None:
+    def save(self, then: Callable[[], object] = lambda: None) -> None:
         exam = self.state.current
         work = workspace_of(exam, self.state.choices)
 
@@ -89,6 +97,11 @@ class Saving(Action):
             save_figure(make(), path, overwrite)
 
         self._file("figure", self.state.folder / f"{name}.png", [".png", ".svg"], write)
+
+    def _ask(self, otherwise: str) -> str | None:
+        unsaved = ", ".join(self.state.unsaved)
+        question = f"The open series has unsaved work: {unsaved}. Save it before closing?"
+        return dialogs.ask(self.status, question, [SAVE, otherwise])
 
     def _close(self) -> None:
         self.tasks.cancel()

@@ -119,7 +119,9 @@ class Opening(Action):
 
     def _ask_for_b_values(self, error: Exception) -> None:
         self.status.show_error(f"{error} Type the b-values, or choose their file.")
-        self.status.offer.make("", {"Do not open it": self._give_up})
+        self.status.offer.make(
+            "Files that you add now wait for it.", {"Do not open it": self._give_up}
+        )
         self.b_values_wanted.emit(True)
 
     def _give_up(self) -> None:

@@ -52,6 +52,7 @@ class RoiLayers(QObject):
         state.rois_changed.connect(self.show)
         for signal in (state.display_changed, state.tool_changed, state.active_roi_changed):
             signal.connect(self._restyle)
+        group.viewer.layers.events.inserted.connect(self._inserted)
         group.viewer.dims.events.order.connect(self._outline_soon)
 
     def show(self) -> None:
@@ -96,6 +97,18 @@ class RoiLayers(QObject):
             layer.events.selected_label.connect(_keep_binary)
             layer.undo, layer.redo = self._state.undo, self._state.redo  # napari's keys call these
             self._restyle()
+
+    def _inserted(self, event: Any) -> None:
+        original = event.value.source.parent
+        if isinstance(event.value, Labels) and original and self.key_of(original()) is not None:
+            self._group.updates.add(partial(self._take_copy, event.value))
+
+    def _take_copy(self, layer: Any) -> None:
+        """napari's Duplicate Layer makes another ROI."""
+        if layer in self._group.viewer.layers:
+            self._group.viewer.layers.remove(layer)
+            mask = self._state.current.grid.from_display(layer.data)
+            self._state.add_rois([Roi(layer.name, mask)])
 
     def _edited(self, event: Any) -> None:
         if event.source is not self._painted and self.timer.isActive():

@@ -32,8 +32,8 @@ class Facts(QWidget):
             self.width()
             - self.motion_button.sizeHint().width() * self.motion_button.isVisibleTo(self)
         )
-        most = LINES * self.fontMetrics().lineSpacing() + 4
-        self._area.setFixedHeight(min(max(self.text.heightForWidth(width - 4), 0), most))
+        most = LINES * self.fontMetrics().lineSpacing() + 6
+        self._area.setFixedHeight(min(max(self.text.heightForWidth(width - 8) + 2, 0), most))
 
     def _switch_motion(self) -> None:
         self._state.correct_motion(not self._state.current.corrects_motion)

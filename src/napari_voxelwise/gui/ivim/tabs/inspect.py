@@ -170,7 +170,8 @@ class Inspector(Tab):
         series, roi = self._state.series, self._state.active_roi
         if series is None or roi not in self._state.current.drawn or roi is None:
             return None
-        fits = in_order(self._state.fits.values())
+        model = self._state.estimate_choices[0]  # the first fit's is estimated, as in the table
+        fits = sorted(in_order(self._state.fits.values()), key=lambda maps: maps.model != model)
         return lambda progress: (
             roi.name,
             inspection.roi_decay(series, fits, roi.mask, True, progress),

@@ -119,10 +119,11 @@ class MotionPanel(Tab):
         if self.flicker_button.isChecked():
             self.grids_requested.emit([], "")
         self.setEnabled(exam is not None)
-        text = "Breathing can move organs between b-values. Every series is checked for it."
-        self.finding.setText(
-            known.applied.motion.finding() if known else "Checking…" if exam else text
-        )
+        text = "Checking…" if exam else "Breathing can move organs. Every series is checked for it."
+        if known is not None:
+            text = "Before the correction. " * known.applied.registered
+            text += known.applied.motion.finding()
+        self.finding.setText(text)
         self.view.show_chart(charts.motion_chart(known.applied.motion) if known else None)
         self.save_button.setEnabled(known is not None)
         self.correct_box.setChecked(exam is None or exam.corrects_motion)
@@ -135,8 +136,9 @@ class MotionPanel(Tab):
         if not self.flicker_button.isChecked():
             self.grids_requested.emit([], "")
             return
-        distances = np.linalg.norm(exam.correction.get().applied.motion.shifts, axis=2)
-        index, volume = np.unravel_index(distances.argmax(), distances.shape)
+        found = exam.correction.get().applied.motion
+        volume = found.voxels.argmax()
+        index = np.linalg.norm(found.shifts[:, volume], axis=1).argmax()
         worst = np.zeros(exam.series.shape, bool)
         np.moveaxis(worst, exam.series.slice_axis, 0)[index] = True
         self.volume.setValue(int(volume) + 1)
