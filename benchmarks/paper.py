@@ -12,7 +12,7 @@ from benchmarks.paper_printed import SNRS, TABLE_1, TABLE_2, TABLE_2_METHODS
 from napari_voxelwise import ivim
 from napari_voxelwise.formats.tables import write_csv
 from napari_voxelwise.ivim.fitting import ESTIMATED
-from napari_voxelwise.ivim.models import PARAMETERS
+from napari_voxelwise.ivim.models import IVIM
 from napari_voxelwise.ivim.statistics import roi_table
 from napari_voxelwise.reports.colours import DISTINCT
 
@@ -54,7 +54,7 @@ def measure(kind, snr, phantom, fits, rois):
         if row.parameter in ESTIMATED:
             true = float(phantom.truth[row.parameter][masks[row.roi]][0])
             values = {"truth": true, "mean": row.mean, "sd": row.sd, "median": row.median}
-            scale = PARAMETERS[row.parameter].display_scale
+            scale = IVIM.parameters[row.parameter].display_scale
             results[kind, row.roi, row.parameter, row.method, snr] = {
                 **{name: value * scale for name, value in values.items()},
                 "bias": 100 * row.bias / true,
@@ -98,7 +98,7 @@ def print_distances(results):
             ]
             cells.append(f"{np.median(gaps):.1f} / {max(gaps):.1f}")
         rows.append([method, *cells])
-    columns = ["Method", *(PARAMETERS[name].label for name in ESTIMATED)]
+    columns = ["Method", *(IVIM.parameters[name].label for name in ESTIMATED)]
     print_table("Distance from Table 1, %: median / largest", columns, rows)
 
 
@@ -115,7 +115,7 @@ def print_table_1(results):
                         ours += f" [{row['median']:.{digits}f}]"
                     cells.append(f"{ours} · *{mean:.{digits}f} ({sd:.{digits}f})*")
                 rows.append([f"{tissue}, {row['truth']:.{digits}f}", method, *cells])
-        title = f"{PARAMETERS[parameter].label}: mean (SD) [median] · *printed*"
+        title = f"{IVIM.parameters[parameter].label}: mean (SD) [median] · *printed*"
         print_table(title, ["Tissue, truth", "Method", *(f"SNR {snr}" for snr in SNRS)], rows)
 
 
@@ -127,7 +127,7 @@ def print_table_2(results, centred):
             key = kind, tissue, parameter, method, PRIOR_SNR
             ours = f"{results[key]['bias']:.1f} → {centred[key]['bias']:.1f}"
             cells.append(f"{ours} · *{usual} → {at_truth}*")
-        rows.append([f"{kind} {tissue}", PARAMETERS[parameter].label, *cells])
+        rows.append([f"{kind} {tissue}", IVIM.parameters[parameter].label, *cells])
     title = f"Bias at SNR {PRIOR_SNR}, %: usual priors → priors at the truth · *printed*"
     print_table(title, ["Tissue", "Parameter", *TABLE_2_METHODS], rows)
 
@@ -155,12 +155,12 @@ def draw_maps(phantom, fits):
         panel.suptitle(f"SNR {snr}", fontweight="bold")
         columns = {"truth": truth} | {maps.method: maps for maps in some if maps.method in METHODS}
         grid = panel.subplots(
-            len(PARAMETERS), len(columns), subplot_kw={"xticks": [], "yticks": []}
+            len(IVIM.parameters), len(columns), subplot_kw={"xticks": [], "yticks": []}
         )
-        for row, (name, parameter) in zip(grid, PARAMETERS.items(), strict=True):
+        for row, (name, parameter) in zip(grid, IVIM.parameters.items(), strict=True):
             scale = parameter.display_scale
             style = {
-                "cmap": PARAMETERS[name].colour_map,
+                "cmap": IVIM.parameters[name].colour_map,
                 "vmin": 0,
                 "vmax": 1.4 * scale * truth[name].max(),
             }
@@ -188,7 +188,7 @@ def draw_errors(kind, results):
                 axes.set_yscale("symlog", linthresh=10)
                 axes.yaxis.set_major_formatter("{x:g}")
             axes.axhline(0, color="black", linewidth=0.5)
-            axes.set(title=f"{PARAMETERS[parameter].label}, {tissue}", xticks=SNRS)
+            axes.set(title=f"{IVIM.parameters[parameter].label}, {tissue}", xticks=SNRS)
     figure.supxlabel("SNR")
     figure.legend(handles=axes.lines[:-1], loc="outside upper center", ncols=len(METHODS))
     return figure

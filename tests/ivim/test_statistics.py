@@ -32,7 +32,7 @@ def test_every_column_matches_numpy_and_scipy(phantom, fits):
     for roi in rois:
         inside = roi.mask & (phantom.labels > 0)
         for maps in fits:
-            for name in models.PARAMETERS:
+            for name in models.IVIM.parameters:
                 values = maps[name][inside].astype(float)
                 errors = values - truth[name][inside]
                 row = next(rows)

@@ -63,9 +63,9 @@ def test_figures_are_radiological(flip):
     """A fitted patch on the patient's front right is drawn at the top left."""
     affine, patch = np.diag([flip, 1, 5, 1]), np.full((20, 20, 1), np.nan)
     patch[::flip][15:, 15:] = 1
-    sheet = map_grid.MapGrid([map_grid.Column("", "", "viridis", 0, 1)], {"": [patch]})
+    shown = map_grid.MapGrid([map_grid.Column("", "", "viridis", 0, 1)], {"": [patch]})
     grid = DisplayGrid(patch.shape, affine)
-    figure = figures.sheet_figure(sheet, grid, np.zeros(patch.shape), [], 0)
+    figure = figures.grid_figure(shown, grid, np.zeros(patch.shape), [], 0)
     (axes,) = (axes for axes in figure.axes if axes.images)
     drawn = axes.images[0].get_array().any(axis=2)
     assert drawn[:5, :5].all()

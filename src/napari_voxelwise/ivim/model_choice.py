@@ -112,6 +112,12 @@ def compared_models(series: Series, fits: Sequence[Maps]) -> list[str]:
     return names if len(names) > 1 else []
 
 
+def choice_of_fits(series: Series, fits: Sequence[Maps], progress: Progress = silent) -> ChoiceMap:
+    """Among `compared_models`, wherever any of the fits is."""
+    mask = np.any([maps.mask for maps in fits], axis=0)
+    return choice_map(series, mask, compared_models(series, fits), progress=progress)
+
+
 def _candidates(
     series: Series, names: Sequence[str] | None, progress: Progress
 ) -> list[SignalModel]:

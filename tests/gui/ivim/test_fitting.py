@@ -135,7 +135,7 @@ def test_a_coronal_series_opens_and_is_fitted_in_its_plane(fitting, load, fit, t
 
 def test_too_few_b_values_offer_adc(fitting, settle, load, fit, tmp_path):
     load(clinician.write_series(tmp_path / "two.nii", b_values=(200, 800)))
-    assert fit() is None
+    assert fit("gauss-seg") is None
     assert "Too few b-values" in fitting.message.text()
     fitting.status.offer.buttons["Fit ADC instead"].click()
     settle()

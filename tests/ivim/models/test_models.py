@@ -174,4 +174,4 @@ raise SystemExit(main("compare dwi.nii --methods lsq-full --model gamma,adc --ou
     assert means == pytest.approx({"D": 1.3e-3, "v": 0.5}, rel=0.01)
     page = (tmp_path / "out/report.html").read_text("utf-8")
     assert "relative variance" in page
-    assert '<td class="text">Gamma distribution</td>' in page
+    assert '<td class="text">Gamma distribution (&gt; 99 %)</td>' in page

@@ -242,10 +242,18 @@ class State(QObject):
         self.settings[self.method] = settings or self.settings[self.method]
         self.choices_changed.emit()
 
-    def request(self, name: str) -> FitRequest:
-        """The present choices, as far as this method can follow them."""
-        method = ivim.METHODS[name]
-        model = self.model if self.model in method.served else method.default_model
+    def models(self, method: str | None = None) -> list[str]:
+        """The names of the models that the b-values support, of those that a method serves."""
+        supported = ivim.supported_models(self.series.b_values) if self.series else ()
+        names = [each.name for each in supported] or list(ivim.MODELS)
+        served = ivim.METHODS[method].served if method else names
+        return [name for name in served if name in names] or list(served)
+
+    def request(self, name: str, model: str | None = None) -> FitRequest:
+        """The present choices, as far as this method and this series can follow them."""
+        method, possible = ivim.METHODS[name], self.models(name)
+        wanted = (model or self.model, method.default_model, possible[0])
+        model = next(each for each in wanted if each in possible)
         engine = self.engine if self.engine in method.engines else "native"
         return FitRequest(name, model, engine, asdict(self.settings[name]), self.scope)
 

@@ -238,8 +238,8 @@ class FittingWidget(QWidget):
     def _show_anatomy(self, visible: bool) -> None:
         self.layers.group.layers["anatomy"].visible = visible
 
-    def _fit(self, methods: Sequence[str] = ()) -> None:
-        self.tasks.when_free(lambda: self.fitting.fit(methods, self.imports.before_fit()))
+    def _fit(self, methods: Sequence[str] = (), models: Sequence[str] = ()) -> None:
+        self.tasks.when_free(lambda: self.fitting.fit(methods, models, self.imports.before_fit()))
 
     def _export(self) -> None:
         with reported(self.message):

@@ -13,7 +13,6 @@ from napari_voxelwise.ivim.models.base import Parameter, SignalModel
 from napari_voxelwise.ivim.models.ivim import MODEL as IVIM
 
 __all__ = ["ADC", "IVIM", "MODELS", "Parameter", "SignalModel", "model_named", "signal"]
-PARAMETERS = IVIM.parameters
 
 _modules = [
     importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)

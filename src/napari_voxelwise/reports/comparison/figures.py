@@ -1,4 +1,4 @@
-"""Charts and sheets of maps as matplotlib figures. No text is ever parsed as mathematics."""
+"""Charts and grids of maps as matplotlib figures. No text is ever parsed as mathematics."""
 
 import textwrap
 from collections.abc import Sequence
@@ -72,15 +72,15 @@ def chart_figure(rows: Sequence[Sequence[Chart]], width: float = 7.5, height: fl
     return figure
 
 
-def sheet_figure(
-    sheet: MapGrid,
+def grid_figure(
+    maps: MapGrid,
     grid: DisplayGrid,
     underlay: Array,
     rois: Sequence[Roi],
     index: int,
     axis: int | None = None,
 ) -> Figure:
-    """Slice `index` along a display `axis` (the acquired one by default) of a sheet's maps.
+    """Slice `index` along a display `axis` (the acquired one by default) of the maps.
 
     They are drawn over `underlay` (x, y, z), radiologically and to scale.
     """
@@ -98,19 +98,19 @@ def sheet_figure(
         if plane(roi.mask).any()
     ]
     labelled: dict[str, str | None] = {name: colour for name, colour, _ in outlines}
-    for column in sheet.columns:
+    for column in maps.columns:
         shades = colormaps[column.colour_map]
         labelled |= {label: to_hex(shades(k)) for k, label in enumerate(column.categories)}
-    box, aspect = sheet.box(grid, axis), grid.scale[down] / grid.scale[across]
+    box, aspect = maps.box(grid, axis), grid.scale[down] / grid.scale[across]
     tall = aspect * np.ptp(box[:, 1]) / np.ptp(box[:, 0])
-    cell = min(7.05 / len(sheet.columns), 3.2)
-    height = min(cell * np.clip(tall, 0.5, 1.5), 9 / len(sheet.rows))
-    legend_columns = _legend_columns(labelled, cell * len(sheet.columns))
+    cell = min(7.05 / len(maps.columns), 3.2)
+    height = min(cell * np.clip(tall, 0.5, 1.5), 9 / len(maps.rows))
+    legend_columns = _legend_columns(labelled, cell * len(maps.columns))
     footer = 0.5 + _legend_height(labelled, legend_columns)
     figure = Figure(
-        figsize=(0.48 + cell * len(sheet.columns), footer + height * len(sheet.rows) + 0.25)
+        figsize=(0.48 + cell * len(maps.columns), footer + height * len(maps.rows) + 0.25)
     )
-    for place, column in enumerate(sheet.columns):
+    for place, column in enumerate(maps.columns):
         left = 0.45 + place * cell
         limits = Normalize(column.low * column.factor, column.high * column.factor)
         colouring = ScalarMappable(limits, column.colour_map)
@@ -119,8 +119,8 @@ def sheet_figure(
             figure.colorbar(colouring, bar, orientation="horizontal", ticks=MaxNLocator(4))
             bar.tick_params(labelsize=FONT)
             bar.set_xlabel(column.unit, labelpad=1, **TEXT)
-        for level, (label, cells) in enumerate(sheet.rows.items()):
-            bottom = footer + (len(sheet.rows) - 1 - level) * height
+        for level, (label, cells) in enumerate(maps.rows.items()):
+            bottom = footer + (len(maps.rows) - 1 - level) * height
             axes = _add_axes(figure, left, bottom, cell - 0.03, height - 0.03)
             picture = np.repeat(grey[..., None], 3, axis=2)
             if (volume := cells[place]) is not None:

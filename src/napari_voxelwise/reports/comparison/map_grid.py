@@ -1,6 +1,6 @@
 """Grids of maps with one colour scale a column. The viewer and the figures draw the same ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,8 @@ from napari_voxelwise.reports import colours
 DIVERGING = "coolwarm"
 CATEGORIES, CATEGORY_COUNT = "tab10", 10
 TRUTH = "truth"
+# More maps are not readable side by side.
+MOST_COLUMNS = 5
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,14 @@ class MapGrid:
         return np.clip(corners, 0, seen.shape[::-1]) - 0.5
 
 
-def methods_sheet(fits: Sequence[Maps], truth: Mapping[str, Array] | None = None) -> MapGrid:
-    """Methods by parameters. The truth, if given, is the last row, where the first fit has data."""
+def methods_grid(
+    fits: Sequence[Maps],
+    truth: Mapping[str, Array] | None = None,
+    only: Collection[str] | None = None,
+) -> MapGrid:
+    """Fits by parameters, or `only` some. Any truth is the last row, where the first fit is."""
     fits, parameters = named_apart(fits), parameters_of(fits)
+    parameters = {name: parameters[name] for name in parameters if name in (only or parameters)}
     rows = {
         maps.label: [maps[name] if name in maps.parameters else None for name in parameters]
         for maps in fits
@@ -78,7 +85,7 @@ def methods_sheet(fits: Sequence[Maps], truth: Mapping[str, Array] | None = None
     return MapGrid([_column(fits, parameter) for parameter in parameters.values()], rows)
 
 
-def choice_sheet(choice: ChoiceMap) -> MapGrid:
+def choice_grid(choice: ChoiceMap) -> MapGrid:
     """The best model in each voxel, and its probability."""
     labels = tuple(model_named(name).label for name in choice.models)
     columns = [
@@ -88,7 +95,7 @@ def choice_sheet(choice: ChoiceMap) -> MapGrid:
     return MapGrid(columns, {"model choice": [choice.best, choice.probability]})
 
 
-def difference_sheet(first: Maps, second: Maps, parameter: str) -> MapGrid:
+def difference_grid(first: Maps, second: Maps, parameter: str) -> MapGrid:
     """The second minus the first, on a scale centred on zero."""
     first, second = named_apart([first, second])
     shown = parameters_of([first, second])[parameter]
@@ -99,13 +106,13 @@ def difference_sheet(first: Maps, second: Maps, parameter: str) -> MapGrid:
     return MapGrid([column], {"difference": [difference]})
 
 
-def flicker_sheets(fits: Sequence[Maps], parameter: str) -> list[MapGrid]:
+def flicker_grids(fits: Sequence[Maps], parameter: str) -> list[MapGrid]:
     """One map each, on one scale, to be shown in turn."""
     column = _column(fits, parameters_of(fits)[parameter])
     return [MapGrid([column], {maps.label: [maps[parameter]]}) for maps in named_apart(fits)]
 
 
-def motion_sheets(before: Series, after: Series, volume: int) -> list[MapGrid]:
+def motion_grids(before: Series, after: Series, volume: int) -> list[MapGrid]:
     """The lowest b beside one volume, before and after registration, to be shown in turn."""
     volumes = int(before.b_values.argmin()), volume
     columns = []

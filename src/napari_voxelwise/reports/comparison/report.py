@@ -38,7 +38,7 @@ FIGURE_NAME = re.compile(r"(maps-slice-[-\d]+|roi-\d+|model-choice|agreement-.+)
 PLOTTED_ROIS = 8
 SLICES = 3
 # The most that are readable side by side.
-CHARTS_ROW, MAPS_ROW = 4, 5
+CHARTS_ROW = 4
 Item = TypeVar("Item")
 
 # A file name, a caption and the figure.
@@ -131,8 +131,7 @@ class Report:
 
     @cached_property
     def _choice_map(self) -> model_choice.ChoiceMap:
-        (fitted,) = statistics.regions(self.fits, ())
-        return model_choice.choice_map(self.series, fitted.mask, self._models)
+        return model_choice.choice_of_fits(self.series, self.fits)
 
     @cached_property
     def _regions(self) -> list[Roi]:
@@ -208,16 +207,17 @@ class Report:
 
     def _map_pictures(self) -> Iterator[Picture]:
         series, grid = self.series, self._grid
-        whole = map_grid.methods_sheet(self.fits, truth=self.truth)
+        whole = map_grid.methods_grid(self.fits, truth=self.truth)
         parts = [
-            whole.part(columns) for columns in _in_rows([*range(len(whole.columns))], MAPS_ROW)
+            whole.part(columns)
+            for columns in _in_rows([*range(len(whole.columns))], map_grid.MOST_COLUMNS)
         ]
-        for index, (place, sheet) in itertools.product(self._slices, enumerate(parts, 1)):
+        for index, (place, shown) in itertools.product(self._slices, enumerate(parts, 1)):
             caption = (
                 f"Slice {index + 1} of {grid.shape[grid.slice_axis]}, over the image at "
                 f"b = {series.b_values.min():g}. Each column has one colour scale."
             )
-            figure = figures.sheet_figure(sheet, grid, self._underlay, self.rois, index)
+            figure = figures.grid_figure(shown, grid, self._underlay, self.rois, index)
             yield f"maps-slice-{index + 1}" + f"-{place}" * (place > 1), caption, figure
 
     def _choice_pictures(self) -> Iterator[Picture]:
@@ -227,8 +227,8 @@ class Report:
                 f"Slice {index + 1}: the model that the {side} × {side} voxels around each voxel "
                 "support best. At borders, the mixture of tissues counts as a further compartment."
             )
-            sheet = map_grid.choice_sheet(self._choice_map)
-            figure = figures.sheet_figure(sheet, self._grid, self._underlay, (), index)
+            shown = map_grid.choice_grid(self._choice_map)
+            figure = figures.grid_figure(shown, self._grid, self._underlay, (), index)
             yield "model-choice", caption, figure
 
     @property

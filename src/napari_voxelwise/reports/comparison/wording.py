@@ -157,7 +157,13 @@ def fit_colours(labels: Iterable[str], grey: Iterable[str] = ()) -> dict[str, st
 def choice_words(choice: ModelChoice) -> str:
     if choice.best is None:
         return "no signal"
-    return model_named(choice.best).label + ("" if choice.clear else " (not clear)")
+    chance = probability(choice.probabilities[choice.best])
+    return f"{model_named(choice.best).label} ({chance}{', not clear' * (not choice.clear)})"
+
+
+def probabilities(choice: ModelChoice) -> str:
+    some = choice.probabilities.items()
+    return ", ".join(f"{model_named(name).label} {probability(value)}" for name, value in some)
 
 
 def probability(value: float | None) -> str:

@@ -1,5 +1,6 @@
 """Running fits and the motion correction, and what is asked before Stan runs."""
 
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -38,11 +39,24 @@ class Fitting(Action):
         self.state.series_changed.connect(self._series_changed)
         self._series_changed()
 
-    def fit(self, methods: Sequence[str] = (), notes: Sequence[str] = (), wait: float = 0) -> None:
-        """Fit these methods, or the chosen one. The user has agreed to `wait` seconds for Stan."""
+    def fit(
+        self,
+        methods: Sequence[str] = (),
+        models: Sequence[str] = (),
+        notes: Sequence[str] = (),
+        wait: float = 0,
+    ) -> None:
+        """Fit these methods with these models, or the chosen ones.
+
+        The user has agreed to `wait` seconds for Stan.
+        """
         state, exam = self.state, self.state.current
-        requests = [state.request(method) for method in methods or [state.method]]
-        slice_index, again = self.layers.images.slice_index, partial(self.fit, methods, notes)
+        pairs = itertools.product(methods or [state.method], models or [state.model])
+        requests = list(
+            {(r.method, r.model): r for r in itertools.starmap(state.request, pairs)}.values()
+        )
+        slice_index = self.layers.images.slice_index
+        again = partial(self.fit, methods, models, notes)
         on_stan = [state.settings[each.method] for each in requests if each.engine == "stan"]
 
         def work(progress: Progress) -> list[Fit]:

@@ -73,6 +73,15 @@ def _write_over_images(painter: QPainter) -> None:
     painter.setBackground(QColor(0, 0, 0, 170))
 
 
+def _paint_legend(painter: QPainter, panel: QRectF, column: Column) -> None:
+    line = painter.fontMetrics().height()
+    for value, label in enumerate(column.categories, 1):
+        top = panel.bottom() - line * (len(column.categories) - value + 1)
+        swatch = coloured(np.full((1, 1), value), column.colour_map, column.low, column.high)
+        painter.drawImage(QRectF(panel.left(), top, line, line), swatch)
+        painter.drawText(QRectF(panel.left() + line, top, panel.width(), line), f" {label} ")
+
+
 class MapGridView(QWidget):
     """The wheel zooms, a drag pans and a double click resets, in all panels at once."""
 
@@ -192,6 +201,8 @@ class MapGridView(QWidget):
         painter.setPen(QColor(self.colours.text))
         above = QRectF(first.left(), first.top() - TITLE, first.width(), TITLE)
         painter.drawText(above, Align.AlignCenter, column.title)
+        if column.categories:
+            return
         bar = QRectF(last.left() + 6, last.bottom() + GAP + 1, last.width() - 12, 8)
         painter.drawImage(bar, self._bars[place])
         below = QRectF(bar.left(), bar.bottom(), bar.width(), BAR - 12)
@@ -205,7 +216,9 @@ class MapGridView(QWidget):
             painter.setPen(QColor(self.colours.text))
             painter.translate(0, self.panel(row, 0).center().y())
             painter.rotate(-90)
-            painter.drawText(QRectF(-200, 0, 400, LABEL), Align.AlignCenter, label)
+            room = round(self.panel(row, 0).height())
+            text = painter.fontMetrics().elidedText(label, Qt.TextElideMode.ElideMiddle, room)
+            painter.drawText(QRectF(-room / 2, 0, room, LABEL), Align.AlignCenter, text)
         else:  # a flicker's label must be legible from the corner of the eye
             font = painter.font()
             font.setPixelSize(LABEL)
@@ -233,7 +246,9 @@ class MapGridView(QWidget):
             for arm in (QPointF(1, 0), QPointF(-1, 0), QPointF(0, 1), QPointF(0, -1)):
                 painter.drawLine(centre + arm * 3, centre + arm * 10)
         _write_over_images(painter)
-        if picture is None:
+        if shown.map_grid.columns[column].categories:
+            _paint_legend(painter, panel, shown.map_grid.columns[column])
+        elif picture is None:
             painter.drawText(panel, Align.AlignCenter, " not estimated ")
         elif np.isfinite(value := self.value(row, column)):
             painter.drawText(panel, Align.AlignRight | Align.AlignBottom, f" {number(value)} ")
@@ -410,9 +425,9 @@ class MapGridPane(QWidget):
         index, axis = self._index, self._axes[0]
 
         def make() -> "Figure":
-            from napari_voxelwise.reports.comparison.figures import sheet_figure
+            from napari_voxelwise.reports.comparison.figures import grid_figure
 
-            return sheet_figure(map_grid, grid, underlay, rois, index, axis)
+            return grid_figure(map_grid, grid, underlay, rois, index, axis)
 
         self.figure_requested.emit(make, "maps")
 

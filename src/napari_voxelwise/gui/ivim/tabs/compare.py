@@ -7,6 +7,7 @@ from qtpy.QtWidgets import QCheckBox, QGridLayout, QLabel
 
 from napari_voxelwise import ivim
 from napari_voxelwise.gui.ivim.state import State
+from napari_voxelwise.gui.ivim.tabs.model_choice import ModelChoicePanel
 from napari_voxelwise.gui.ivim.tabs.roi_table import RoiTable
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.gui.widgets.chart import ChartView
@@ -14,6 +15,7 @@ from napari_voxelwise.gui.widgets.controls import (
     Choice,
     ComboBox,
     button,
+    heading,
     plain_label,
     plain_tooltip,
     row,
@@ -22,7 +24,8 @@ from napari_voxelwise.gui.widgets.tab import Tab
 from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
 from napari_voxelwise.ivim import statistics
 from napari_voxelwise.ivim.exam import Fit
-from napari_voxelwise.ivim.maps import method_label
+from napari_voxelwise.ivim.maps import method_label, parameters_of
+from napari_voxelwise.ivim.model_choice import WINDOW
 from napari_voxelwise.ivim.statistics import in_order, shared_parameters
 from napari_voxelwise.progress import Progress
 from napari_voxelwise.reports.comparison import charts, map_grid, wording
@@ -107,11 +110,12 @@ class AgreementPanel(Tab):
 
 
 FIRST_TICKED = ("lsq-full", "lsq-seg", ivim.DEFAULT_METHOD)
+CHOICE_CAPTION = f"Each voxel is judged with the {WINDOW} × {WINDOW} around it."
 SCOPES = {"rois": "the ROIs", "slice": "this slice", "volume": "the volume"}
 
 
 class CompareTab(Tab):
-    fit_requested = Signal(list)  # names of methods
+    fit_requested = Signal(list, list)  # names of methods and of models
     import_requested = Signal()
     grids_requested = Signal(list, str)  # map grids to show in turn, and a caption
 
@@ -120,13 +124,12 @@ class CompareTab(Tab):
         self._state, self._tasks, self.table = state, tasks, table
         self.view = ""
         self.boxes = {name: QCheckBox(method_label(name)) for name in ivim.METHODS}
-        ticks = QGridLayout()
-        ticks.setSpacing(2)
-        for place, (name, box) in enumerate(self.boxes.items()):
+        for name, box in self.boxes.items():
             box.setChecked(name in FIRST_TICKED)
             box.setToolTip(plain_tooltip(ivim.METHODS[name].summary))
             box.toggled.connect(self._update_buttons)
-            ticks.addWidget(box, *divmod(place, 3))
+        self.model_boxes = {name: QCheckBox(each.label) for name, each in ivim.MODELS.items()}
+        self._model = ""
         self.compare_button = button(
             "",
             "Where to fit, and each method's settings, are chosen in the Fit tab.",
@@ -137,19 +140,27 @@ class CompareTab(Tab):
         )
         self.remove_button = button("Remove…", "Choose fits to remove.", self._remove)
         self.hint = plain_label(
-            "Tick methods and press Compare to see their maps side by side. To compare two "
+            "Tick methods or models, and press Compare to see their maps. To compare two "
             "settings of one method, fit it with each in the Fit tab."
         )
         self.views, self.first, self.second = Choice(optional=True), ComboBox(), ComboBox()
         self.views.add("grid", "Grid", "Every fit of the ticked methods, side by side.")
         self.views.add("flicker", "Flicker", "The two fits below, in turn.")
         self.views.add("difference", "Difference", "The second fit below minus the first.")
+        self.views.add("models", "Best model", "Where the data support which of the fitted models.")
+        self.model_choice = ModelChoicePanel(state, tasks)
         self.pair_row = row(self.first, QLabel("and"), self.second)
         self.agreement = AgreementPanel(viewer, state, tasks)
-        self.column.addLayout(ticks)
+        for title, boxes in (("Methods", self.boxes), ("Models", self.model_boxes)):
+            ticks = QGridLayout()
+            ticks.setSpacing(2)
+            for place, box in enumerate(boxes.values()):
+                ticks.addWidget(box, *divmod(place, 3))
+            self.add(heading(title))
+            self.column.addLayout(ticks)
         buttons = self.compare_button, self.import_button, self.remove_button
-        self.add(row(*buttons, stretch=self.compare_button), self.hint, self.views, self.pair_row)
-        self.add(self.agreement)
+        self.add(row(*buttons, stretch=self.compare_button), self.hint, self.views)
+        self.add(self.model_choice, self.pair_row, self.agreement)
         self.column.addWidget(table, 100)
         self.column.addStretch(1)
         self.agreement.figure_requested.connect(self.figure_requested)
@@ -159,6 +170,7 @@ class CompareTab(Tab):
         state.stale_changed.connect(self._follow)
         state.fits_changed.connect(self._list_fits)
         state.choices_changed.connect(self._update_buttons)
+        state.series_changed.connect(self._update_buttons)
         self._list_fits()
 
     @property
@@ -166,8 +178,8 @@ class CompareTab(Tab):
         return [name for name, box in self.boxes.items() if box.isChecked()]
 
     def present(self, view: str) -> None:
-        """Ask for "grid", "flicker" or "difference" to be shown, or with "" for nothing."""
-        self.view = view if self._pair() or not view else "grid"
+        """Ask for one of `views` to be shown, or with "" for nothing."""
+        self.view = view if not view or self._can_show(view) else "grid"
         self.views.select(self.view)
         self._tasks.refresh(self._prepare, self._show, restart=True)
 
@@ -186,7 +198,11 @@ class CompareTab(Tab):
             self._follow()
 
     def _compare(self) -> None:
-        self.fit_requested.emit(self.ticked)
+        boxes = self.model_boxes.items()
+        self.fit_requested.emit(self.ticked, [name for name, box in boxes if box.isChecked()])
+
+    def _can_show(self, view: str) -> bool:
+        return bool(self.model_choice.models if view == "models" else self._pair())
 
     def _remove(self) -> None:
         fits = self._state.current.fits
@@ -202,24 +218,42 @@ class CompareTab(Tab):
         unticked = set(self.boxes) - set(self.ticked)
         fits = [maps for maps in everything if maps.method not in unticked] or everything
         parameter = self._shared_parameter(*pair) if pair else ""
+        choice, own, caption = self.model_choice.map, None, ""
+        if view == "grid" and state.maps and len(parameters_of(fits)) > map_grid.MOST_COLUMNS:
+            own = state.maps.parameters
+            caption = f"The parameters of {state.maps.label}. Choose another fit below the tabs."
 
         def work(progress: Progress) -> tuple[list[map_grid.MapGrid], str]:
+            if view == "models" and choice:
+                return [map_grid.choice_grid(choice.get(progress))], CHOICE_CAPTION
             if pair is None or view == "grid":
-                grids = [map_grid.methods_sheet(fits, truth)]
+                grids = [map_grid.methods_grid(fits, truth, own)]
             elif view == "flicker":
-                grids = map_grid.flicker_sheets(pair, parameter)
+                grids = map_grid.flicker_grids(pair, parameter)
             else:
-                grids = [map_grid.difference_sheet(*pair, parameter)]
+                grids = [map_grid.difference_grid(*pair, parameter)]
             shown = fits if pair is None or view == "grid" else pair
             names = ", ".join(maps.label for maps in shown if maps.name in stale)
-            return grids, f"Stale: {names}. Compare again." if names else ""
+            return grids, f"Stale: {names}. Compare again." if names else caption
 
         return work
 
     def _show(self, result: tuple[list[map_grid.MapGrid], str] | None) -> None:
         self.grids_requested.emit(*(result if result and self.view else ([], "")))
 
+    def _offer_models(self) -> None:
+        """Those that the b-values support. A single tick follows the Fit tab's model."""
+        state, boxes = self._state, self.model_boxes
+        before, self._model = self._model, state.request("lsq-full").model
+        follows = before != self._model and sum(box.isChecked() for box in boxes.values()) < 2
+        for name, box in boxes.items():
+            lack = ivim.MODELS[name].lack(state.series.b_values) if state.series else None
+            box.setEnabled(not lack)
+            box.setChecked(not lack and (name == self._model if follows else box.isChecked()))
+            box.setToolTip(plain_tooltip(f"{lack}." if lack else ivim.MODELS[name].equation))
+
     def _update_buttons(self) -> None:
+        self._offer_models()
         self.compare_button.setText(f"Compare in {SCOPES[self._state.scope]}")
         self.compare_button.setEnabled(self._state.exam is not None and bool(self.ticked))
         self.import_button.setEnabled(self._state.exam is not None)
@@ -239,8 +273,8 @@ class CompareTab(Tab):
 
     def _follow(self) -> None:
         pair = self._pair()
-        for name in ("flicker", "difference"):
-            self.views.buttons[name].setEnabled(pair is not None)
+        for name in ("flicker", "difference", "models"):
+            self.views.buttons[name].setEnabled(self._can_show(name))
         self.agreement.compare(pair, self._shared_parameter(*pair) if pair else "")
         if self.view:
             self.present(self.view)

@@ -299,6 +299,7 @@ class FitPanel(QWidget):
         self.scope.chosen.connect(self._scope_chosen)
         self.settings_button.toggled.connect(self._show)
         state.choices_changed.connect(self._show)
+        state.series_changed.connect(self._show)
 
     @property
     def form(self) -> SettingsForm:
@@ -315,12 +316,14 @@ class FitPanel(QWidget):
         state, method = self._state, ivim.METHODS[self._state.method]
         model = ivim.MODELS[state.request(method.name).model]
         self.method.select(method.name)
-        self.model.offer([(ivim.MODELS[name].label, name) for name in method.served], model.name)
+        offered = state.models(method.name)
+        self.model.offer([(ivim.MODELS[name].label, name) for name in offered], model.name)
         self.model.setToolTip(plain_tooltip(f"The signal model: {model.equation}"))
         self.engine.select(state.engine)
         self._engine_row.setVisible(len(method.engines) > 1)
         on_stan = state.engine == "stan" and "stan" in method.engines
-        self.summary.setText(method.summary + (" Runs in Stan." if on_stan else ""))
+        only = " IVIM only." * (method.served == ("ivim",))
+        self.summary.setText(method.summary + only + " Runs in Stan." * on_stan)
         changed = state.settings[method.name] != method.settings()
         self.settings_button.setText("Settings (changed)" if changed else "Settings")
         self.scope.select(state.scope)

@@ -148,7 +148,7 @@ class MotionPanel(Tab):
     def _flicker(self) -> None:
         if self.flicker_button.isChecked():
             known = self._state.current.correction.get()
-            grids = map_grid.motion_sheets(known.undone, known.applied, self.volume.value() - 1)
+            grids = map_grid.motion_grids(known.undone, known.applied, self.volume.value() - 1)
             self.grids_requested.emit(grids, "Before and after the motion correction, in turn.")
 
     def _save(self) -> None:
