@@ -103,7 +103,7 @@ def test_a_series_without_a_file_is_stored(tmp_path):
 
 def test_newer_and_damaged_files(tmp_path):
     path = tmp_path / "w.voxelwise"
-    for version, cause in (2, "newer"), (1, "damaged"):
+    for version, cause in (99, "newer"), (1, "damaged"):
         with zipfile.ZipFile(path, "w") as archive:
             archive.writestr("document.json", json.dumps({"format_version": version}))
         with pytest.raises(InputError, match=cause):

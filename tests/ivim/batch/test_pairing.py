@@ -151,7 +151,7 @@ def test_a_mask_that_was_not_fetched_fails_its_patient(tmp_path):
     lay_out(tmp_path / "in", ["p1/dwi"])
     (tmp_path / "in/p1/mask.nii").symlink_to(tmp_path / "absent")
     [outcome] = Batch(tmp_path / "in", tmp_path / "out").run()
-    assert (outcome.status, "no file at" in outcome.detail) == (FAILED, True)
+    assert (outcome.status, "mask.nii" in outcome.detail) == (FAILED, True)
 
 
 def test_a_folder_is_listed_no_more_often_for_a_larger_cohort(tmp_path, monkeypatch):
