@@ -46,6 +46,7 @@ CREATINE_CH2 = (3.92, 4.09)  # ppm, and where it appears if creatine was taken f
 # The most that a prostate fit leaves unexplained, as a share of what it explains. Unsuppressed
 # water has sidebands that can pass for metabolites, so its limit is lower.
 LARGEST_REST, LARGEST_REST_IN_WATER = 0.6, 0.3
+FEWEST_CLEAR = 12
 FEWEST_FOR_EMPTY = 20  # voxels; fewer may just be too noisy
 
 
@@ -64,13 +65,17 @@ class Sample:
     def explained(self) -> Array:
         return np.maximum(self.prostate.explained, self.brain.explained)
 
+    @property
+    def clear(self) -> Array:
+        return self.explained > CLEAR
+
     @cached_property
     def is_brain(self) -> bool:
         # Lipid has a peak at 2.05 ppm too, but a far taller one at 1.3.
         lean = self.cleaned.lipid_snr < 2.5 * _naa_snr(self.cleaned.fids, self.case)
-        voters = (self.explained > CLEAR) & lean
+        voters = self.clear & lean
         votes = self.brain.explained[voters] > 1.2 * self.prostate.explained[voters]
-        return bool(votes.sum() > max(0.5 * len(votes), 0.2 * np.sum(self.explained > CLEAR)))
+        return bool(votes.sum() > max(0.5 * len(votes), 0.2 * self.clear.sum()))
 
     @property
     def typical_shift(self) -> float:
@@ -90,10 +95,16 @@ def calibrate(case: Case) -> CalibratedBasis:
     shapes, voxels = CitrateLineShapes(case), _usable_voxels(case)
     if not voxels.size:
         return shapes.likeliest
-    direct, *others = (_sample(case, voxels, one, shapes) for one in find_references(case, voxels))
-    best = _likeliest(direct, others)
+    direct, best = _samples(case, voxels, shapes)
+    if best.clear.sum() < FEWEST_CLEAR and len(voxels) >= 64:
+        # Neighbours share phase and shift, so their sum can show what no voxel does by itself.
+        binned = _binned(case, voxels)
+        blocks = np.flatnonzero(binned.data_mask())
+        again = _samples(binned, blocks, shapes) if blocks.size else (direct, best)
+        if again[1].clear.sum() > 2 * best.clear.sum() + 1:
+            case, voxels, (direct, best) = binned, blocks, again
     if best.reference.mirrored:
-        if (best.explained > CLEAR).any() and _learn(case, best, shapes).cause in ("", "brain"):
+        if best.clear.any() and _learn(case, best, shapes).cause in ("", "brain"):
             return replace(shapes.likeliest, cause="mirrored")
         best = direct
     shift = best.typical_shift
@@ -112,20 +123,33 @@ def calibrate(case: Case) -> CalibratedBasis:
     return replace(shapes.likeliest, cause=basis.cause, reference=by_water)
 
 
-def _likeliest(direct: Sample, others: list[Sample]) -> Sample:
+def _samples(case: Case, voxels: Array, shapes: CitrateLineShapes) -> tuple[Sample, Sample]:
+    """Under the best reference that is not mirrored, and under the one whose templates fit best."""
+    direct, *others = (_sample(case, voxels, one, shapes) for one in find_references(case, voxels))
     for sample in direct, *others:
         # The brain's many peaks can mimic a prostate at some far offset.
         at = sample.reference
         if abs(at.offset) < NEAR and at.choline and not at.mirrored and sample.is_brain:
-            return sample
+            return direct, sample
     best = max(others, key=lambda sample: sample.explained.sum(), default=direct)
     margin = 1.03 + 0.1 / np.sqrt(len(direct.explained))
-    return best if best.explained.sum() > margin * direct.explained.sum() else direct
+    return direct, best if best.explained.sum() > margin * direct.explained.sum() else direct
 
 
 def _rounded(offset: float) -> float:
     """In steps, because each new reference costs a set of matrices."""
     return round(offset, 1) if abs(offset) > OFF_CENTRE else 0
+
+
+def _binned(case: Case, voxels: Array) -> Case:
+    """The sums of `voxels` (flat indices) in blocks of 2 x 2 x 2."""
+    fids = np.zeros((*(np.add(case.shape, 1) // 2), case.fids.shape[3]), np.complex64)
+    indices = np.array(np.unravel_index(voxels, case.shape))
+    corners = np.ravel_multi_index(tuple(indices % 2), (2, 2, 2))
+    for corner in range(8):
+        chosen = corners == corner
+        fids[tuple(indices[:, chosen] // 2)] += case.flat_fids[voxels[chosen]]
+    return replace(case, fids=fids, gland=None, excited=None)
 
 
 def _usable_voxels(case: Case) -> Array:
@@ -179,9 +203,7 @@ def _learn(case: Case, sample: Sample, shapes: CitrateLineShapes) -> CalibratedB
     if sample.is_brain and not reference.choline:
         return replace(unknown, cause="other")
     if sample.is_brain:
-        return _with_shifts(
-            replace(unknown, cause="brain"), sample.brain.shift[sample.explained > CLEAR]
-        )
+        return _with_shifts(replace(unknown, cause="brain"), sample.brain.shift[sample.clear])
     if clear.sum() <= len(clear) // 50:
         typical = reference.offset - offset
         return replace(unknown, cause=_cause_if_faint(sample, unsuppressed), typical_shift=typical)

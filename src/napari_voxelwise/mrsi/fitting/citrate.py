@@ -39,10 +39,12 @@ from napari_voxelwise.mrsi.metabolites import (
 
 USUAL_SPLIT = 0.22  # of TE, for the first echo
 LONGEST_ECHO = 0.2  # seconds
-# Standard deviations in living tissue, where acidity and metal ions act on citrate.
-COUPLING_SD, SEPARATION_SD = 0.25, 0.005
-# An odd line shape can mimic other constants, so they must explain this much more chi squared.
+# Acidity and metal ions change citrate's coupling (Hz) and separation (ppm). These are tried, in
+# standard deviations. An odd line shape can mimic them, so they must explain more chi squared.
+STEPS = np.array(list(product((0, -0.6, 0.6, -1.2, 1.2, -2, 2, -3, 3), (0, -2, 2))))
+CONSTANTS = np.array([COUPLING, SEPARATION]) + STEPS * [0.25, 0.005]
 CAUTION = 30
+CONSTANTS_PENALTY = (STEPS**2).sum(axis=1) + CAUTION * STEPS.any(axis=1)
 DELAY_PENALTY = 15  # in chi squared, for assuming a first-order phase from the start
 SEARCHED_WIDTHS = np.array([0.045, 0.1])  # ppm
 SEARCHED_MIXTURES = np.array([[1, 0.1, 0.25], [1, 1, 0.7]])  # choline, polyamines, creatine
@@ -82,27 +84,22 @@ class CitrateLineShapes:
         # A long first echo can mimic a short one, and scanners use short ones.
         usual = stated & ((split < 0.55) | (case.first_echo is not None))
         # Other timings only serve to name a shape, for which citrate's usual constants will do.
-        steps = list(product((0, -0.6, 0.6, -1.2, 1.2, -2, 2, -3, 3), (0, -2, 2)))
-        tried = [np.flatnonzero(usual | (step == (0, 0))) for step in steps]
+        tried = [np.flatnonzero(usual | (penalty == 0)) for penalty in CONSTANTS_PENALTY]
         pairs = [
-            citrate_pair(
-                case.frequency,
-                echo[timings],
-                first[timings],
-                COUPLING + COUPLING_SD * coupling,
-                SEPARATION + SEPARATION_SD * separation,
-            )
-            for (coupling, separation), timings in zip(steps, tried, strict=True)
+            citrate_pair(case.frequency, echo[timings], first[timings], *constants)
+            for constants, timings in zip(CONSTANTS, tried, strict=True)
         ]
-        step = np.repeat(np.arange(len(steps)), [len(timings) for timings in tried])
+        step = np.repeat(np.arange(len(tried)), [len(timings) for timings in tried])
         timing = np.concatenate(tried)
-        self._offsets = np.array([offsets for offsets, _ in pairs])[step]
+        self._line_offsets = np.array([offsets for offsets, _ in pairs])
+        self._offsets = self._line_offsets[step]
         self._values = np.concatenate([amplitudes for _, amplitudes in pairs]).view(float)
-        self._penalty = np.square(steps).sum(axis=1)[step] + CAUTION * (step > 0) + unusual[timing]
+        self._penalty = CONSTANTS_PENALTY[step] + unusual[timing]
         self._echo, self._first, self._stated = echo[timing], first[timing], stated[timing]
         self._usual, self._plain = np.flatnonzero(usual[timing]), step == 0
         self._timed = case.echo_time is not None
-        self._radii = np.repeat(abs(citrate_states(case.frequency)[1][0]) / 2, 2)
+        states = np.array([citrate_states(case.frequency, *one)[1][0] for one in CONSTANTS])
+        self._radii = np.repeat(abs(states) / 2, 2, axis=1)  # the largest that each value can be
 
     @property
     def likeliest(self) -> CalibratedBasis:
@@ -117,7 +114,7 @@ class CitrateLineShapes:
         """
         press = self._usual[self._plain[self._usual]]
         press = press[:: 4 if self._timed else 1]
-        shapes = np.vstack([self._values[press], _unit_vectors() * self._radii])
+        shapes = np.vstack([self._values[press], _unit_vectors() * self._radii[0]])
         explained, agreement = _search(self.likeliest, shapes.astype(np.float32), band, data)
         # A free shape may have either sign.
         signs = np.where((np.arange(len(shapes)) >= len(press)) & (agreement.real < 0), -1, 1)
@@ -139,11 +136,15 @@ class CitrateLineShapes:
         press, press_cost, information = self._settle(case, fids, guess.press, free=False)
         margin = CAUTION / 2 + len(fids)
         start = self._best_free(press, information)
-        mixtures = np.pad([start.citrate, press.citrate], ((0, 0), (0, 4)))
-        gain = np.subtract(*_explained(mixtures, information))
+        values = np.array([start.citrate, press.citrate])
+        gain = np.subtract(
+            *_explained(
+                values, np.array([start.offsets, press.offsets]) - press.offsets, information
+            )
+        )
         if max(gain, guess.gain) < margin:
             return press
-        start = guess.free if guess.gain > CAUTION else replace(start, delay=press.delay)
+        start = guess.free if guess.gain > min(gain, CAUTION) else replace(start, delay=press.delay)
         free, free_cost, _ = self._settle(case, fids, start, free=True)
         return free if free_cost < press_cost - margin else press
 
@@ -170,29 +171,38 @@ class CitrateLineShapes:
         return basis, float(cost + departures.sum()), information
 
     def _best_press(self, basis: CalibratedBasis, information: Array) -> CalibratedBasis:
-        values, offsets = self._values[self._usual], self._offsets[self._usual]
-        moved = 1j * (offsets - basis.offsets) * values.view(complex)
-        explained = _explained(np.hstack([values, moved.view(float)]), information)
+        moves = self._offsets[self._usual] - basis.offsets
+        explained = _explained(self._values[self._usual], moves, information)
         return self._press(self._usual[(explained - self._penalty[self._usual]).argmax()])
 
     def _best_free(self, basis: CalibratedBasis, information: Array) -> CalibratedBasis:
-        """Least squares for the voxels' amplitudes and for their common shape, in turn."""
-        values = np.array(basis.citrate)
-        overlaps, norms = information[:, -1, :4], information[:, :4, :4]
-        for _ in range(10):
-            amplitudes = np.maximum(overlaps @ values, 0) / (norms @ values @ values + 1e-12)
-            prior = np.diag(self._radii**-2)  # holds what the data leave open
-            curvature = np.tensordot(amplitudes**2, norms, 1) + prior
-            values = np.linalg.solve(curvature, amplitudes @ overlaps + prior @ values)
-            values /= np.linalg.norm(values / self._radii)
-        return self._free(values)
+        """Least squares for the voxels' amplitudes and their common shape, in turn.
+
+        This is done for each of the `CONSTANTS` at once.
+        """
+        offsets, radii = self._line_offsets, self._radii
+        moves = offsets - basis.offsets
+        to_waves = _wave_weights(np.eye(4), moves[:, None])
+        overlaps = information[:, -1, :-1] @ to_waves.mT
+        norms = to_waves[:, None] @ information[:, :-1, :-1] @ to_waves.mT[:, None]
+        prior = np.eye(4) / radii[:, None] ** 2  # holds what the data leave open
+        values = np.tile(basis.citrate, (len(offsets), 1))
+        for _ in range(8):
+            sizes = np.einsum("sa,svab,sb->sv", values, norms, values) + 1e-12
+            amplitudes = np.maximum(overlaps @ values[..., None], 0)[..., 0] / sizes
+            curvature = np.einsum("sv,svab->sab", amplitudes**2, norms) + prior
+            target = overlaps.mT @ amplitudes[..., None] + prior @ values[..., None]
+            values = np.linalg.solve(curvature, target)[..., 0]
+            values /= np.linalg.norm(values / radii, axis=1, keepdims=True)
+        best = (_explained(values, moves, information) - CONSTANTS_PENALTY).argmax()
+        return replace(self._free(values[best]), offsets=offsets[best].tolist())
 
     def _press(self, index: int) -> CalibratedBasis:
         timing = float(self._echo[index]), float(self._first[index])
         return CalibratedBasis(self._values[index].tolist(), self._offsets[index].tolist(), *timing)
 
     def _free(self, values: Array) -> CalibratedBasis:
-        distances = np.square((self._values - values) / self._radii).sum(axis=1)
+        distances = np.square((self._values - values) / self._radii[0]).sum(axis=1)
         nearest = int(np.where(self._plain, 200 * distances + self._penalty, np.inf).argmin())
         stated = bool(self._stated[nearest] and distances[nearest] < 0.02)
         return replace(self._press(nearest), citrate=values.tolist(), as_stated=stated)
@@ -288,8 +298,15 @@ def _shape_information(pipeline: Pipeline, fit: SpectralSolution) -> Array:
     return inner(ours * fit.weights[:, None], ours) - shared.mT @ np.linalg.solve(curvature, shared)
 
 
-def _explained(mixtures: Array, information: Array) -> Array:
-    """(s,) chi squared, for `mixtures` (s, 8) of the waves of `_shape_information`."""
+def _wave_weights(values: Array, moves: Array) -> Array:
+    """(..., 8) for `_shape_information`, of shapes (..., 4) whose offsets move by (..., 2) ppm."""
+    slopes = (1j * moves * np.ascontiguousarray(values).view(complex)).view(float)
+    return np.concatenate([np.broadcast_to(values, slopes.shape), slopes], axis=-1)
+
+
+def _explained(values: Array, moves: Array, information: Array) -> Array:
+    """(s,) chi squared, for shapes (s, 4) whose offsets move by (s, 2) ppm."""
+    mixtures = _wave_weights(values, moves)
     overlaps = np.maximum(information[:, -1, :-1] @ mixtures.T, 0)
     pairs = (mixtures[:, :, None] * mixtures[:, None]).reshape(len(mixtures), -1)
     norms = information[:, :-1, :-1].reshape(len(information), -1) @ pairs.T
