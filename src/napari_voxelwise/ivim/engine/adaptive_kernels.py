@@ -1,155 +1,226 @@
 """The adaptive method's kernels: averaging over like neighbours, and the posterior's mode."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
 from napari_voxelwise.compiled import kernel
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine.likelihood import choose_misfit, misfit
+from napari_voxelwise.ivim.engine import descent
+from napari_voxelwise.ivim.engine.descent import Fit, choose, no_sums, solve_amplitude
 from napari_voxelwise.ivim.engine.simd import (
+    Lanes,
     anywhere,
     inline,
     load,
     maximum,
     minimum,
     spread,
-    sqrt,
     store,
     where,
 )
-from napari_voxelwise.ivim.engine.simd_math import (
-    TINY,
-    Triangle,
-    Vector,
-    add_scaled,
-    backward,
-    choose,
-    dot,
-    exp,
-    factorise,
-    forward,
-    load_vector,
-    rescale,
-    scaled,
-    store_vector,
-    times,
-)
+from napari_voxelwise.ivim.engine.simd_math import Vector, add_scaled, exp, scaled
+from napari_voxelwise.ivim.engine.tracing import call, model_kernel, unrolled
+from napari_voxelwise.ivim.models import MODELS
+from napari_voxelwise.ivim.models.base import rician_mean
 
-# Planes of a guide: three components of decay shape, log brightness, and the shape's variance.
-LEVEL, VARIANCE = 3, 4
-# Rows of a Gaussian: its mean, then a triangle of its precision or covariance.
-TRIANGLE, SQUARES, UNSETTLED, MODE_ROWS = 3, 9, 10, 11
-STEPS = 60
+# A guide's planes are two components of decay shape, and then the variance of each.
+VARIANCE, GUIDE_PLANES = 2, 3
+# Rows of a fit. The p scores follow, then p slopes and the curvature's lower triangle.
+AMPLITUDE, UNSETTLED, WEIGHT, SCORES = range(4)
+# Rows of a prior.
+CENTRE, SD, LOWEST, HIGHEST = range(4)
 
 
 @inline
-def _planes(image: Array, r: int, first: int, c: int) -> Vector:
+def _three_planes(image: Array, r: int, first: int, c: int) -> Vector:
     return load(image, r, first, c), load(image, r, first + 1, c), load(image, r, first + 2, c)
 
 
 @kernel(
-    "void(f4[:,:,::1], f4[:,:,::1], f4[:,:,::1], f4[:,:,::1], i8[:,::1], i8[:,::1], f4[::1], "
-    "UniTuple(f8, 6), f4[:,:,::1], f4[:,:,::1])",
+    "void(f4[:,:,::1], f4[:,:,::1], f4[:,:,::1], i8[:,::1], i8[:,::1], f4[::1], f4, f4, "
+    "f4[:,:,::1], f4[:,:,::1])",
     _nrt=False,
 )
 def average_alike(
-    own: Array,
-    others: Array,
+    guide: Array,
     values: Array,
-    mass: Array,
+    precision: Array,
     places: Array,
     offsets: Array,
     nearness: Array,
-    tolerance: tuple[float, ...],
+    tolerance: float,
+    least: float,
     weights: Array,
     result: Array,
 ) -> None:
-    """Average `values` around each of `places`, over neighbours whose guide is like its own.
+    """Average `values` around each block of `places`, over the neighbours with a like guide.
 
-    The first four arrays are (rows, planes, columns), and the next two hold (row, column). A
-    neighbour weighs mass * exp(nearness - excess); see `Tolerance` for the excess. The last row of
-    `result` is the average's variance, if each value's is 1 / mass. `weights` is scratch space.
+    The first three arrays are (rows, planes, columns), and the next two hold (row, column). A
+    neighbour weighs precision * exp(nearness - max(distance - 1 / 2, 0)), where the distance is
+    the squared difference of the guides over (least + tolerance * the sum of their variances).
+
+    `result` has a row for each plane of `values`, and one for the average's variance if the values
+    are independent. `weights` is scratch space.
     """
-    own_noise, other_noise, shape_slack, level_slack, level_noise, plateau = tolerance
     for block in range(len(places)):
         row, column = places[block, 0], places[block, 1]
-        shape, level = _planes(own, row, 0, column), load(own, row, LEVEL, column)
-        variance = load(own, row, VARIANCE, column)
-        shape_scale = shape_slack + own_noise * variance
-        level_weight = 1.0 / (level_slack + level_noise * variance)
-        total, squares = spread(1e-30), spread(0.0)
+        own = _three_planes(guide, row, 0, column)
+        scale = least + tolerance * own[VARIANCE]
+        total, variance = spread(1e-30), spread(0.0)
         for k in range(len(offsets)):
             r, c = row + offsets[k, 0], column + offsets[k, 1]
-            gap = add_scaled(shape, -1.0, _planes(others, r, 0, c))
-            step = level - load(others, r, LEVEL, c)
-            distance = dot(gap, gap) / (shape_scale + other_noise * load(others, r, VARIANCE, c))
-            share = exp(nearness[k] - maximum(distance + step * step * level_weight - plateau, 0.0))
-            weight = share * load(mass, r, 0, c)
+            other = _three_planes(guide, r, 0, c)
+            first, second = own[0] - other[0], own[1] - other[1]
+            distance = (first * first + second * second) / (scale + tolerance * other[VARIANCE])
+            share = exp(nearness[k] - maximum(distance - 0.5, 0.0))
+            weight = share * load(precision, r, 0, c)
             store(weights, 0, k, 0, weight)
             total += weight
-            squares += weight * share
+            variance += weight * share
         # Three planes at a time keep the processor busy; the last three may overlap the others.
-        for first in range(0, values.shape[1], 3):
-            plane = min(first, values.shape[1] - 3)
-            weighted = (spread(0.0), spread(0.0), spread(0.0))
+        for start in range(0, values.shape[1], 3):
+            plane = min(start, values.shape[1] - 3)
+            sums = (spread(0.0), spread(0.0), spread(0.0))
             for k in range(len(offsets)):
-                value = _planes(values, row + offsets[k, 0], plane, column + offsets[k, 1])
-                weighted = add_scaled(weighted, load(weights, 0, k, 0), value)
-            store_vector(result, block, plane, scaled(1.0 / total, weighted))
-        store(result, block, values.shape[1], 0, squares / total / total)
+                value = _three_planes(values, row + offsets[k, 0], plane, column + offsets[k, 1])
+                sums = add_scaled(sums, load(weights, 0, k, 0), value)
+            for j, mean in enumerate(scaled(1.0 / total, sums)):
+                store(result, block, plane + j, 0, mean)
+        store(result, block, values.shape[1], 0, variance / total / total)
 
 
-@inline
-def _natural(theta: Vector) -> Vector:
-    return exp(theta[0]), 1.0 / (1.0 + exp(-theta[1])), exp(theta[2])
+def natural(name: str, scores: Any, prior: Array) -> list[Any]:
+    """A model's p parameters, from how many of the prior's SDs each lies above its centre."""
+    return [
+        prior[CENTRE][j] * np.exp(prior[SD][j] * score)
+        if parameter.logarithmic
+        else prior[CENTRE][j] + prior[SD][j] * score
+        for j, (parameter, score) in enumerate(zip(MODELS[name].estimated, scores, strict=True))
+    ]
 
 
-@inline
-def _product(m: Triangle, x: Vector) -> Vector:
-    return dot((m[0], m[1], m[3]), x), dot((m[1], m[2], m[4]), x), dot((m[3], m[4], m[5]), x)
+def _slopes(name: str, fit: Fit, prior: Array) -> tuple[list[Lanes], descent.Triangle]:
+    """Half the RSS's downhill slope and curvature, by the scores."""
+    x, amplitude, (*_, (*downhill, _)) = fit
+    scale = [
+        prior[SD][j] * (x[j] if parameter.logarithmic else 1.0)
+        for j, parameter in enumerate(MODELS[name].estimated)
+    ]
+    slopes = [amplitude * a * b for a, b in zip(scale, downhill, strict=True)]
+    return slopes, descent.curvature(fit, scale, 0.0)
 
 
-@inline
-def _inverse(m: Triangle) -> Triangle:
-    lower, inverse = factorise(m)
-    zero, one = spread(0.0), spread(1.0)
-    first = backward(lower, times(inverse, forward(lower, (one, zero, zero))))
-    second = backward(lower, times(inverse, forward(lower, (zero, one, zero))))
-    return first[0], first[1], second[1], first[2], second[2], inverse[2]
+_natural = unrolled(natural)
+_add_point = unrolled(partial(descent.add_point, always_floor=True))
 
 
-@kernel("void(f4[::1], f4[:,:,::1], f4[:,:,::1], f4[:,:,::1], f4[:,:,::1])", _nrt=False)
-def find_modes(b_values: Array, mean: Array, weight: Array, prior: Array, result: Array) -> None:
-    """The posterior of theta = (log D, logit f, log D*), as a Gaussian at its mode.
+@unrolled
+def _scores(name: str, state: Array, block: int) -> Any:
+    return [call(load, state, block, SCORES + j, 0) for j in range(len(MODELS[name].estimated))]
 
-    `weight` is 1 / the variance of `mean`. `prior` and `result` hold a mean and a covariance.
-    """
-    zero = spread(0.0)
-    for block in range(len(mean)):
-        centre = load_vector(prior, block, 0)
-        p = _inverse(load_vector(prior, block, TRIANGLE) + load_vector(prior, block, TRIANGLE + 3))
-        theta, precision = centre, p
-        fit = misfit(b_values, mean, weight, block, _natural(theta), 1.0, load(mean, block, 0, 0))
-        cost, length, moving = fit.squares, spread(1.0), fit.norm > 0.0
-        for _ in range(STEPS):
-            d, f, d_star = _natural(theta)
-            scale = scaled(fit.amplitude, (d, f - f * f, d_star))
-            h = rescale(fit.curvature, scale, (zero, zero, zero))
-            precision = h[0] + p[0], h[1] + p[1], h[2] + p[2], h[3] + p[3], h[4] + p[4], h[5] + p[5]
-            homeward = _product(p, add_scaled(centre, -1.0, theta))
-            slope = add_scaled(times(scale, fit.descent), 1.0, homeward)
-            move = _product(_inverse(precision), slope)
-            moving = moving & (length * dot(move, slope) > 1e-3 + 1e-5 * cost)
-            if not anywhere(moving):
-                break
-            point = add_scaled(theta, length / maximum(sqrt(dot(move, move) + TINY), 1.0), move)
-            trial = misfit(b_values, mean, weight, block, _natural(point), 1.0, fit.amplitude)
-            away = add_scaled(point, -1.0, centre)
-            trial_cost = trial.squares + dot(away, _product(p, away))
-            better = moving & (trial_cost < cost)
-            theta, fit = choose(better, point, theta), choose_misfit(better, trial, fit)
-            cost = where(better, trial_cost, cost)
-            length = where(better, minimum(2.0 * length, 1.0), 0.3 * length)
-        covariance = _inverse(precision)
-        store_vector(result, block, 0, theta)
-        store_vector(result, block, TRIANGLE, covariance[:3])
-        store_vector(result, block, TRIANGLE + 3, covariance[3:])
-        store(result, block, SQUARES, 0, fit.squares)
-        store(result, block, UNSETTLED, 0, where(moving, 1.0, 0.0))
+
+@unrolled
+def _cost(fit: Fit, scores: list[Lanes], weight: Lanes) -> Lanes:
+    return sum((each * each for each in scores), weight * fit[2][-1][-1])
+
+
+@unrolled
+def _step(
+    name: str, fit: Fit, scores: list[Lanes], weight: Lanes, length: Lanes, prior: Array
+) -> Any:
+    """A share `length` of a Gauss-Newton step of at most one SD, and the full step's gain."""
+    slopes, curvature = _slopes(name, fit, prior)
+    slopes = [weight * slope - score for slope, score in zip(slopes, scores, strict=True)]
+    precision = []
+    for j, row in enumerate(curvature):
+        low, high = scores[j] <= prior[LOWEST][j], scores[j] >= prior[HIGHEST][j]
+        pressed = (low & (slopes[j] < 0.0)) | (high & (slopes[j] > 0.0))
+        *rest, diagonal = (weight * each for each in row)
+        precision.append([*rest, call(where, pressed, 1e15, diagonal + 1.0)])
+    lower, inverse = descent.factorise(precision)
+    pull = descent.forward(lower, slopes)
+    moves = descent.backward(lower, [a * b for a, b in zip(inverse, pull, strict=True)])
+    longest = 1.0
+    for move in moves:
+        longest = np.maximum(abs(move), longest)
+    point = [
+        np.minimum(np.maximum(score + move * length / longest, prior[LOWEST][j]), prior[HIGHEST][j])
+        for j, (score, move) in enumerate(zip(scores, moves, strict=True))
+    ]
+    return point, sum(a * b for a, b in zip(moves, slopes, strict=True))
+
+
+@unrolled
+def _fitted(name: str, b: Lanes, fit: Fit, floor: Lanes) -> Lanes:
+    return rician_mean(fit[1] * MODELS[name].function(b, *fit[0]), floor)
+
+
+@unrolled
+def _store(name: str, state: Array, block: int, fit: Fit, scores: list[Lanes], prior: Array) -> int:
+    slopes, curvature = _slopes(name, fit, prior)
+    for j, value in enumerate([*scores, *slopes, *(each for row in curvature for each in row)]):
+        call(store, state, block, SCORES + j, 0, value)
+    call(store, state, block, AMPLITUDE, 0, fit[1])
+    return 0
+
+
+def _kernel_of(name: str) -> Callable[..., None]:
+    def find_mode(
+        b_values: Array,
+        mean: Array,
+        precision: Array,
+        floor: Array,
+        prior: Array,
+        expected_rss: float,
+        inflation: float,
+        steps: int,
+        state: Array,
+        fitted: Array,
+    ) -> None:
+        """Move the amplitude and scores in `state` to the posterior's mode, and linearise there.
+
+        The curves are magnitudes with noise of the SD `floor`. Their weight is 1 / (1 + inflation
+        * the RSS beyond `expected_rss`). With no `steps`, only the linearisation is renewed.
+        """
+
+        def linearise(block: int, scores: Any, guess: Lanes) -> Any:
+            x = _natural(name, scores, prior)
+            sums = no_sums(x, spread(0.0))
+            for k in range(len(b_values)):
+                point = spread(b_values[k]), load(mean, block, k, 0), load(precision, block, k, 0)
+                sums = _add_point(name, sums, point, x, guess, load(floor, block, 0, 0))
+            return solve_amplitude(sums, x, guess)
+
+        for block in range(len(state)):
+            scores = _scores(name, state, block)
+            fit = linearise(block, scores, load(state, block, AMPLITUDE, 0))
+            length = weight = spread(1.0)
+            moving = length > 0.0
+            for _ in range(steps):
+                weight = 1.0 / (1.0 + inflation * maximum(fit[2][-1][-1] - expected_rss, 0.0))
+                cost = _cost(fit, scores, weight)
+                point, gain = _step(name, fit, scores, weight, length, prior)
+                moving = moving & (length * gain > 0.003 + 1e-5 * cost)
+                if not anywhere(moving):
+                    break
+                trial = linearise(block, point, fit[1])
+                better = moving & (_cost(trial, point, weight) < cost)
+                scores, fit = choose(better, point, scores), choose(better, trial, fit)
+                length = where(better, minimum(2.0 * length, 1.0), 0.3 * length)
+            _store(name, state, block, fit, scores, prior)
+            if steps:
+                store(state, block, UNSETTLED, 0, where(moving, 1.0, 0.0))
+                store(state, block, WEIGHT, 0, weight)
+                for k in range(len(b_values)):
+                    curve = _fitted(name, spread(b_values[k]), fit, load(floor, block, 0, 0))
+                    store(fitted, block, k, 0, curve)
+
+    blocks = "f4[:,:,::1]"
+    signature = f"void(f4[::1], {blocks}, {blocks}, {blocks}, f4[:,::1], f4, f4, i8, {blocks}, {blocks})"
+    return model_kernel(name, signature)(find_mode)
+
+
+FIND_MODE = {name: _kernel_of(name) for name in MODELS}

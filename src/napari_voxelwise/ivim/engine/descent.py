@@ -79,7 +79,7 @@ def _select(condition: Mask, yes: Any, no: Any) -> Any:
     return call(where, condition, yes, no)
 
 
-def _curvature(fit: Fit, scale: list[Lanes], ridge: Lanes) -> Triangle:
+def curvature(fit: Fit, scale: list[Lanes], ridge: Lanes) -> Triangle:
     """Of the RSS, for steps in units of `scale`."""
     _, amplitude, gram = fit
     size = [amplitude * each for each in scale]
@@ -87,7 +87,7 @@ def _curvature(fit: Fit, scale: list[Lanes], ridge: Lanes) -> Triangle:
     return [[*row[:-1], row[-1] + ridge] for row in rows]
 
 
-_choose = unrolled(_select)
+choose = unrolled(_select)
 
 
 @unrolled
@@ -97,18 +97,18 @@ def _start(name: str, start: Array, factor: Array, block: int, low: Array, high:
 
 
 @unrolled
-def _no_sums(x: list[Lanes], zero: Lanes) -> Triangle:
+def no_sums(x: list[Lanes], zero: Lanes) -> Triangle:
     return [[zero] * (i + 1) for i in range(len(x) + 2)]
 
 
-@unrolled
-def _add_point(
+def add_point(
     name: str,
     sums: Triangle,
     point: tuple[Lanes, Lanes, Lanes],
     x: list[Lanes],
     guess: Lanes,
     floor: Lanes,
+    always_floor: bool = False,
 ) -> Triangle:
     """Add one (b, signal, weight) to the products of the curve, its derivatives and the residual.
 
@@ -118,7 +118,7 @@ def _add_point(
     b, signal, weight = point
     curve, slopes = MODELS[name].differentiate(b, x)
     expected, terms = guess * curve, [curve, *slopes]
-    if MODELS[name].noise_floor:
+    if always_floor or MODELS[name].noise_floor:
         expected, (gain,) = differentiate(lambda clean: rician_mean(clean, floor), [expected])
         terms = [gain * each for each in terms]
     terms.append(signal - expected)
@@ -128,8 +128,11 @@ def _add_point(
     ]
 
 
+_add_point = unrolled(add_point)
+
+
 @unrolled
-def _solve_amplitude(sums: Triangle, x: list[Lanes], guess: Lanes) -> Fit:
+def solve_amplitude(sums: Triangle, x: list[Lanes], guess: Lanes) -> Fit:
     inverse, overlap = 1.0 / (sums[0][0] + TINY), [row[0] for row in sums[1:]]
     gram = [
         [total - (inverse * row[0]) * b for total, b in zip(row[1:], overlap, strict=False)]
@@ -150,7 +153,7 @@ def _step(name: str, fit: Fit, damping: Lanes, free: Array, low: Array, high: Ar
         size = x[j] if parameter.logarithmic else abs(x[j]) + parameter.typical
         scale.append(call(where, ~pressed & free[j], size, 0.0))
     # Damping by the RSS itself bounds the steps of parameters that the data hardly see.
-    lower, inverse = factorise(_curvature(fit, scale, damping * (rss + TINY)))
+    lower, inverse = factorise(curvature(fit, scale, damping * (rss + TINY)))
     pull = forward(lower, [amplitude * a * b for a, b in zip(scale, descent, strict=True)])
     weighted = [a * b for a, b in zip(inverse, pull, strict=True)]
     point = []
@@ -168,7 +171,7 @@ def _store(result: Array, block: int, fit: Fit, free: Array) -> int:
     """The standard errors are for noise of SD 1, given the parameters that are not `free`."""
     x, amplitude, gram = fit
     scale = [call(where, free[j], 1.0, 0.0) for j in range(len(x))]
-    lower, inverse = factorise(_curvature(fit, scale, TINY))
+    lower, inverse = factorise(curvature(fit, scale, TINY))
     for j, value in enumerate(x):
         column = forward([row[j:] for row in lower[j:]], [scale[j]] + [0.0] * (len(x) - j - 1))
         variance = -_less(0.0, [each * each for each in column], inverse[j:])
@@ -201,15 +204,15 @@ def _kernel_of(name: str) -> Any:
         """
 
         def linearise(block: int, x: Any, guess: Lanes) -> Any:
-            sums = _no_sums(x, spread(0.0))
+            sums = no_sums(x, spread(0.0))
             for k in range(len(b_values)):
                 point = spread(b_values[k]), load(mean, block, k, 0), load(count, block, k, 0)
                 sums = _add_point(name, sums, point, x, guess, spread(floor))
-            return _solve_amplitude(sums, x, guess)
+            return solve_amplitude(sums, x, guess)
 
         for block in range(len(mean)):
             x, guess = _start(name, starts[0], factor, block, low, high), load(mean, block, 0, 0)
-            best = _solve_amplitude(_no_sums(x, spread(0.0)), x, guess)
+            best = solve_amplitude(no_sums(x, spread(0.0)), x, guess)
             moving = guess > 0.0
             for attempt in range(len(steps)):
                 if attempt < len(starts):
@@ -229,9 +232,9 @@ def _kernel_of(name: str) -> Any:
                         break
                     trial = linearise(block, x, fit[1])
                     better = moving & (trial[2][-1][-1] < fit[2][-1][-1])
-                    fit = _choose(better, trial, fit)
+                    fit = choose(better, trial, fit)
                     damping = where(better, 0.3 * damping, maximum(8.0 * damping, 0.3))
-                best = _choose((fit[2][-1][-1] <= best[2][-1][-1]) | (attempt == 0), fit, best)
+                best = choose((fit[2][-1][-1] <= best[2][-1][-1]) | (attempt == 0), fit, best)
             _store(result, block, best, free)
             store(result, block, UNSETTLED, 0, where(moving, 1.0, 0.0))
 

@@ -1,55 +1,101 @@
 """adaptive: each voxel is fitted together with the neighbours that decay like it."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from napari_voxelwise.ivim.engine import adaptive_kernels
-from napari_voxelwise.ivim.engine.curves import Curves
-from napari_voxelwise.ivim.methods.adaptive import laplace
-from napari_voxelwise.ivim.methods.adaptive.borders import find_borders
-from napari_voxelwise.ivim.methods.adaptive.coarse_to_fine import CoarseToFine
-from napari_voxelwise.ivim.methods.adaptive.decay_shapes import DecayShapes, survey
-from napari_voxelwise.ivim.methods.adaptive.padded_grid import BATCH
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.ivim.engine import adaptive_kernels, least_squares
+from napari_voxelwise.ivim.engine.curves import NOMINAL_ZERO, Curves, gather, grid_axes
+from napari_voxelwise.ivim.methods.adaptive.pooling import Shapes
+from napari_voxelwise.ivim.methods.adaptive.posterior import SDS_IN_95, Posterior, Prior
+from napari_voxelwise.ivim.methods.adaptive.screening import valid_images
+from napari_voxelwise.ivim.methods.adaptive.tuning import TUNING, Tuning
 from napari_voxelwise.ivim.methods.base import Estimate, Method, Run, Settings
+from napari_voxelwise.ivim.models import IVIM
 from napari_voxelwise.parallel import batches
 from napari_voxelwise.progress import part
 
-SDS_IN_95 = 1.96
+BATCH = 8192
 NAMED_IMAGES = 3
 
 
-def _fit(curves: Curves, _: Settings, run: Run) -> Estimate:
-    scene = survey(curves, replace(run, progress=part(run.progress, 0, 0.25)))
-    guide = find_borders(scene, run.pool, part(run.progress, 0.25, 0.5))
-    fitter = CoarseToFine(scene, guide)
-    values, low, high = np.empty((3, len(curves), 3), np.float32)
-    converged = np.empty(len(curves), bool)
+def estimate(roi: Curves, _: Settings, run: Run, tuning: Tuning = TUNING) -> Estimate:
+    """Looks at the whole of the ROI's slices and of those beside them, whatever the ROI's shape."""
+    own = np.unique(roi.voxels[:: 1] // np.prod(roi.shape[1:]))
+    slices = np.unique(np.add.outer(own, [-1, 0, 1]).clip(0, roi.shape[0] - 1))
+    curves, corrupted = _whole_slices(roi, slices, run)
+    b_values = run.series.b_values[run.volumes]
+    count = np.unique(np.where(b_values < NOMINAL_ZERO, 0, b_values), return_counts=True)[1]
+    prior = Prior(run.model, tuning)
+    shapes = Shapes(curves, slices, count.astype(np.float32), prior, tuning)
+    run.pool.map(shapes.add_slice, slices.tolist(), part(run.progress, 0.15, 0.5), "Finding borders")
+    if corrupted:
+        roi = curves.of(np.searchsorted(curves.voxels, roi.voxels))
+
+    values, low, high, prior_share = np.empty((4, len(roi), len(prior.order)), np.float32)
+    converged = np.empty(len(roi), bool)
 
     def fit_batch(batch: slice) -> None:
-        theta, sd, converged[batch] = fitter.fit(scene.roi[batch])
-        values[batch] = laplace.natural(theta)
-        low[batch] = laplace.natural(theta - SDS_IN_95 * sd)
-        high[batch] = laplace.natural(theta + SDS_IN_95 * sd)
+        *found, converged[batch] = _fit(roi.of(batch), shapes, prior, tuning)
+        for whole, some in zip((values, low, high, prior_share), found, strict=True):
+            whole[batch] = some.T
 
-    run.pool.map(fit_batch, batches(len(curves), BATCH), part(run.progress, 0.5, 1), "Fitting")
+    run.pool.map(fit_batch, batches(len(roi), BATCH), part(run.progress, 0.5, 1), "Fitting")
+    model = run.model
+    at_bound = (values <= model.low * 1.001 + 1e-7) | (values >= model.high * 0.9999)
+    undetermined = (prior_share > 0.5) | model.undetermined(values, (high - low) / (2 * SDS_IN_95))
     diagnostics = {
-        "noise_sd": scene.noise_sd,
-        "voxels_sharing_noise": scene.correlated_voxels,
-        "graininess": scene.graininess,
-        "prior_median": laplace.natural(fitter.prior[None, laplace.MEAN])[0].tolist(),
-        "corrupted_images": [{"slice": k + 1, "volume": v + 1} for k, v in scene.corrupted],
+        "noise_sd": float(np.median(shapes.noise_sd[own])),
+        "voxels_sharing_noise": float(np.median(shapes.sharing[own])),
+        "roughness": float(np.median(shapes.roughness[own, 0])),
+        "corrupted_images": [{"slice": k + 1, "volume": v + 1} for k, v in corrupted],
     }
-    sound = scene.curves.of(scene.roi) if scene.corrupted else None
-    extreme = (values < run.model.low) | (values > run.model.high)
-    flags = converged, extreme, run.model.undetermined(values, (high - low) / (2 * SDS_IN_95))
-    return Estimate(values, *flags, low, high, {}, diagnostics, _notes(scene, run), sound)
+    notes = _notes(corrupted, run.series.b_values)
+    flags = converged, at_bound, undetermined
+    return Estimate(values, *flags, low, high, {}, diagnostics, notes, roi)
 
 
-def _notes(scene: DecayShapes, run: Run) -> tuple[str, ...]:
-    if not scene.corrupted:
+def _whole_slices(roi: Curves, slices: Array, run: Run) -> tuple[Curves, list[list[int]]]:
+    """The curves of `slices` without their corrupted images, and the slice and volume of those."""
+    series, axes = run.series, grid_axes(run.series)
+    signal = series.signal.transpose(*axes, 3)
+    valid = np.tile(run.volumes, (len(signal), 1))
+    valid[slices] = run.pool.map(
+        lambda k: valid_images(signal[k], run.volumes, series.b_values),
+        slices.tolist(),
+        part(run.progress, 0, 0.1),
+        "Checking the images",
+    )
+    corrupted = np.argwhere(run.volumes & ~valid).tolist()
+    inside = np.zeros(roi.shape, bool)
+    inside[slices] = True
+    if not corrupted and len(roi) == np.count_nonzero(inside):
+        return roi, []
+    mask, progress = inside.transpose(np.argsort(axes)), part(run.progress, 0.1, 0.15)
+    return gather(series, mask, run.volumes, run.pool, progress, valid, roi.voxels), corrupted
+
+
+def _fit(curves: Curves, shapes: Shapes, prior: Prior, tuning: Tuning) -> tuple[Array, ...]:
+    """The values, their limits and the prior's share in them, each (p, n); and convergence (n,)."""
+    blocks, size = shapes.blocks(curves.voxels), len(prior.order)
+    slices = np.empty(len(blocks.places), int)
+    slices[blocks.block] = curves.voxels // np.prod(curves.shape[1:])
+    sharing = shapes.sharing[slices, None]
+    slope = np.array([tuning.d_slope] + [tuning.other_slope] * (size - 1), np.float32)
+    roughness = np.maximum(shapes.roughness[slices, :size] / np.float32(tuning.smooth), 1)
+    texture_to_noise = (slope * np.log(roughness)).T[..., None]
+
+    given = curves.b_values, blocks.pack(curves.count), shapes.floor(blocks)
+    posterior = Posterior(prior, tuning, *given, shapes.pool(blocks, tuning.wide, sharing))
+    for width, least_texture in ((tuning.near, tuning.near_texture), (tuning.fine, 0), (0, 0)):
+        posterior.refine(shapes.pool(blocks, width, sharing), least_texture, texture_to_noise)
+    found = [prior.natural(scores) for scores in (posterior.scores, *posterior.limits())]
+    return tuple(map(blocks.unpack, (*found, posterior.prior_share, posterior.converged)))
+
+
+def _notes(corrupted: list[list[int]], b_values: Array) -> tuple[str, ...]:
+    if not corrupted:
         return ()
-    named = [f"b = {run.series.b_values[v]:g} in slice {k + 1}" for k, v in scene.corrupted]
+    named = [f"b = {b_values[v]:g} in slice {k + 1}" for k, v in corrupted]
     more = f" and {len(named) - NAMED_IMAGES} more" if len(named) > NAMED_IMAGES else ""
     return (f"Images that look corrupted were left out: {', '.join(named[:NAMED_IMAGES])}{more}.",)
 
@@ -58,7 +104,12 @@ ADAPTIVE = Method(
     "adaptive",
     "Fits each voxel together with the neighbours that decay like it: smooth maps, sharp borders.",
     Settings,
-    _fit,
-    kernels=(adaptive_kernels.__name__,),
+    estimate,
+    kernels=(
+        adaptive_kernels.__name__,
+        f"{adaptive_kernels.__name__}:{{model}}",
+        *least_squares.kernels(IVIM),
+    ),
+    models=(),
     intervals=True,
 )

@@ -1,172 +1,126 @@
-"""The noise of one slice, from what voxel-wise fits leave over. It needs no air."""
+"""The noise of one slice's decay shapes, and how much more than noise they vary. It needs no air.
 
-from dataclasses import dataclass, replace
+A shape is a curve of unit length. Nothing here sees a voxel's brightness, so the results are the
+same however the series was scaled or normalised.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim import models
-from napari_voxelwise.ivim.engine.curves import Curves
-from napari_voxelwise.ivim.engine.least_squares import Solver
-from napari_voxelwise.ivim.engine.problem import NOISE_FLOOR
-from napari_voxelwise.ivim.methods.least_squares import FullSettings
 
-# Widths in voxels: of the trend that is taken for the model's error, and of the noise's changes.
-TREND, WINDOW = 3, 6
-LAGS = 3
+# Sides of square windows, in voxels. The noise's is applied twice.
+TREND_WINDOW, NOISE_WINDOW = 5, 7
+# Tissue decays, by this many times the SD of its decay within the trend's window.
+LEAST_DECAY = 1.5
+# The degrees of freedom for which the noise around a voxel counts, beside its own residuals.
+SURROUNDINGS = 16
+LAGS = (1, 2, 4)
+PAIRS = 2000
+# Of the shapes. Noise-free data still carry the rounding of float32.
+LEAST_VARIANCE = 1e-10
+# Assumed where it cannot be measured: that of a typical scan of the pelvis.
+USUAL_ROUGHNESS = 5.0
 
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """`variance` (n,) is that of one image, in the curves' units. `thermal` (n,) leaves out what
-    pulsation and breathing add, which raises no noise floor.
+    """`variance` (rows, columns) is that of a voxel's shape in one image, and `floor` is the SD of
+    the noise whose magnitude lies under it. `tissue` marks the voxels that they were measured on.
 
-    `lagged` (2, LAGS + 1, 2) holds, for rows and columns and each lag from 1, the sum of squared
-    differences of standardised residuals, and their number.
+    `sharing` is the number of voxels that share their noise: 1, or more after interpolation.
+    `roughness` is, for each component of shape, the variance of differences two voxels apart over
+    the noise variance of differences between adjacent voxels. It is 1 for uniform tissue in white
+    noise, and 3 to 15 for the first component of real scans.
     """
 
     variance: Array
-    thermal: Array
-    lagged: Array
+    floor: Array
+    tissue: Array
+    sharing: float
+    roughness: Array
 
 
-def measure(curves: Curves) -> Noise:
-    """`curves` lie in one slice."""
-    _, rows, columns = curves.positions
-    place = rows - rows.min(), columns - columns.min()
+def measure(shapes: Array, components: Array, scatter: Array, repeats: Array) -> Noise:
+    """`shapes` (m, rows, columns) are zero where there is no signal.
 
-    def image(values: Array) -> Array:
-        grid = np.zeros((place[0].max() + 1, place[1].max() + 1, *values.shape[1:]), np.float32)
-        grid[place] = values
-        return grid
+    `components` (m - 1, rows, columns) are theirs in an orthonormal basis whose last vectors no
+    decay has a part in. `scatter` (rows, columns) is a sum of squares within b-values, and
+    `repeats` is what it adds to the degrees of freedom; less than 0 where values were filled in.
+    """
+    from scipy import special
 
-    def around(values: Array, width: float) -> Array:
-        from scipy import ndimage
+    present = shapes.any(axis=0)
+    tissue = _tissue(shapes, present)
+    # Far from any tissue, the rest has to serve.
+    weight = np.where(tissue, 1, 1e-3 * present).astype(np.float32)
+    spare = max(len(components) // 2, 1)
+    residuals = components[-spare:]
+    # Motion leaves residuals that neighbours share. A voxel alone has no such trend.
+    total = _window_mean(weight, TREND_WINDOW) + 1e-9
+    own_share = np.minimum(weight / total / TREND_WINDOW**2, 0.5)
+    trend = _window_mean(residuals * weight, TREND_WINDOW) / total
+    residuals = residuals - trend * (own_share < 0.5)
+    rss = np.einsum("kij,kij->ij", residuals, residuals) / (1 - own_share * (own_share < 0.5))
+    freedom = np.maximum(spare + repeats, 1)
+    rss += scatter + LEAST_VARIANCE
 
-        blurred = ndimage.gaussian_filter(
-            image(values), width, axes=(0, 1), mode="constant", truncate=2.5
-        )
-        return blurred[place]
+    # The mean logarithm is robust against stray voxels; its bias is that of chi-square's.
+    bias = special.digamma(np.arange(1, freedom.max() + 1) / 2) + np.log(2)
+    sums = np.stack([weight * (np.log(rss) - bias.astype(np.float32)[freedom - 1]), weight])
+    sums = _window_mean(_window_mean(sums, NOISE_WINDOW), NOISE_WINDOW)
+    local = np.exp(np.minimum(sums[0] / np.maximum(sums[1], 1e-9), 0))
+    variance = (SURROUNDINGS * local + rss) / (SURROUNDINGS + freedom).astype(np.float32)
 
-    residuals, spare = _residuals(curves)
-    present = around(np.ones(len(curves)), TREND)
-    # A voxel that is alone has no trend, or it would have no noise either.
-    others = 1 - 1 / (2 * np.pi * TREND**2) / present
-    residuals -= around(residuals, TREND) * (others.clip(0) / present)[:, None]
-    squares = np.einsum("nm,nm->n", residuals, residuals) + curves.scatter.sum(axis=1)
-    freedom = spare + np.maximum(curves.count, 1).sum(axis=1) - len(curves.b_values)
-    window = around(freedom, WINDOW) + 1e-9
-    cap = 20 * np.quantile(squares, 0.75)
-    for _ in range(3):
-        variance = around(np.minimum(squares, cap), WINDOW) / window
-        cap = variance * (freedom + 5 * np.sqrt(2 * freedom))
-    variance = np.maximum(variance, NOISE_FLOOR**2)
-    # Motion disturbs bright images most, and only some organs.
-    high = slice(-max(len(curves.b_values) // 3, 1), None)
-    repeats = np.maximum(curves.count[:, high], 1).sum(axis=1) - curves.count[:, high].shape[1]
-    thermal = np.minimum(variance, 1.5 * np.median(variance))
-    if repeats.any():
-        scatter = np.minimum(curves.scatter[:, high].sum(axis=1), cap)
-        thermal = np.minimum(thermal, around(scatter, WINDOW) / (around(repeats, WINDOW) + 1e-9))
-    standard = image((residuals / np.sqrt(variance)[:, None]).clip(-5, 5))
-    return Noise(variance, thermal, _lagged(standard, image(np.ones(len(curves)))))
+    sharing, roughness = _variogram(components, local, tissue, spare)
+    if len(components) == 1:  # with two b-values, texture and noise cannot be told apart
+        roughness[:] = USUAL_ROUGHNESS
+    # Real-valued images have negative values, and no floor.
+    magnitudes = np.count_nonzero((shapes[-1] < 0) & tissue) <= 1e-3 * tissue.sum()
+    return Noise(variance, np.sqrt(local) * magnitudes, tissue, sharing, roughness)
 
 
-def correlated_voxels(lagged: Array) -> float:
-    """How many voxels share one voxel's noise: 1, or more after interpolation or filtering."""
-    total, pairs = np.moveaxis(lagged, -1, 0)
-    variogram = (total + 1e-9) / (pairs + 1e-9)
-    correlation = 1 - variogram[:, :-1] / variogram[:, -1:]
-    chance = 3 / np.sqrt(pairs[:, -1] + 1e-9)
-    return float(np.prod(np.maximum(1 + 2 * correlation.sum(axis=1) - chance, 1)))
+def variance_of_mean(independent: Array, single: Array, sharing: Array | float) -> Array:
+    """That of an average, from its variance for independent voxels and that of a single voxel."""
+    share = np.minimum(independent / (single + 1e-20), 1)
+    return independent * sharing / (1 + (sharing - 1) * share)
 
 
-def shared_noise(variance: Array, single: Array, correlated: float) -> Array:
-    """The variance of an average, from that for independent voxels and that of a single one."""
-    return variance * correlated / (1 + (correlated - 1) * np.minimum(variance / single, 1))
+def _window_mean(images: Array, side: int) -> Array:
+    from scipy import ndimage
+
+    return ndimage.uniform_filter(images, side, axes=(-2, -1), mode="constant")
 
 
-def _residuals(curves: Curves) -> tuple[Array, Array]:
-    """Whitened residuals (n, m), and their degrees of freedom (n,)."""
-    bounds, used = FullSettings().bounds(), 4
-    if len(curves.b_values) <= 4:  # a usual D* leaves one degree of freedom
-        bounds[:, 2], used = 20e-3, 3
-    found = Solver(curves).full(bounds)
-    fitted = models.signal(curves.b_values.astype(np.float32), found.amplitude, *found.values.T)
-    spare = np.count_nonzero(curves.count, axis=1) - used
-    return (curves.mean - fitted) * np.sqrt(curves.count, dtype=np.float32), spare.clip(0)
+def _tissue(shapes: Array, present: Array) -> Array:
+    """Where the signal falls with b in all the voxels around; everywhere, if that is nowhere."""
+    few = max(len(shapes) // 3, 1)
+    decay = shapes[:few].sum(axis=0) - shapes[-few:].sum(axis=0)
+    number, total, power = _window_mean(np.stack([present, decay, decay**2]), TREND_WINDOW)
+    found = present & (total > 0) & (total**2 > LEAST_DECAY**2 * (power * number - total**2))
+    return found if found.any() else present
 
 
-def _lagged(standard: Array, present: Array) -> Array:
-    sums = np.zeros((2, LAGS + 1, 2))
-    for axis in range(2):
-        values, there = standard.swapaxes(0, axis), present.swapaxes(0, axis)
-        for lag in range(1, LAGS + 2):
-            both, step = there[lag:] * there[:-lag], values[lag:] - values[:-lag]
-            sums[axis, lag - 1] = np.einsum("ijm,ijm,ij->", step, step, both), both.sum()
-    return sums
-
-
-# Finding single images that are corrupted, as by motion during the diffusion gradients.
-
-TILES_ACROSS = 8
-SUSPECTS = 16
-PARAMETERS = 4
-# A corrupted image has this many times the misfit of the others, and a quarter of it is off by
-# this share of S0.
-MISFIT_RATIO, LEAST_ERROR = 15, 0.05
-LEAST_EVIDENCE = 20  # degrees of freedom
-
-
-def sound_images(signal: Array, mask: Array, volumes: Array, b_values: Array) -> Array:
-    """`volumes` (n,), less those of one slice (rows, columns, n) that the others contradict."""
-    tiles, kept = _tile_curves(signal, mask, volumes, b_values), np.ones(volumes.sum(), bool)
-    for _ in range(max(1, len(kept) // 6)):
-        spare = kept.sum() - 1 - PARAMETERS
-        if spare < 2 or spare * len(tiles) < LEAST_EVIDENCE:
-            break
-        (residuals,) = _image_residuals(tiles, kept[None])
-        squares = (residuals**2).sum(axis=0) * kept
-        suspects = np.argsort(-squares, kind="stable")[: min(SUSPECTS, kept.sum())]
-        trials = kept & (np.arange(len(kept)) != suspects[:, None])
-        without = _image_residuals(tiles, trials)
-        rest = ((without**2).sum(axis=1) * trials).sum(axis=1)
-        best = rest.argmin()
-        stands_out = squares.sum() - rest[best] > MISFIT_RATIO * rest[best] / spare
-        error = without[best, :, suspects[best]]
-        # Very fast perfusion, too, makes the lowest b brighter than the others predict.
-        if tiles.b_values[suspects[best]] < tiles.b_values[trials[best]].min():
-            error = error.clip(max=0)
-        if not stands_out or np.quantile(abs(error), 0.75) < LEAST_ERROR:
-            break
-        kept = trials[best]
-    sound = volumes.copy()
-    sound[volumes] = kept
-    return sound
-
-
-def _tile_curves(signal: Array, mask: Array, volumes: Array, b_values: Array) -> Curves:
-    """Mean curves of a few dozen tiles, a column a volume, each scaled to a largest value of 1."""
-    values = signal[mask][:, volumes]
-    tile = np.zeros(len(values), int)
-    for place in np.nonzero(mask) if len(values) else ():
-        tile = tile * TILES_ACROSS + (place - place.min()) * TILES_ACROSS // (np.ptp(place) + 1)
-    whole = np.isfinite(values).all(axis=1)
-    sums = np.transpose([np.bincount(tile[whole], image) for image in values[whole].T])
-    voxels, peak = np.bincount(tile[whole]), sums.max(axis=1, initial=0)
-    # Slivers and dark tiles are mostly noise.
-    used = (voxels > voxels.max(initial=0) / 3) & (
-        peak > np.sort(peak)[len(peak) * 3 // 4 :][:1] / 4
-    )
-    mean = sums[used] / peak[used, None]
-    nowhere = np.arange(len(mean))
-    return Curves(b_values[volumes], mean, mean * 0 + 1, mean[:, :0], 1, nowhere, (), nowhere)
-
-
-def _image_residuals(tiles: Curves, trials: Array) -> Array:
-    """(trials, tiles, volumes), after fitting only the volumes that each trial (n,) keeps."""
-    repeated = tiles.of(np.tile(np.arange(len(tiles)), len(trials)))
-    repeated = replace(repeated, count=np.repeat(trials, len(tiles), axis=0))
-    found = Solver(repeated).full(FullSettings().bounds())
-    fitted = models.signal(tiles.b_values, found.amplitude, *found.values.T)
-    return (repeated.mean - fitted).reshape(len(trials), len(tiles), -1)
+def _variogram(components: Array, variance: Array, tissue: Array, spare: int) -> tuple[float, Array]:
+    """`Noise.sharing` and `Noise.roughness`, from robust variances of differences within tissue."""
+    pad = ((0, max(LAGS)), (0, max(LAGS)))
+    inside, columns = np.pad(tissue, pad).ravel(), tissue.shape[1]
+    flat, variance = components.reshape(len(components), -1), variance.ravel()
+    voxels = np.flatnonzero(tissue)
+    # Chosen by their place alone, so that a change at the body's rim changes no other pair.
+    voxels = voxels[voxels % (tissue.size // (4 * PAIRS) * 2 + 1) == 0]
+    padded, found = voxels + voxels // columns * max(LAGS), []
+    for lag in LAGS:
+        along, down = voxels[inside[padded + lag]], voxels[inside[padded + lag * (columns + max(LAGS))]]
+        one, two = np.concatenate([along, down]), np.concatenate([along + lag, down + lag * columns])
+        if len(one) < PAIRS / 20:
+            return 1.0, np.full(len(components), USUAL_ROUGHNESS)
+        ratio = (flat[:, one] - flat[:, two]) ** 2 / (variance[one] + variance[two])
+        # The mean of the lower four fifths ignores borders, and is steadier than the median.
+        kept = len(one) * 4 // 5
+        found.append(np.partition(ratio, kept)[:, :kept].mean(axis=1) + 1e-9)
+    adjacent, apart, far = (each[-spare:].mean() for each in found)
+    chance = 10 / np.sqrt(spare * len(one))
+    sharing = max(1 + 2 * (2 - (adjacent + apart) / far) - chance, 1) ** 2
+    return float(sharing), found[1] / adjacent

@@ -1,0 +1,80 @@
+"""Finding single images that are corrupted, as by motion during the diffusion gradients."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.ivim.engine.curves import Curves
+from napari_voxelwise.ivim.engine.least_squares import Solver
+from napari_voxelwise.ivim.models import IVIM
+from napari_voxelwise.ivim.models.base import Need
+from napari_voxelwise.ivim.series import find_body
+
+TILES_ACROSS = 8
+SUSPECTS = 16
+# A corrupted image has this many times the RSS of the others, and a quarter of it is off by
+# this share of S0.
+RSS_RATIO, LEAST_ERROR = 15, 0.05
+LEAST_EVIDENCE = 20  # degrees of freedom
+
+
+def valid_images(signal: Array, volumes: Array, b_values: Array) -> Array:
+    """`volumes` (n,), less those of one slice (rows, columns, n) that the others contradict.
+
+    Only the b-values that IVIM describes are checked, whatever model is to be fitted.
+    """
+    checked = volumes & Need(1, *IVIM.b_range).within(b_values)
+    if not checked.any() or IVIM.lack(b_values[checked]):
+        return volumes
+    body = find_body(signal[None], b_values, 0)[0]
+    tiles, kept = _tile_curves(signal, body, checked, b_values), np.ones(checked.sum(), bool)
+    for _ in range(max(1, len(kept) // 6)):
+        spare = kept.sum() - 2 - len(IVIM.estimated)
+        if spare < 2 or spare * len(tiles) < LEAST_EVIDENCE:
+            break
+        (residuals,) = _residuals(tiles, kept[None])
+        rss = (residuals**2).sum(axis=0) * kept
+        suspects = np.argsort(-rss, kind="stable")[: min(SUSPECTS, kept.sum())]
+        trials = kept & (np.arange(len(kept)) != suspects[:, None])
+        without = _residuals(tiles, trials)
+        rest = ((without**2).sum(axis=1) * trials).sum(axis=1)
+        best = rest.argmin()
+        stands_out = rss.sum() - rest[best] > RSS_RATIO * rest[best] / spare
+        error = without[best, :, suspects[best]]
+        # Very fast perfusion, too, makes the lowest b brighter than the others predict.
+        if tiles.b_values[suspects[best]] < tiles.b_values[trials[best]].min():
+            error = error.clip(max=0)
+        if not stands_out or np.quantile(abs(error), 0.75) < LEAST_ERROR:
+            break
+        kept = trials[best]
+    valid = volumes.copy()
+    valid[checked] = kept
+    return valid
+
+
+def _tile_curves(signal: Array, mask: Array, volumes: Array, b_values: Array) -> Curves:
+    """Mean curves of a few dozen tiles, a column a volume, each scaled to a largest value of 1."""
+    values = signal[mask][:, volumes]
+    tile = np.zeros(len(values), int)
+    for place in np.nonzero(mask) if len(values) else ():
+        tile = tile * TILES_ACROSS + (place - place.min()) * TILES_ACROSS // (np.ptp(place) + 1)
+    whole = np.isfinite(values).all(axis=1)
+    sums = np.transpose([np.bincount(tile[whole], image) for image in values[whole].T])
+    voxels, peak = np.bincount(tile[whole]), sums.max(axis=1, initial=0)
+    # Slivers and dark tiles are mostly noise.
+    used = (voxels > voxels.max(initial=0) / 3) & (
+        peak > np.sort(peak)[len(peak) * 3 // 4 :][:1] / 4
+    )
+    mean = sums[used] / peak[used, None]
+    nowhere = np.arange(len(mean))
+    return Curves(b_values[volumes], mean, mean * 0 + 1, mean[:, :0], 1, nowhere, (), nowhere)
+
+
+def _residuals(tiles: Curves, trials: Array) -> Array:
+    """(trials, tiles, volumes), after fitting only the volumes that each trial (n,) keeps."""
+    repeated = tiles.of(np.tile(np.arange(len(tiles)), len(trials)))
+    repeated = replace(repeated, count=np.repeat(trials, len(tiles), axis=0))
+    found = Solver(repeated).full()
+    fitted = found.amplitude[:, None] * IVIM.decay(tiles.b_values, found.values)
+    return (repeated.mean - fitted).reshape(len(trials), len(tiles), -1)
