@@ -95,9 +95,35 @@ CASES = {
     "Five b-values, three times each": lambda rng: tissues(rng, b=[0, 30, 100, 300, 900] * 3),
 }
 
+TO_2000 = [0, 10, 20, 40, 70, 100, 200, 400, 700, 1000, 1500, 2000]
+# Each model's b-values, its usual values, and by how much their logarithms differ between tissues.
+MODEL_CASES = {
+    "adc": ([50, 400, 800], [1.2e-3], [0.5]),
+    "ivim": (ABDOMEN_B, USUAL, [0.5, 0.7, 0.9]),
+    "kurtosis": ([200, 500, 800, 1200, 1600, 2000], [1.2e-3, 0.7], [0.35, 0.35]),
+    "ivim-kurtosis": (TO_2000, [*USUAL, 0.7], [0.35, 0.7, 0.9, 0.35]),
+    "triexp": (
+        [0, 2, 5, 10, 15, 25, 40, 70, 100, 150, 250, 400, 600, 800],
+        [1.2e-3, 0.3, 0.5, 0.25, 0.018],
+        [0.4, 0.4, 0.3, 0.5, 0.4],
+    ),
+    "stretched": (TO_2000, [1.2e-3, 0.72], [0.5, 0.15]),
+}
+
+
+def of_model(name, rng, snr=60):
+    """Five irregular, textured tissues that follow any model."""
+    model, (b, usual, spread) = ivim.MODELS[name], MODEL_CASES[name]
+    labels = np.argmax([smooth_field(SHAPE, 9, rng) for _ in range(5)], axis=0)
+    texture = np.stack([smooth_field(SHAPE, 5, rng) for _ in usual], axis=-1)
+    values = usual * np.exp((rng.uniform(-1, 1, (5, len(usual)))[labels] + 0.12 * texture) * spread)
+    signal = add_noise(rng.uniform(0.75, 1.25, (5, 1))[labels] * model.decay(b, values), 1 / snr, rng)
+    truth = dict(zip(model.names, np.moveaxis(values, -1, 0), strict=True))
+    return Phantom(ivim.Series(signal, b, np.diag([2, 2, 5, 1])), labels >= 0, [], truth)
+
 
 def errors(maps, phantom):
-    """Mean absolute error of D, f and D* in percent, over the scored voxels."""
+    """Mean absolute error of each parameter in percent, over the scored voxels."""
     where = phantom.labels > 0
     return np.array([100 * np.mean(abs(maps[p] / t - 1)[where]) for p, t in phantom.truth.items()])
 
@@ -106,21 +132,3 @@ def coverage(maps, phantom):
     """The percentage of the scored voxels whose 95 % interval holds the truth."""
     inside = [(maps[f"{p}_low"] <= t) & (t <= maps[f"{p}_high"]) for p, t in phantom.truth.items()]
     return np.array([100 * np.mean(each[phantom.labels > 0]) for each in inside])
-
-
-def split_halves(series, mask, method):
-    """Fit alternate repeats apart. Gives the median disagreement of D, f and D* in percent, and
-    the RMS error with which each half predicts the other."""
-    b = series.b_values
-    odd = np.array([np.sum(b[:k] == b[k]) % 2 for k in range(len(b))], bool)
-    halves = [ivim.Series(series.signal[..., h], b[h], series.affine) for h in (odd, ~odd)]
-    one, two = fits = [ivim.fit(half, method, mask) for half in halves]
-    apart = [
-        200 * np.median((abs(one[p] - two[p]) / (one[p] + two[p]))[mask])
-        for p in ("D", "f", "Dstar")
-    ]
-    misses = [
-        fit.predict(other.b_values, mask) - other.signal[mask]
-        for fit, other in zip(fits, halves[::-1], strict=True)
-    ]
-    return np.array(apart), np.sqrt(np.mean(np.hstack(misses) ** 2))

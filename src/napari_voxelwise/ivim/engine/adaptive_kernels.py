@@ -40,8 +40,8 @@ def _three_planes(image: Array, r: int, first: int, c: int) -> Vector:
 
 
 @kernel(
-    "void(f4[:,:,::1], f4[:,:,::1], f4[:,:,::1], i8[:,::1], i8[:,::1], f4[::1], f4, f4, "
-    "f4[:,:,::1], f4[:,:,::1])",
+    "void(f4[:,:,::1], f4[:,:,::1], f4[:,:,::1], i8[:,::1], i8[:,::1], f4[::1], "
+    "UniTuple(f4, 3), f4[:,:,::1], f4[:,:,::1])",
     _nrt=False,
 )
 def average_alike(
@@ -51,8 +51,7 @@ def average_alike(
     places: Array,
     offsets: Array,
     nearness: Array,
-    tolerance: float,
-    least: float,
+    tolerance: tuple[float, float, float],
     weights: Array,
     result: Array,
 ) -> None:
@@ -60,7 +59,7 @@ def average_alike(
 
     The first three arrays are (rows, planes, columns), and the next two hold (row, column). A
     neighbour weighs precision * exp(nearness - max(distance - 1 / 2, 0)), where the distance is
-    the squared difference of the guides over (least + tolerance * the sum of their variances).
+    the squared difference of the guides over `tolerance` . (1, own variance, the neighbour's).
 
     `result` has a row for each plane of `values`, and one for the average's variance if the values
     are independent. `weights` is scratch space.
@@ -68,13 +67,13 @@ def average_alike(
     for block in range(len(places)):
         row, column = places[block, 0], places[block, 1]
         own = _three_planes(guide, row, 0, column)
-        scale = least + tolerance * own[VARIANCE]
+        scale = tolerance[0] + tolerance[1] * own[VARIANCE]
         total, variance = spread(1e-30), spread(0.0)
         for k in range(len(offsets)):
             r, c = row + offsets[k, 0], column + offsets[k, 1]
             other = _three_planes(guide, r, 0, c)
             first, second = own[0] - other[0], own[1] - other[1]
-            distance = (first * first + second * second) / (scale + tolerance * other[VARIANCE])
+            distance = (first * first + second * second) / (scale + tolerance[2] * other[VARIANCE])
             share = exp(nearness[k] - maximum(distance - 0.5, 0.0))
             weight = share * load(precision, r, 0, c)
             store(weights, 0, k, 0, weight)

@@ -4,7 +4,7 @@ import numpy as np
 
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import adaptive_kernels, least_squares
-from napari_voxelwise.ivim.engine.curves import NOMINAL_ZERO, Curves, gather, grid_axes
+from napari_voxelwise.ivim.engine.curves import Curves, gather, grid_axes, group_by_b
 from napari_voxelwise.ivim.methods.adaptive.pooling import Shapes
 from napari_voxelwise.ivim.methods.adaptive.posterior import SDS_IN_95, Posterior, Prior
 from napari_voxelwise.ivim.methods.adaptive.screening import valid_images
@@ -20,11 +20,10 @@ NAMED_IMAGES = 3
 
 def estimate(roi: Curves, _: Settings, run: Run, tuning: Tuning = TUNING) -> Estimate:
     """Looks at the whole of the ROI's slices and of those beside them, whatever the ROI's shape."""
-    own = np.unique(roi.voxels[:: 1] // np.prod(roi.shape[1:]))
+    own = np.unique(roi.voxels // np.prod(roi.shape[1:]))
     slices = np.unique(np.add.outer(own, [-1, 0, 1]).clip(0, roi.shape[0] - 1))
     curves, corrupted = _whole_slices(roi, slices, run)
-    b_values = run.series.b_values[run.volumes]
-    count = np.unique(np.where(b_values < NOMINAL_ZERO, 0, b_values), return_counts=True)[1]
+    count = np.bincount(group_by_b(run.series.b_values, run.volumes)[1][run.volumes])
     prior = Prior(run.model, tuning)
     shapes = Shapes(curves, slices, count.astype(np.float32), prior, tuning)
     run.pool.map(shapes.add_slice, slices.tolist(), part(run.progress, 0.15, 0.5), "Finding borders")
@@ -77,17 +76,14 @@ def _whole_slices(roi: Curves, slices: Array, run: Run) -> tuple[Curves, list[li
 def _fit(curves: Curves, shapes: Shapes, prior: Prior, tuning: Tuning) -> tuple[Array, ...]:
     """The values, their limits and the prior's share in them, each (p, n); and convergence (n,)."""
     blocks, size = shapes.blocks(curves.voxels), len(prior.order)
-    slices = np.empty(len(blocks.places), int)
-    slices[blocks.block] = curves.voxels // np.prod(curves.shape[1:])
-    sharing = shapes.sharing[slices, None]
     slope = np.array([tuning.d_slope] + [tuning.other_slope] * (size - 1), np.float32)
-    roughness = np.maximum(shapes.roughness[slices, :size] / np.float32(tuning.smooth), 1)
+    roughness = np.maximum(shapes.roughness[blocks.slices, :size] / np.float32(tuning.smooth), 1)
     texture_to_noise = (slope * np.log(roughness)).T[..., None]
 
-    given = curves.b_values, blocks.pack(curves.count), shapes.floor(blocks)
-    posterior = Posterior(prior, tuning, *given, shapes.pool(blocks, tuning.wide, sharing))
+    given = curves.b_values, blocks.pack(curves.count)
+    posterior = Posterior(prior, tuning, *given, shapes.pool(blocks, tuning.wide))
     for width, least_texture in ((tuning.near, tuning.near_texture), (tuning.fine, 0), (0, 0)):
-        posterior.refine(shapes.pool(blocks, width, sharing), least_texture, texture_to_noise)
+        posterior.refine(shapes.pool(blocks, width), least_texture, texture_to_noise)
     found = [prior.natural(scores) for scores in (posterior.scores, *posterior.limits())]
     return tuple(map(blocks.unpack, (*found, posterior.prior_share, posterior.converged)))
 

@@ -26,8 +26,8 @@ USUAL_ROUGHNESS = 5.0
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """`variance` (rows, columns) is that of a voxel's shape in one image, and `floor` is the SD of
-    the noise whose magnitude lies under it. `tissue` marks the voxels that they were measured on.
+    """`variance` (rows, columns) is that of a voxel's shape in one image. `magnitudes` says
+    whether the noise raises a floor. `tissue` marks the voxels that they were measured on.
 
     `sharing` is the number of voxels that share their noise: 1, or more after interpolation.
     `roughness` is, for each component of shape, the variance of differences two voxels apart over
@@ -36,7 +36,7 @@ class Noise:
     """
 
     variance: Array
-    floor: Array
+    magnitudes: bool
     tissue: Array
     sharing: float
     roughness: Array
@@ -78,7 +78,7 @@ def measure(shapes: Array, components: Array, scatter: Array, repeats: Array) ->
         roughness[:] = USUAL_ROUGHNESS
     # Real-valued images have negative values, and no floor.
     magnitudes = np.count_nonzero((shapes[-1] < 0) & tissue) <= 1e-3 * tissue.sum()
-    return Noise(variance, np.sqrt(local) * magnitudes, tissue, sharing, roughness)
+    return Noise(variance, magnitudes, tissue, sharing, roughness)
 
 
 def variance_of_mean(independent: Array, single: Array, sharing: Array | float) -> Array:

@@ -21,9 +21,10 @@ BORDER_WIDTHS = (0.75, 1.1, 1.7, 2.5, 3.8)
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """Runs of 16 columns at `places` (blocks, 2), and the `block` and `lane` of some n voxels."""
+    """Runs of 16 columns at `places` (blocks, 2) in `slices`, and each voxel's `block` and `lane`."""
 
     places: Array
+    slices: Array
     block: Array
     lane: Array
 
@@ -63,7 +64,7 @@ class Shapes:
 
         # The last plane of the shapes is their variance.
         self._shapes, self._guide = blank(len(count) + 1), blank(GUIDE_PLANES)
-        self._precision, self._floor = blank(1), blank(1)
+        self._precision, self._magnitudes = blank(1), np.ones(depth, bool)
         self.sharing = np.ones(depth, np.float32)
         self.roughness = np.ones((depth, len(count) - 1), np.float32)
         self.noise_sd = np.full(depth, np.nan)
@@ -89,14 +90,14 @@ class Shapes:
         components = np.einsum("km,mij->kij", self._basis, shapes)
         found = noise.measure(shapes, components, scatter / length**2, repeats)
         self.sharing[k], self.roughness[k] = found.sharing, found.roughness
+        self._magnitudes[k] = found.magnitudes
         self.noise_sd[k] = np.median((np.sqrt(found.variance) * length)[found.tissue]) * curves.scale
 
-        here = np.s_[self._top[k] : self._top[k] + rows, :, self._margin[2] :][:2]
-        here += (slice(self._margin[2], self._margin[2] + columns),)
+        top, left = self._top[k], self._margin[2]
+        here = np.s_[top : top + rows, :, left : left + columns]
         self._shapes[here][:, :-1] = shapes.swapaxes(0, 1)
         self._shapes[here][:, -1] = found.variance
         self._precision[here][:, 0] = shapes.any(axis=0) / found.variance
-        self._floor[here][:, 0] = found.floor
         self._guide[here][:, : len(components[:VARIANCE])] = components[:VARIANCE].swapaxes(0, 1)
         self._guide[here][:, VARIANCE] = found.variance
         self._find_borders(k)
@@ -108,18 +109,18 @@ class Shapes:
         column = column - lane + self._margin[2]
         first = np.concatenate([[True], (np.diff(row) != 0) | (np.diff(column) != 0)])
         places = np.column_stack([row[first], column[first]]).astype(np.int64)
-        return Blocks(places, np.cumsum(first) - 1, lane)
+        return Blocks(places, k[first], np.cumsum(first) - 1, lane)
 
-    def floor(self, blocks: Blocks) -> Array:
-        """`Noise.floor`, (blocks, 16)."""
-        row, column = blocks.places.T[..., None]
-        return self._floor[row, 0, column + np.arange(WIDTH)]
-
-    def pool(self, blocks: Blocks, width: float, sharing: Array) -> Pooled:
+    def pool(self, blocks: Blocks, width: float) -> Pooled:
         """The mean shapes in a window of this `width`, or the voxels' own for a width of 0."""
-        images = self._guide, self._shapes, self._precision
-        found = self._average(images, blocks.places, width, self._tuning.pooling_tolerance, True)
-        return Pooled(found, noise.variance_of_mean(found[:, -1], found[:, -2], sharing) + 1e-14)
+        images, tuning = (self._guide, self._shapes, self._precision), self._tuning
+        tolerance = tuning.own_tolerance, tuning.neighbour_tolerance
+        found = self._average(images, blocks.places, width, tolerance, across=True)
+        single, k = found[:, -2], blocks.slices[:, None]
+        variance = noise.variance_of_mean(found[:, -1], single, self.sharing[k])
+        # Noise that neighbours share is in part pulsation and breathing, which raise no floor.
+        floor = np.sqrt(single / np.sqrt(self.sharing[k])) * self._magnitudes[k]
+        return Pooled(found[:, :-2], variance + 1e-14, floor)
 
     def _find_borders(self, k: int) -> None:
         """Make the guide smooth within tissues and sharp between them.
@@ -135,22 +136,23 @@ class Shapes:
         places = np.mgrid[down : down + rows, along : along + self._width : WIDTH]
         places = np.ascontiguousarray(places.reshape(2, -1).T, np.int64)
         inside = guide[down : down + rows, :, along : along + self._width]
+        tolerance = (self._tuning.border_tolerance,) * 2
         for width in BORDER_WIDTHS:
-            found = self._average(images, places, width, self._tuning.border_tolerance, False)
+            found = self._average(images, places, width, tolerance, across=False)
             independent, single = inflation * found[:, -1], found[:, VARIANCE]
             found[:, VARIANCE] = noise.variance_of_mean(independent, single, self.sharing[k])
             found = found[:, :-1].reshape(rows, -1, GUIDE_PLANES, WIDTH).swapaxes(1, 2)
             inside[:] = found.reshape(inside.shape)
 
     def _average(
-        self, images: tuple[Array, ...], places: Array, width: float, tolerance: float, across: bool
+        self, images: tuple[Array, ...], places: Array, width: float, tolerance: tuple[float, float], across: bool
     ) -> Array:
         margin = (self._margin[0] * across, *self._margin[1:])
         steps, nearness = _window(width, margin, tuple(self._curves.spacing))
         offsets = np.column_stack([steps[:, 0] * self._height + steps[:, 1], steps[:, 2]])
-        least, scratch = self._tuning.shape_tolerance**2, simd.empty(1, len(offsets))
+        scales, scratch = (self._tuning.shape_tolerance**2, *tolerance), simd.empty(1, len(offsets))
         result = simd.empty(len(places), images[1].shape[1] + 1)
-        average_alike(*images, places, offsets, nearness, tolerance / 2, least, scratch, result)
+        average_alike(*images, places, offsets, nearness, scales, scratch, result)
         return result
 
     def _completed(self, curves: Curves) -> Array:
@@ -162,7 +164,7 @@ class Shapes:
         peak = abs(some.mean).max(axis=1, keepdims=True) + 1e-12
         known, count = simd.pack(some.mean / peak), simd.pack(some.count)
         variance = np.full_like(known[:, 0], 0.03**2)
-        given = curves.b_values, count, 0 * variance, Pooled(known, variance)
+        given = curves.b_values, count, Pooled(known, variance, 0 * variance)
         fitted = simd.unpack(Posterior(self._prior, self._tuning, *given).fitted)[: len(gaps)]
         mean[gaps] = np.where(some.count > 0, some.mean, fitted * peak)
         return mean

@@ -23,10 +23,12 @@ UNSEEN_ERROR = 0.02
 
 
 class Pooled(NamedTuple):
-    """Mean curves, and their variance (blocks, 16) at a b-value that was measured once."""
+    """Mean curves and, each (blocks, 16), their variance at a b-value that was measured once and
+    the SD of the noise whose magnitude lies under them."""
 
     mean: Array
     variance: Array
+    floor: Array
 
 
 class Prior:
@@ -55,15 +57,15 @@ class Prior:
 class Posterior:
     """Starts as the mode for the `wide` curves, which `count` images a b-value went into.
 
-    `floor` is the SD of the noise whose magnitude lies under them. `fitted` is the mode's curve,
-    and `prior_share` (p, blocks, 16) is the prior's weight in each parameter.
+    `fitted` is the mode's curve. `prior_share` (p, blocks, 16) is the prior's weight in each
+    parameter, which is also the mode's variance.
     """
 
     def __init__(
-        self, prior: Prior, tuning: Tuning, b_values: Array, count: Array, floor: Array, wide: Pooled
+        self, prior: Prior, tuning: Tuning, b_values: Array, count: Array, wide: Pooled
     ) -> None:
         self._prior, self._tuning, self._count = prior, tuning, count
-        self._b_values, self._floor = b_values.astype(np.float32), floor[:, None].copy()
+        self._b_values = b_values.astype(np.float32)
         size = len(prior.order)
         self._state = simd.full(len(count), SCORES + size * (size + 5) // 2, 0)
         self._state[:, kernels.AMPLITUDE] = wide.mean[:, 0]
@@ -76,10 +78,11 @@ class Posterior:
             variance = variance + count * (UNSEEN_ERROR * wide.mean[:, :1]) ** 2
         expected_rss = spare + 2 * (2 * max(spare, 0)) ** 0.5  # two SDs above chi-square's mean
         inflation = tuning.model_error / spare if spare > 0 else 0
-        _, curvature = self._linearise(wide.mean, count / variance, expected_rss, inflation, STEPS)
+        given = wide.mean.copy(), count / variance, wide.floor
+        _, curvature = self._linearise(*given, expected_rss, inflation, STEPS)
         self.converged = self._state[:, kernels.UNSETTLED] == 0
         # What the model cannot fit is shared by the tissue, and cancels between neighbourhoods.
-        self._shared_residual = wide.mean[:, : len(b_values)] - self.fitted
+        self._shared_residual = wide.mean - self.fitted
 
         weight = self._state[:, kernels.WEIGHT]
         precision = [[weight * x for x in row] for row in curvature]
@@ -98,13 +101,13 @@ class Posterior:
         variance, and at least the square of `least_texture`.
         """
         tuning, order = self._tuning, self._prior.order
-        mean = pooled.mean[:, : len(self._b_values)] - self._shared_residual
+        mean = pooled.mean - self._shared_residual
         start = self.scores[order]
         for _ in range(2):
-            slopes, curvature = self._linearise(mean, self._count)
+            slopes, curvature = self._linearise(mean, self._count, pooled.floor)
             lower, inverse = descent.factorise(curvature)
             pull, taken = descent.forward(lower, slopes), self.scores[order] - start
-            gains, self._left = [], []
+            gains, self._left, self._chi_square = [], [], 0.0
             for k in reversed(range(len(order))):
                 change = pull[k] * inverse[k] + taken[k]
                 for later in range(k + 1, len(order)):
@@ -113,14 +116,16 @@ class Posterior:
                 noise = inverse[k] * pooled.variance + 1e-12
                 texture = np.maximum(noise * texture_to_noise[k], change**2 / tuning.outlier - noise)
                 texture = np.maximum(np.minimum(texture, tuning.most_texture**2), least_texture**2)
+                self._chi_square += change**2 / (noise * (1 + texture_to_noise[k]))
                 gain = texture / (texture + noise)
                 self.scores[order[k]] = self._prior.clip(order[k], start[k] + gain * change)
-                gains.insert(0, (gain, noise))
+                unresolved = tuning.hidden_texture * np.minimum(noise * texture_to_noise[0], tuning.most_texture**2)
+                gains.insert(0, (gain, noise, unresolved))
                 self._left.insert(0, ((1 - gain) * change, noise))
         self._lower = lower
         self._variance = [
-            (1 - gain) ** 2 * before + gain * noise
-            for (gain, noise), before in zip(gains, self._variance, strict=True)
+            (1 - gain) ** 2 * (before + unresolved) + gain * noise
+            for (gain, noise, unresolved), before in zip(gains, self._variance, strict=True)
         ]
 
     def limits(self) -> tuple[Array, Array]:
@@ -132,9 +137,8 @@ class Posterior:
         tuning = self._tuning
         variance = tuning.wide_variance * self.prior_share
         variance += tuning.step_variance * self._marginal(self._variance)
-        chi_square = sum(left**2 / noise for left, noise in self._left)
-        odds = np.minimum(chi_square / tuning.own_evidence, 100) ** 2
-        share = [1 / (1 + noise / tuning.most_texture**2) for _, noise in self._left]
+        odds = np.minimum(self._chi_square / tuning.own_evidence, 100) ** 2
+        share = [1 / (1 + noise) for _, noise in self._left]
         steps = [a * left for a, (left, _) in zip(share, self._left, strict=True)]
         away = self._in_model_order(descent.backward(self._lower, steps))
         own = self._marginal([a * noise for a, (_, noise) in zip(share, self._left, strict=True)])
@@ -161,6 +165,7 @@ class Posterior:
         self,
         mean: Array,
         precision: Array,
+        floor: Array,
         expected_rss: float = 0,
         inflation: float = 0,
         steps: int = 0,
@@ -168,7 +173,7 @@ class Posterior:
         """The slopes and curvature, in the prior's order, after `steps` towards the mode."""
         prior, order = self._prior, self._prior.order
         kernels.FIND_MODE[prior.model.name](
-            *(self._b_values, mean, precision, self._floor, prior.table),
+            *(self._b_values, mean, precision, floor[:, None].copy(), prior.table),
             *(expected_rss, inflation, steps, self._state, self.fitted),
         )
         slopes, triangle = np.split(

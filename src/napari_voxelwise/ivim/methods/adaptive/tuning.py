@@ -13,34 +13,37 @@ class Tuning:
     """
 
     # Finding borders and pooling.
-    border_tolerance: float = 12.0
-    pooling_tolerance: float = 40.0
-    shape_tolerance: float = 0.01  # a difference of unit shapes that never counts as a border
-    wide: float = 8.0
-    near: float = 3.0
+    border_tolerance: float = 6.0
+    own_tolerance: float = 3.8
+    neighbour_tolerance: float = 41.0
+    shape_tolerance: float = 0.0059  # a difference of unit shapes that never counts as a border
+    wide: float = 7.2
+    near: float = 3.2
     fine: float = 1.2
 
     # The prior's SD, as a share of a parameter's range or in its natural logarithm.
-    prior_sd: float = 0.15
-    log_prior_sd: float = 0.8
+    prior_sd: float = 0.22
+    log_prior_sd: float = 0.65
     # The error that a model absorbs, as a multiple of the excess variance that it leaves.
-    model_error: float = 1.0
+    model_error: float = 0.5
 
     # The SD of texture in prior SDs: between the wide and near windows, and at most.
-    near_texture: float = 0.15
-    most_texture: float = 0.3
+    near_texture: float = 0.083
+    most_texture: float = 0.25
     # Finer texture over noise variance is a slope times log(roughness / smooth).
-    smooth: float = 1.35
-    d_slope: float = 1.0
-    other_slope: float = 0.3
+    smooth: float = 1.9
+    d_slope: float = 1.7
+    other_slope: float = 0.36
     # The chi-square above which a voxel or a small cluster is followed, whatever the texture.
-    outlier: float = 6.0
+    outlier: float = 11.0
 
     # An interval's variance: these multiples of the wide fit's and of the finer steps'.
-    wide_variance: float = 1.0
+    wide_variance: float = 1.4
     step_variance: float = 1.0
+    # Texture that the data cannot resolve, as a share of what D's texture suggests.
+    hidden_texture: float = 0.32
     # The chi-square of a voxel's own data at which its interval reaches halfway to them.
-    own_evidence: float = 8.0
+    own_evidence: float = 5.0
 
 
 TUNING = Tuning()
