@@ -41,7 +41,12 @@ def _scans():
     for volunteer in (1, 2, 3):
         series, organs, _ = real_scans.abdomen(volunteer)
         yield f"Liver {volunteer}", series, organs == LIVER, "ivim"
-    yield "Liver 3, b = 0, 100, 300, 500", real_scans.averaged(series, [0, 100, 300, 500]), organs == LIVER, "ivim"
+    yield (
+        "Liver 3, b = 0, 100, 300, 500",
+        real_scans.averaged(series, [0, 100, 300, 500]),
+        organs == LIVER,
+        "ivim",
+    )
     yield "Spinal cord", *real_scans.spinal_cord(), "ivim"
     for number in (1, 2):
         yield f"Prostate {number}, ADC", *real_scans.prostate(number), "adc"
@@ -74,18 +79,32 @@ def half_scans():
             (volunteer, region, slashed(apart[:3], 0), slashed(ratio[:3], 2), f"{ratio[3]:.3f}")
             for region, apart, ratio in zip(regions, own, own / peer, strict=True)
         ]
-    columns = ["Volunteer", "Region", "Disagreement, %", "Ratio to lsq-seg", "Prediction error ratio"]
+    columns = [
+        "Volunteer",
+        "Region",
+        "Disagreement, %",
+        "Ratio to lsq-seg",
+        "Prediction error ratio",
+    ]
     print_table("Half-scans: D / f / D*", columns, rows)
 
 
 def still_water():
     rows = []
-    for name, label, what in (("static", 1, "Bottle"), ("static", 2, "Pipe"), ("flow", 1, "Bottle")):
+    for name, label, what in (
+        ("static", 1, "Bottle"),
+        ("static", 2, "Pipe"),
+        ("flow", 1, "Bottle"),
+    ):
         series, mask = real_scans.water(name, label)
         maps = ivim.fit(series, mask=mask)
         found = [f"{np.mean(maps[each][mask]):.4f}" for each in ("f", "f_low", "f_high")]
-        rows.append((f"{what}, {name} scan", *found, f"{maps.undetermined('Dstar', mask).mean():.0%}"))
-    print_table("Still water", ["Region", "f", "Lower limit", "Upper limit", "D* undetermined"], rows)
+        rows.append(
+            (f"{what}, {name} scan", *found, f"{maps.undetermined('Dstar', mask).mean():.0%}")
+        )
+    print_table(
+        "Still water", ["Region", "f", "Lower limit", "Upper limit", "D* undetermined"], rows
+    )
 
 
 def beside_the_peer():
@@ -130,7 +149,9 @@ def other_models():
     rows = []
     for model in hard_cases.MODEL_CASES:
         case = hard_cases.of_model(model, np.random.default_rng(UNSEEN_SEEDS[0]))
-        fits = [ivim.fit(case.series, m, case.labels, model=model) for m in ("adaptive", "lsq-full")]
+        fits = [
+            ivim.fit(case.series, m, case.labels, model=model) for m in ("adaptive", "lsq-full")
+        ]
         own, peer = (errors(maps, case) for maps in fits)
         fit = fit_by("adaptive", model=model)
         kept = [
@@ -143,7 +164,14 @@ def other_models():
     print_table("Every model at SNR 60", ["Model", "Parameters", *columns], rows)
 
 
-TABLES = [added_lesions, half_scans, still_water, beside_the_peer, where_it_could_lose, other_models]
+TABLES = [
+    added_lesions,
+    half_scans,
+    still_water,
+    beside_the_peer,
+    where_it_could_lose,
+    other_models,
+]
 
 if __name__ == "__main__":
     for table in TABLES:

@@ -117,7 +117,9 @@ def of_model(name, rng, snr=60):
     labels = np.argmax([smooth_field(SHAPE, 9, rng) for _ in range(5)], axis=0)
     texture = np.stack([smooth_field(SHAPE, 5, rng) for _ in usual], axis=-1)
     values = usual * np.exp((rng.uniform(-1, 1, (5, len(usual)))[labels] + 0.12 * texture) * spread)
-    signal = add_noise(rng.uniform(0.75, 1.25, (5, 1))[labels] * model.decay(b, values), 1 / snr, rng)
+    signal = add_noise(
+        rng.uniform(0.75, 1.25, (5, 1))[labels] * model.decay(b, values), 1 / snr, rng
+    )
     truth = dict(zip(model.names, np.moveaxis(values, -1, 0), strict=True))
     return Phantom(ivim.Series(signal, b, np.diag([2, 2, 5, 1])), labels >= 0, [], truth)
 

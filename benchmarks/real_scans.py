@@ -34,7 +34,8 @@ def spinal_cord():
     folder = DATA / "ivim/spinal_cord"
     series = ivim.load_series(folder / "dwi_rl.nii.gz", folder / "bval_rl.txt")
     cord = ivim.load_mask(folder / "cord_seg_dilated.nii.gz", series) > 0
-    return series, ndimage.binary_erosion(cord, np.ones((5, 5, 1)))
+    last = series.signal[..., -1]  # the mask includes the fluid around the cord, which is dark here
+    return series, cord & (last > 0.6 * last[cord].max())
 
 
 def prostate(number):

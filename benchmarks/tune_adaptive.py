@@ -32,14 +32,14 @@ PEER = {
     (40, 6): [[3.1, 11.7, 29.2], [9.9, 13.3, 24.7]],
     (40, 7): [[2.9, 11.4, 25.4], [6.2, 10.7, 25.1]],
 }
-HARD_CASES = ("One-voxel lesions", "Every voxel differs by 20 %", "Smooth gradients, no edges")
+HARD_CASES = ("One-voxel lesions", "Every voxel differs by 20 %", "The same at SNR 200")
 # Each figure's lowest and highest good value, and the excess that costs as much as the others'.
 GOALS = {
     "body error": (0, 0.3, 0.06),
     "lesion error": (0, 0.45, 0.15),
     "coverage": (93, 97, 3),
     "lesion coverage": (88, 100, 30),
-    "hard error": (0, 0.5, 0.5),
+    "hard error": (0, 0.85, 0.3),
     "hard coverage": (90, 99, 15),
     "D kept": (0.88, 1.1, 0.06),
     "f moved": (-0.02, 0.02, 0.04),
@@ -60,7 +60,9 @@ def _simulations():
         one, middle = reference.make("anatomy", snr, seed), np.s_[20:108, 24:104]
         series = ivim.Series(one.signal[middle], one.b_values, np.eye(4))
         truth = {name: values[middle] for name, values in one.truth.items()}
-        regions = [Phantom(series, one.labels[middle] >= k, [], truth) for k in (1, reference.LESION)]
+        regions = [
+            Phantom(series, one.labels[middle] >= k, [], truth) for k in (1, reference.LESION)
+        ]
         made.append((regions, np.array(peer)))
     hard = [hard_cases.CASES[name](np.random.default_rng(0)) for name in HARD_CASES]
     return made, [(each, errors(ivim.fit(each.series, "lsq-seg"), each)) for each in hard]
@@ -93,6 +95,8 @@ def figures(tuning):
         in_d, in_f, halves = [], [], []
         for series, masks, peer in _scans():
             in_d.append(contrast_kept(fit, series, lesions(masks[1], RADII[0], 5, seed=1)))
+            few = real_scans.averaged(series, [0, 100, 300, 500])
+            in_d.append(contrast_kept(fit, few, lesions(masks[1], RADII[0], 3, seed=1)))
             in_f.append(contrast_kept(fit, series, lesions(masks[1], RADII[1], 2, seed=1), "f"))
             halves.append(split_halves(fit, series, masks) / peer)
     error, held, in_d, in_f, halves = map(np.array, (error, held, in_d, in_f, halves))

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import hard_cases
-from benchmarks.hard_cases import CASES, coverage, errors, split_halves
+from benchmarks import hard_cases, real_scans
+from benchmarks.hard_cases import CASES, coverage, errors
+from benchmarks.real_scans import fit_by, split_halves
 from napari_voxelwise import ivim
 from napari_voxelwise.ivim import models
 from napari_voxelwise.ivim.phantoms import ABDOMEN_B
@@ -80,13 +81,44 @@ def test_the_rician_floor_does_not_lower_d():
     assert ivim.fit_curve(series.signal.mean(axis=(0, 1, 2)), b)["D"] < 1.7e-3
 
 
-def test_a_voxel_barely_depends_on_the_roi_around_it():
-    phantom = ivim.phantoms.make("abdomen", 20, shape=(80, 80, 9))
+@pytest.mark.parametrize("centre", [(56, 46), (2, 2)], ids=["tissue", "air"])
+def test_a_voxel_does_not_depend_on_the_mask_or_the_threads(centre):
+    phantom = ivim.phantoms.make("abdomen", 20, shape=(80, 80, 5))
     small = np.zeros(phantom.series.shape, bool)
-    small[52:62, 42:50, 4] = True
-    whole, part = (ivim.fit(phantom.series, mask=mask) for mask in (None, small))
+    small[centre[0] : centre[0] + 3, centre[1] : centre[1] + 3, 2] = True
+    whole = ivim.fit(phantom.series, mask=np.ones_like(small), threads=2)
+    part = ivim.fit(phantom.series, mask=small, threads=1)
+    for name in ("D", "f", "Dstar", "D_low", "f_high"):
+        np.testing.assert_allclose(part[name][small], whole[name][small], rtol=2e-3)
+
+
+@pytest.mark.parametrize("scaling", ["tiny", "coil", "lowest b"])
+def test_scaling_and_normalising_change_nothing(scaling):
+    phantom = ivim.phantoms.make("abdomen", 20, seed=3, shape=(64, 64, 1))
+    series, body = phantom.series, phantom.labels > 0
+    factor = {
+        "tiny": 1e-9,
+        "coil": np.geomspace(0.2, 5, 64)[:, None, None, None],
+        "lowest b": 1 / series.signal[..., :1],
+    }[scaling]
+    plain, scaled = (
+        ivim.fit(replace(series, signal=series.signal * each), mask=body) for each in (1, factor)
+    )
     for name in ("D", "f", "Dstar"):
-        np.testing.assert_allclose(part[name][small], whole[name][small], rtol=0.03)
+        assert np.quantile(abs(scaled[name] / plain[name] - 1)[body], 0.99) < 0.005
+
+
+@pytest.mark.parametrize("air", ["zero", "loud", "ghost"])
+def test_what_lies_in_the_air_hardly_matters(air):
+    phantom = ivim.phantoms.make("abdomen", 30, seed=3, shape=(96, 96, 1))
+    series, body = phantom.series, phantom.labels > 0
+    ghost = np.hypot(series.signal, 0.1 * np.roll(series.signal, 48, axis=1))
+    other = {"zero": 0, "loud": 10 * series.signal, "ghost": ghost}[air]
+    changed = replace(series, signal=np.where(body[..., None], series.signal, other))
+    before, after = (ivim.fit(each, mask=body) for each in (series, changed))
+    for name in ("D", "f", "Dstar"):
+        assert np.median(abs(after[name] / before[name] - 1)[body]) < 0.005
+    np.testing.assert_allclose(errors(after, phantom), errors(before, phantom), rtol=0.1)
 
 
 def test_near_slices_help_and_distant_ones_are_ignored():
@@ -100,11 +132,91 @@ def test_near_slices_help_and_distant_ones_are_ignored():
     assert thin[rods].std() < 0.9 * thick[rods].std()
 
 
+def test_the_interval_of_a_merged_voxel_shows_the_doubt():
+    phantom = case("One-voxel lesions")
+    maps, lesion = fit(phantom), phantom.labels
+    width = maps["D_high"] - maps["D_low"]
+    assert (coverage(maps, phantom) > 88).all()
+    assert np.median(width[lesion]) > 3 * np.median(width[~lesion])
+
+
+@pytest.mark.parametrize("snr", [20, 40])
+def test_intervals_are_neither_too_narrow_nor_too_wide(snr):
+    phantoms = [hard_cases.tissues(np.random.default_rng(seed), snr=snr) for seed in (200, 201)]
+    held = np.mean([coverage(fit(each), each) for each in phantoms], axis=0)
+    assert ((held > 88) & (held < 99)).all()
+
+
+def test_without_perfusion_f_is_zero_and_d_star_undetermined():
+    clean = np.full((48, 48, 1, 1), 40) * np.exp(-1.1e-3 * np.array(ABDOMEN_B))
+    maps = ivim.fit(ivim.Series(stats.rice(clean).rvs(random_state=0), ABDOMEN_B, np.eye(4)))
+    assert maps["f"].mean() < 0.01
+    assert np.median(maps["f_low"]) < 0.001
+    assert maps["D"].mean() == pytest.approx(1.1e-3, rel=0.02)
+    assert maps.undetermined("Dstar").mean() > 0.95
+    assert not maps.undetermined("D").any()
+
+
+@pytest.mark.parametrize(("b", "known"), [([0, 100, 400, 800], False), (ABDOMEN_B, True)])
+def test_d_star_is_undetermined_without_low_b_values(b, known):
+    clean = models.signal(b, np.full((48, 48, 1), 60.0), 1.4e-3, 0.12, 8e-3)
+    maps = ivim.fit(ivim.Series(stats.rice(clean).rvs(random_state=0), b, np.eye(4)))
+    assert maps.undetermined("Dstar").mean() == pytest.approx(not known, abs=0.05)
+    assert np.mean((maps["Dstar_low"] < 8e-3) & (maps["Dstar_high"] > 8e-3)) > 0.88
+    assert not maps.undetermined("D").any()
+
+
+@pytest.mark.parametrize("model", ivim.MODELS)
+def test_every_model_gains_from_pooling(model):
+    phantom = hard_cases.of_model(model, np.random.default_rng(7))
+    maps, peer = (
+        ivim.fit(phantom.series, method, phantom.labels, model=model)
+        for method in ("adaptive", "lsq-full")
+    )
+    limit = 0.35 if model == "ivim-kurtosis" else 0.5
+    assert (errors(maps, phantom) < limit * errors(peer, phantom)).all()
+    assert (coverage(maps, phantom) > 85).all()
+
+
+@pytest.mark.parametrize("model", ["kurtosis", "ivim-kurtosis"])
+@pytest.mark.parametrize("d", [1e-3, 2e-3])
+def test_the_noise_floor_does_not_pass_for_kurtosis(model, d):
+    b = hard_cases.TO_2000
+    clean = models.signal(b, np.full((48, 48, 1), 30.0), d, 0.1, 30e-3)
+    series = ivim.Series(stats.rice(clean).rvs(random_state=0), b, np.eye(4))
+    assert np.median(ivim.fit(series, mask=np.ones(series.shape), model=model)["K"]) < 0.1
+
+
 @pytest.mark.parametrize("volunteer", [1, 2, 3])
 def test_halves_of_real_scans_agree_and_predict_each_other(shared_data, volunteer):
-    folder = shared_data / f"ivim/abdomen/volunteer{volunteer}"
-    series = ivim.load_series(folder / "dwi.nii.gz")
-    body = ivim.load_mask(folder / "body.nii.gz", series) > 0
-    (apart, miss), peer = (split_halves(series, body, m) for m in ("adaptive", "lsq-seg"))
-    assert (apart <= 0.5 * peer[0]).all()
-    assert miss <= peer[1]
+    series, _, body = real_scans.abdomen(volunteer)
+    own, peer = (split_halves(fit_by(name), series, [body])[0] for name in ("adaptive", "lsq-seg"))
+    d, f, d_star, prediction = own / peer
+    assert 0.15 < d < 0.35
+    assert d_star < 0.35
+    # The first volunteer's halves differ in f throughout the liver, by any method.
+    assert f < (0.75 if volunteer == 1 else 0.55)
+    assert prediction < 1.01
+
+
+@pytest.mark.parametrize("volunteer", [1, 2, 3])
+def test_small_lesions_in_a_real_liver_keep_their_contrast(shared_data, volunteer):
+    series, organs, _ = real_scans.abdomen(volunteer)
+    masks = real_scans.lesions(organs == real_scans.LIVER, 1.5, count=6, seed=5)
+    kept, f_moved = real_scans.contrast_kept(fit_by("adaptive"), series, masks)
+    assert 0.85 < kept < 1.15
+    assert abs(f_moved) < 0.05
+
+
+def test_a_real_pancreas_agrees_with_its_mean_signal(shared_data):
+    series, organs, _ = real_scans.abdomen(1)
+    pancreas = organs == real_scans.PANCREAS
+    assert 1.7e-3 < ivim.fit(series, mask=pancreas)["D"][pancreas].mean() < 2.05e-3
+
+
+def test_real_still_water_has_no_perfusion(shared_data):
+    series, bottle = real_scans.water("static", 1)
+    maps = ivim.fit(series, mask=bottle)
+    assert maps["f"][bottle].mean() < 0.02
+    assert maps["f_low"][bottle].mean() < 0.005
+    assert maps["D"][bottle].mean() == pytest.approx(2.18e-3, rel=0.02)

@@ -218,7 +218,9 @@ def _kernel_of(name: str) -> Callable[..., None]:
                     store(fitted, block, k, 0, curve)
 
     blocks = "f4[:,:,::1]"
-    signature = f"void(f4[::1], {blocks}, {blocks}, {blocks}, f4[:,::1], f4, f4, i8, {blocks}, {blocks})"
+    signature = (
+        f"void(f4[::1], {blocks}, {blocks}, {blocks}, f4[:,::1], f4, f4, i8, {blocks}, {blocks})"
+    )
     return model_kernel(name, signature)(find_mode)
 
 

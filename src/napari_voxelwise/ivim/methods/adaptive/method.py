@@ -26,7 +26,9 @@ def estimate(roi: Curves, _: Settings, run: Run, tuning: Tuning = TUNING) -> Est
     count = np.bincount(group_by_b(run.series.b_values, run.volumes)[1][run.volumes])
     prior = Prior(run.model, tuning)
     shapes = Shapes(curves, slices, count.astype(np.float32), prior, tuning)
-    run.pool.map(shapes.add_slice, slices.tolist(), part(run.progress, 0.15, 0.5), "Finding borders")
+    run.pool.map(
+        shapes.add_slice, slices.tolist(), part(run.progress, 0.15, 0.5), "Finding borders"
+    )
     if corrupted:
         roi = curves.of(np.searchsorted(curves.voxels, roi.voxels))
 
@@ -76,16 +78,27 @@ def _whole_slices(roi: Curves, slices: Array, run: Run) -> tuple[Curves, list[li
 def _fit(curves: Curves, shapes: Shapes, prior: Prior, tuning: Tuning) -> tuple[Array, ...]:
     """The values, their limits and the prior's share in them, each (p, n); and convergence (n,)."""
     blocks, size = shapes.blocks(curves.voxels), len(prior.order)
-    slope = np.array([tuning.d_slope] + [tuning.other_slope] * (size - 1), np.float32)
-    roughness = np.maximum(shapes.roughness[blocks.slices, :size] / np.float32(tuning.smooth), 1)
-    texture_to_noise = (slope * np.log(roughness)).T[..., None]
-
-    given = curves.b_values, blocks.pack(curves.count)
-    posterior = Posterior(prior, tuning, *given, shapes.pool(blocks, tuning.wide))
-    for width, least_texture in ((tuning.near, tuning.near_texture), (tuning.fine, 0), (0, 0)):
-        posterior.refine(shapes.pool(blocks, width), least_texture, texture_to_noise)
+    roughness, sharing = shapes.roughness[blocks.slices, :size].T, shapes.sharing[blocks.slices]
+    texture = _texture_to_noise(roughness, sharing, tuning)[..., None]
+    count, wide = blocks.pack(curves.count), shapes.pool(blocks, tuning.wide)
+    posterior = Posterior(prior, tuning, curves.b_values, count, wide)
+    posterior.refine(shapes.pool(blocks, tuning.near), texture, tuning.near_texture)
+    for width in (tuning.fine, 0):
+        posterior.refine(shapes.pool(blocks, width), texture)
     found = [prior.natural(scores) for scores in (posterior.scores, *posterior.limits())]
     return tuple(map(blocks.unpack, (*found, posterior.prior_share, posterior.converged)))
+
+
+def _texture_to_noise(roughness: Array, sharing: Array, tuning: Tuning) -> Array:
+    """(p, n), from the `roughness` (p, n) of as many components of shape.
+
+    Where a scan is rough or its noise is shared, borders cannot be found reliably and pooling would
+    blur small lesions. D then follows each voxel's own data more than its texture alone would ask.
+    """
+    ratio = (np.maximum(roughness - 1, 0) / tuning.rough) ** 2
+    unevenness = np.log(np.maximum(roughness[0] * sharing / tuning.smooth, 1))
+    ratio[0] = np.maximum(ratio[0], tuning.d_texture * np.sqrt(unevenness))
+    return ratio
 
 
 def _notes(corrupted: list[list[int]], b_values: Array) -> tuple[str, ...]:

@@ -20,8 +20,8 @@ LAGS = (1, 2, 4)
 PAIRS = 2000
 # Of the shapes. Noise-free data still carry the rounding of float32.
 LEAST_VARIANCE = 1e-10
-# Assumed where it cannot be measured: that of a typical scan of the pelvis.
-USUAL_ROUGHNESS = 5.0
+# Assumed where it cannot be measured: that of a typical scan of the body.
+USUAL_ROUGHNESS = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +76,8 @@ def measure(shapes: Array, components: Array, scatter: Array, repeats: Array) ->
     sharing, roughness = _variogram(components, local, tissue, spare)
     if len(components) == 1:  # with two b-values, texture and noise cannot be told apart
         roughness[:] = USUAL_ROUGHNESS
+    elif spare == 1:  # and with three or four, about half of what passes for noise is texture
+        roughness = 2 * roughness - 1
     # Real-valued images have negative values, and no floor.
     magnitudes = np.count_nonzero((shapes[-1] < 0) & tissue) <= 1e-3 * tissue.sum()
     return Noise(variance, magnitudes, tissue, sharing, roughness)
@@ -102,7 +104,9 @@ def _tissue(shapes: Array, present: Array) -> Array:
     return found if found.any() else present
 
 
-def _variogram(components: Array, variance: Array, tissue: Array, spare: int) -> tuple[float, Array]:
+def _variogram(
+    components: Array, variance: Array, tissue: Array, spare: int
+) -> tuple[float, Array]:
     """`Noise.sharing` and `Noise.roughness`, from robust variances of differences within tissue."""
     pad = ((0, max(LAGS)), (0, max(LAGS)))
     inside, columns = np.pad(tissue, pad).ravel(), tissue.shape[1]
@@ -112,8 +116,14 @@ def _variogram(components: Array, variance: Array, tissue: Array, spare: int) ->
     voxels = voxels[voxels % (tissue.size // (4 * PAIRS) * 2 + 1) == 0]
     padded, found = voxels + voxels // columns * max(LAGS), []
     for lag in LAGS:
-        along, down = voxels[inside[padded + lag]], voxels[inside[padded + lag * (columns + max(LAGS))]]
-        one, two = np.concatenate([along, down]), np.concatenate([along + lag, down + lag * columns])
+        along, down = (
+            voxels[inside[padded + lag]],
+            voxels[inside[padded + lag * (columns + max(LAGS))]],
+        )
+        one, two = (
+            np.concatenate([along, down]),
+            np.concatenate([along + lag, down + lag * columns]),
+        )
         if len(one) < PAIRS / 20:
             return 1.0, np.full(len(components), USUAL_ROUGHNESS)
         ratio = (flat[:, one] - flat[:, two]) ** 2 / (variance[one] + variance[two])

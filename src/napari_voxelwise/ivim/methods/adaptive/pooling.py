@@ -91,7 +91,9 @@ class Shapes:
         found = noise.measure(shapes, components, scatter / length**2, repeats)
         self.sharing[k], self.roughness[k] = found.sharing, found.roughness
         self._magnitudes[k] = found.magnitudes
-        self.noise_sd[k] = np.median((np.sqrt(found.variance) * length)[found.tissue]) * curves.scale
+        self.noise_sd[k] = (
+            np.median((np.sqrt(found.variance) * length)[found.tissue]) * curves.scale
+        )
 
         top, left = self._top[k], self._margin[2]
         here = np.s_[top : top + rows, :, left : left + columns]
@@ -120,7 +122,7 @@ class Shapes:
         variance = noise.variance_of_mean(found[:, -1], single, self.sharing[k])
         # Noise that neighbours share is in part pulsation and breathing, which raise no floor.
         floor = np.sqrt(single / np.sqrt(self.sharing[k])) * self._magnitudes[k]
-        return Pooled(found[:, :-2], variance + 1e-14, floor)
+        return Pooled(found[:, :-2], variance + 1e-14, single, floor)
 
     def _find_borders(self, k: int) -> None:
         """Make the guide smooth within tissues and sharp between them.
@@ -145,7 +147,12 @@ class Shapes:
             inside[:] = found.reshape(inside.shape)
 
     def _average(
-        self, images: tuple[Array, ...], places: Array, width: float, tolerance: tuple[float, float], across: bool
+        self,
+        images: tuple[Array, ...],
+        places: Array,
+        width: float,
+        tolerance: tuple[float, float],
+        across: bool,
     ) -> Array:
         margin = (self._margin[0] * across, *self._margin[1:])
         steps, nearness = _window(width, margin, tuple(self._curves.spacing))
@@ -164,7 +171,7 @@ class Shapes:
         peak = abs(some.mean).max(axis=1, keepdims=True) + 1e-12
         known, count = simd.pack(some.mean / peak), simd.pack(some.count)
         variance = np.full_like(known[:, 0], 0.03**2)
-        given = curves.b_values, count, Pooled(known, variance, 0 * variance)
+        given = curves.b_values, count, Pooled(known, variance, variance, 0 * variance)
         fitted = simd.unpack(Posterior(self._prior, self._tuning, *given).fitted)[: len(gaps)]
         mean[gaps] = np.where(some.count > 0, some.mean, fitted * peak)
         return mean
@@ -174,7 +181,9 @@ def _repeats(curves: Curves) -> tuple[Array, Array]:
     """The sum of squares within the higher b-values, which pulsation disturbs least, and what the
     numbers of images add to the noise's degrees of freedom."""
     half = len(curves.b_values) // 2
-    repeats = np.einsum("nm->n", curves.count[:, half:], dtype=np.int32) - curves.count[0, half:].size
+    repeats = (
+        np.einsum("nm->n", curves.count[:, half:], dtype=np.int32) - curves.count[0, half:].size
+    )
     if not curves.count.all():
         repeats -= np.count_nonzero(curves.count[:, :half] == 0, axis=1)
     return np.einsum("nm->n", curves.scatter[:, half:]), repeats
@@ -194,7 +203,9 @@ def _basis(b_values: tuple[float, ...], count: tuple[float, ...]) -> Array:
 
 
 @cache
-def _window(width: float, margin: tuple[int, ...], spacing: tuple[float, ...]) -> tuple[Array, Array]:
+def _window(
+    width: float, margin: tuple[int, ...], spacing: tuple[float, ...]
+) -> tuple[Array, Array]:
     """The steps (n, 3) to a voxel's neighbours, and the logarithms of their Gaussian weights.
 
     The SD is `width` pixels in one slice. Adjacent slices count by real distance; where they offer

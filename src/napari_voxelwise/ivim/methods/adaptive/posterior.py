@@ -17,18 +17,33 @@ from napari_voxelwise.ivim.models import SignalModel
 
 SDS_IN_95 = 1.96
 STEPS = 60
+# Of rates such as D*: a factor of four at two SDs. Tuning would narrow it to suit its few tissues.
+LOG_PRIOR_SD = 0.7
 # A curve with no more points than parameters cannot show its error, which is then taken to be this
 # share of S0: about what motion leaves in the mean curve of an organ.
 UNSEEN_ERROR = 0.02
 
 
 class Pooled(NamedTuple):
-    """Mean curves and, each (blocks, 16), their variance at a b-value that was measured once and
-    the SD of the noise whose magnitude lies under them."""
+    """Mean curves of a neighbourhood. The rest are (blocks, 16), and hold for one image: the mean's
+    variance, that of a single voxel, and the SD of the noise whose magnitude lies under them."""
 
     mean: Array
     variance: Array
+    single: Array
     floor: Array
+
+
+class Step(NamedTuple):
+    """The `change` of one score that the data ask for, and the share `gain` of it that is made.
+
+    `noise` is the change's variance, and `expected` includes the texture that the scan has in D.
+    """
+
+    change: Array
+    noise: Array
+    expected: Array
+    gain: Array
 
 
 class Prior:
@@ -37,9 +52,11 @@ class Prior:
     def __init__(self, model: SignalModel, tuning: Tuning) -> None:
         self.model = model
         log = np.array([parameter.logarithmic for parameter in model.estimated])
-        sd = np.where(log, tuning.log_prior_sd, tuning.prior_sd * (model.high - model.low))
+        sd = np.where(log, LOG_PRIOR_SD, tuning.prior_sd * (model.high - model.low))
         bounds = np.array([model.low, model.high]) / model.typical
-        bounds = np.where(log, np.log(bounds, where=log, out=0 * bounds), (bounds - 1) * model.typical)
+        bounds = np.where(
+            log, np.log(bounds, where=log, out=0 * bounds), (bounds - 1) * model.typical
+        )
         self.table = np.array([model.typical, sd, *(bounds / sd)], np.float32)
         # From the best determined to the worst: D, the rest of the tissue term, fractions, rates.
         tissue = (model.tissue or model).names
@@ -90,64 +107,58 @@ class Posterior:
         self.prior_share = self._marginal(self._variance)
         self._variance = [0 * each for each in self._variance]
 
-    def refine(self, pooled: Pooled, least_texture: float, texture_to_noise: Array) -> None:
+    def refine(self, pooled: Pooled, texture_to_noise: Array, least_texture: float = 0) -> None:
         """Follow the curves of a smaller neighbourhood, as far as tissue varies at that scale.
 
         The information factorises into one measurement for each parameter, in which those before
         it in the prior's order are free and those after it are known. A change in D therefore never
         moves the others, and D gains all the precision that pooling gave them.
 
-        A parameter's texture is `texture_to_noise` (p, blocks, 16) times its measurement's
-        variance, and at least the square of `least_texture`.
+        `texture_to_noise` (p, blocks, 1) compares each measurement's texture with its noise in a
+        single voxel. A change too large for either is followed as well.
         """
         tuning, order = self._tuning, self._prior.order
-        mean = pooled.mean - self._shared_residual
-        start = self.scores[order]
+        mean, start = pooled.mean - self._shared_residual, self.scores[order]
         for _ in range(2):
-            slopes, curvature = self._linearise(mean, self._count, pooled.floor)
-            lower, inverse = descent.factorise(curvature)
-            pull, taken = descent.forward(lower, slopes), self.scores[order] - start
-            gains, self._left, self._chi_square = [], [], 0.0
+            downhill, curvature = self._linearise(mean, self._count, pooled.floor)
+            self._lower, inverse = descent.factorise(curvature)
+            pull, taken = descent.forward(self._lower, downhill), self.scores[order] - start
+            self._steps: list[Step] = []
             for k in reversed(range(len(order))):
                 change = pull[k] * inverse[k] + taken[k]
                 for later in range(k + 1, len(order)):
                     moved = self.scores[order[later]] - start[later]
-                    change += lower[later][k] * (taken[later] - moved)
+                    change += self._lower[later][k] * (taken[later] - moved)
                 noise = inverse[k] * pooled.variance + 1e-12
-                texture = np.maximum(noise * texture_to_noise[k], change**2 / tuning.outlier - noise)
-                texture = np.maximum(np.minimum(texture, tuning.most_texture**2), least_texture**2)
-                self._chi_square += change**2 / (noise * (1 + texture_to_noise[k]))
-                gain = texture / (texture + noise)
-                self.scores[order[k]] = self._prior.clip(order[k], start[k] + gain * change)
-                unresolved = tuning.hidden_texture * np.minimum(noise * texture_to_noise[0], tuning.most_texture**2)
-                gains.insert(0, (gain, noise, unresolved))
-                self._left.insert(0, ((1 - gain) * change, noise))
-        self._lower = lower
-        self._variance = [
-            (1 - gain) ** 2 * (before + unresolved) + gain * noise
-            for (gain, noise, unresolved), before in zip(gains, self._variance, strict=True)
-        ]
+                expected = noise * (1 + texture_to_noise[0])
+                texture = inverse[k] * pooled.single * texture_to_noise[k]
+                texture = np.minimum(np.maximum(texture, least_texture**2), tuning.most_texture**2)
+                texture = np.maximum(texture, np.minimum(change**2 / tuning.outlier - expected, 1))
+                step = Step(change, noise, expected, gain=texture / (texture + noise))
+                self.scores[order[k]] = self._prior.clip(order[k], start[k] + step.gain * change)
+                self._steps.insert(0, step)
+        for k, (change, noise, expected, gain) in enumerate(self._steps):
+            hidden = tuning.hidden_texture * np.minimum(expected - noise, tuning.most_texture**2)
+            self._variance[k] = (1 - gain) ** 2 * (self._variance[k] + hidden) + gain * noise
+            if least_texture:
+                self._variance[k] += tuning.smoothing_bias * (gain * change) ** 2
 
     def limits(self) -> tuple[Array, Array]:
         """The 95 % limits of the scores, after refining down to the voxel.
 
         A voxel whose own data disagree with its estimate may be a lesion of one voxel, so its
-        interval reaches out towards those data.
+        interval reaches out towards the interval from those data alone.
         """
-        tuning = self._tuning
-        variance = tuning.wide_variance * self.prior_share
-        variance += tuning.step_variance * self._marginal(self._variance)
-        odds = np.minimum(self._chi_square / tuning.own_evidence, 100) ** 2
-        share = [1 / (1 + noise) for _, noise in self._left]
-        steps = [a * left for a, (left, _) in zip(share, self._left, strict=True)]
-        away = self._in_model_order(descent.backward(self._lower, steps))
-        own = self._marginal([a * noise for a, (_, noise) in zip(share, self._left, strict=True)])
-        centre, chance = self.scores, odds / (1 + odds)
-        half, own_half = SDS_IN_95 * np.sqrt(variance), SDS_IN_95 * np.sqrt(own)
-        return (
-            centre - np.hypot(half, chance * np.maximum(own_half - away, 0)),
-            centre + np.hypot(half, chance * np.maximum(own_half + away, 0)),
-        )
+        tuning, steps = self._tuning, self._steps
+        variance = tuning.wide_variance * self.prior_share + self._marginal(self._variance)
+        chi_square = sum(step.change**2 / step.expected for step in steps)
+        odds = np.minimum(chi_square / tuning.own_evidence, 100) ** 2
+        rest = [(1 - step.gain) * step.change / (1 + step.noise) for step in steps]
+        away = np.array(descent.backward(self._lower, rest))[np.argsort(self._prior.order)]
+        own = self._marginal([step.noise / (1 + step.noise) for step in steps])
+        half, own_half, chance = SDS_IN_95 * variance**0.5, SDS_IN_95 * own**0.5, odds / (1 + odds)
+        below, above = (chance * np.maximum(own_half + side, 0) for side in (-away, away))
+        return self.scores - np.sqrt(half**2 + below**2), self.scores + np.sqrt(half**2 + above**2)
 
     def _marginal(self, variances: list[Array]) -> Array:
         """The variance (p, blocks, 16) of each score, from those of the factorised measurements."""
@@ -157,9 +168,6 @@ class Posterior:
             for j, effect in zip(self._prior.order, column, strict=False):
                 total[j] += effect**2 * variance
         return total
-
-    def _in_model_order(self, values: list[Array]) -> Array:
-        return np.array(values)[np.argsort(self._prior.order)]
 
     def _linearise(
         self,

@@ -19,27 +19,27 @@ class Tuning:
     shape_tolerance: float = 0.0059  # a difference of unit shapes that never counts as a border
     wide: float = 7.2
     near: float = 3.2
-    fine: float = 1.2
+    fine: float = 1.0
 
-    # The prior's SD, as a share of a parameter's range or in its natural logarithm.
-    prior_sd: float = 0.22
-    log_prior_sd: float = 0.65
+    # The prior's SD, as a share of a parameter's range.
+    prior_sd: float = 0.2
     # The error that a model absorbs, as a multiple of the excess variance that it leaves.
-    model_error: float = 0.5
+    model_error: float = 0.8
 
     # The SD of texture in prior SDs: between the wide and near windows, and at most.
     near_texture: float = 0.083
     most_texture: float = 0.25
-    # Finer texture over noise variance is a slope times log(roughness / smooth).
+    # The roughness, less 1, at which a parameter's texture counts as much as its noise.
+    rough: float = 3.6
+    # Above this roughness, D's texture over its noise rises quickly to about twice `d_texture`.
     smooth: float = 1.9
-    d_slope: float = 1.7
-    other_slope: float = 0.36
+    d_texture: float = 1.15
     # The chi-square above which a voxel or a small cluster is followed, whatever the texture.
     outlier: float = 11.0
 
-    # An interval's variance: these multiples of the wide fit's and of the finer steps'.
+    # An interval's variance: these multiples of the wide fit's, and of the near step's square.
     wide_variance: float = 1.4
-    step_variance: float = 1.0
+    smoothing_bias: float = 0.15
     # Texture that the data cannot resolve, as a share of what D's texture suggests.
     hidden_texture: float = 0.32
     # The chi-square of a voxel's own data at which its interval reaches halfway to them.
