@@ -16,7 +16,6 @@ from benchmarks import hard_cases, ivim_peers, real_scans
 from benchmarks.hard_cases import coverage, errors
 from benchmarks.harness import print_table
 from benchmarks.real_scans import (
-    DATA,
     LIVER,
     NAMES,
     RADII,

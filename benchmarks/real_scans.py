@@ -15,6 +15,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 DATA = SHARED / "data"
 NAMES = ("D", "f", "Dstar")
 RADII = (1.5, 2.5, 4.0)  # discs of 9, 21 and 49 voxels
+FEW_B = [0, 100, 300, 500]
 PANCREAS, LIVER = 1, 2
 D_CHANGE = -0.45e-3  # mm2/s
 # A lesion in f gains a compartment with this share of S0 and this pseudo-diffusion coefficient.
@@ -96,19 +97,24 @@ def contrast_kept(fit, series, masks, parameter="D"):
     return (new - old) / true, new_other / old_other - 1
 
 
+def halves(series):
+    """Two series, of alternate repeats."""
+    b = series.b_values
+    odd = np.array([np.sum(b[:k] == b[k]) % 2 for k in range(len(b))], bool)
+    return [ivim.Series(series.signal[..., half], b[half], series.affine) for half in (odd, ~odd)]
+
+
 def split_halves(fit, series, masks):
     """Fit alternate repeats apart. For each of `masks`, gives the median disagreement of D, f and
     D* in percent, and the RMS error with which each half predicts the other: (masks, 4)."""
-    b = series.b_values
-    odd = np.array([np.sum(b[:k] == b[k]) % 2 for k in range(len(b))], bool)
-    halves = [ivim.Series(series.signal[..., h], b[h], series.affine) for h in (odd, ~odd)]
-    one, two = fits = [fit(half, np.any(masks, axis=0)) for half in halves]
+    both = halves(series)
+    one, two = fits = [fit(half, np.any(masks, axis=0)) for half in both]
     rows = []
     for mask in masks:
         apart = [200 * np.median((abs(one[p] - two[p]) / (one[p] + two[p]))[mask]) for p in NAMES]
         misses = [
             maps.predict(other.b_values, mask) - other.signal[mask]
-            for maps, other in zip(fits, halves[::-1], strict=True)
+            for maps, other in zip(fits, both[::-1], strict=True)
         ]
         rows.append([*apart, np.sqrt(np.mean(np.hstack(misses) ** 2))])
     return np.array(rows)

@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks import hard_cases, real_scans
 from benchmarks.hard_cases import coverage, errors
-from benchmarks.real_scans import LIVER, RADII, contrast_kept, fit_by, lesions, split_halves
+from benchmarks.real_scans import FEW_B, LIVER, RADII, contrast_kept, fit_by, lesions, split_halves
 from napari_voxelwise import ivim
 from napari_voxelwise.ivim.methods.adaptive import method
 from napari_voxelwise.ivim.methods.adaptive.tuning import TUNING, Tuning
@@ -41,13 +41,14 @@ GOALS = {
     "lesion coverage": (88, 100, 30),
     "hard error": (0, 0.85, 0.3),
     "hard coverage": (90, 99, 15),
-    "D kept": (0.88, 1.1, 0.06),
+    "D kept": (0.87, 1.1, 0.06),
     "f moved": (-0.02, 0.02, 0.04),
+    "D kept with fewer images": (0.85, 1.1, 0.1),
     "f kept": (0.8, 1.1, 0.6),
-    "D apart": (0, 0.3, 0.06),
+    "D apart": (0, 0.28, 0.06),
     "f apart": (0, 0.45, 0.5),
     "D* apart": (0, 0.35, 0.3),
-    "prediction": (0, 0.995, 0.03),
+    "prediction": (0, 0.995, 0.02),
 }
 OFFSPRING, PARENTS, STEP = 12, 4, 0.2
 
@@ -92,11 +93,11 @@ def figures(tuning):
             error.append(np.array([errors(maps, each) for each in regions]) / peer)
             held.append([coverage(maps, each) for each in regions])
         hard_fits = [(fit(each.series, each.labels), each, peer) for each, peer in hard]
-        in_d, in_f, halves = [], [], []
+        in_d, in_less, in_f, halves = [], [], [], []
         for series, masks, peer in _scans():
             in_d.append(contrast_kept(fit, series, lesions(masks[1], RADII[0], 5, seed=1)))
-            few = real_scans.averaged(series, [0, 100, 300, 500])
-            in_d.append(contrast_kept(fit, few, lesions(masks[1], RADII[0], 3, seed=1)))
+            for less in (real_scans.averaged(series, FEW_B), real_scans.halves(series)[0]):
+                in_less.append(contrast_kept(fit, less, lesions(masks[1], RADII[0], 3, seed=1))[0])
             in_f.append(contrast_kept(fit, series, lesions(masks[1], RADII[1], 2, seed=1), "f"))
             halves.append(split_halves(fit, series, masks) / peer)
     error, held, in_d, in_f, halves = map(np.array, (error, held, in_d, in_f, halves))
@@ -107,6 +108,7 @@ def figures(tuning):
         np.array([errors(maps, each) / peer for maps, each, peer in hard_fits[1:]]),
         np.array([coverage(maps, each) for maps, each, _ in hard_fits]),
         *in_d.T,
+        np.array(in_less),
         in_f[:, 0],
         *np.moveaxis(halves, -1, 0),
     )

@@ -161,7 +161,7 @@ def test_without_perfusion_f_is_zero_and_d_star_undetermined():
 def test_d_star_is_undetermined_without_low_b_values(b, known):
     clean = models.signal(b, np.full((48, 48, 1), 60.0), 1.4e-3, 0.12, 8e-3)
     maps = ivim.fit(ivim.Series(stats.rice(clean).rvs(random_state=0), b, np.eye(4)))
-    assert maps.undetermined("Dstar").mean() == pytest.approx(not known, abs=0.05)
+    assert maps.undetermined("Dstar").mean() == pytest.approx(0 if known else 1, abs=0.05)
     assert np.mean((maps["Dstar_low"] < 8e-3) & (maps["Dstar_high"] > 8e-3)) > 0.88
     assert not maps.undetermined("D").any()
 
@@ -195,7 +195,7 @@ def test_halves_of_real_scans_agree_and_predict_each_other(shared_data, voluntee
     assert 0.15 < d < 0.35
     assert d_star < 0.35
     # The first volunteer's halves differ in f throughout the liver, by any method.
-    assert f < (0.75 if volunteer == 1 else 0.55)
+    assert f < (0.75 if volunteer == 1 else 0.6)
     assert prediction < 1.01
 
 

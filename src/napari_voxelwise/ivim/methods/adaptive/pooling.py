@@ -21,7 +21,7 @@ BORDER_WIDTHS = (0.75, 1.1, 1.7, 2.5, 3.8)
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """Runs of 16 columns at `places` (blocks, 2) in `slices`, and each voxel's `block` and `lane`."""
+    """Runs of 16 columns at `places` (blocks, 2) in `slices`; voxels' `block` and `lane`."""
 
     places: Array
     slices: Array

@@ -85,7 +85,7 @@ class Posterior:
         self._b_values = b_values.astype(np.float32)
         size = len(prior.order)
         self._state = simd.full(len(count), SCORES + size * (size + 5) // 2, 0)
-        self._state[:, kernels.AMPLITUDE] = wide.mean[:, 0]
+        self._state[:, kernels.AMPLITUDE] = wide.mean.max(axis=1)
         self.scores = self._state[:, SCORES : SCORES + size].swapaxes(0, 1)
         self.fitted = np.empty_like(count)
 
