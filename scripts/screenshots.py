@@ -84,6 +84,23 @@ def comparing(viewer):
 
 
 @scene
+def models(viewer):
+    """Three models on one slice of the abdomen, and where the data support which."""
+    _, widget = viewer.window.add_plugin_dock_widget("napari-voxelwise", "IVIM fitting")
+    widget.opening.open_sample("abdomen")
+    settle(widget)
+    widget.state.choose(scope="slice")
+    widget.open_tab("Compare")
+    for name, box in (widget.compare.boxes | widget.compare.model_boxes).items():
+        box.setChecked(name in ("lsq-seg", "stretched", "ivim", "triexp"))
+    widget.compare.compare_button.click()
+    settle(widget)
+    widget.message.inform("")
+    widget.compare.views.buttons["models"].click()
+    yield "models-choice", widget.window()
+
+
+@scene
 def scoring(viewer):
     """One simulated patient, scored from the simulation's truth up to a voxel in a tumour."""
     import numpy as np

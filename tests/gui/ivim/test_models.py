@@ -67,5 +67,5 @@ def test_compare_says_which_model_the_data_support(fitting, prostate, settle, vi
     tab.views.buttons["models"].click()
     settle()
     assert view.slice.map_grid.columns[0].categories == ("IVIM", "IVIM-kurtosis")
-    best = view.slice.map_grid.rows["model choice"][0]
+    best = view.slice.map_grid.rows[""][0]
     assert [np.median(best[roi.mask]) for roi in fitting.state.rois] == [2, 1]

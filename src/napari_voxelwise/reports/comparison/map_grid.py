@@ -92,7 +92,7 @@ def choice_grid(choice: ChoiceMap) -> MapGrid:
         Column("Best model", "", CATEGORIES, 0.5, CATEGORY_COUNT + 0.5, categories=labels),
         Column("Its probability", "probability", "cividis", 0, 1),
     ]
-    return MapGrid(columns, {"model choice": [choice.best, choice.probability]})
+    return MapGrid(columns, {"": [choice.best, choice.probability]})
 
 
 def difference_grid(first: Maps, second: Maps, parameter: str) -> MapGrid:

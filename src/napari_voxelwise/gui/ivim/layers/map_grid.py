@@ -37,7 +37,7 @@ from napari_voxelwise.reports.comparison.wording import number
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TITLE, LABEL, BAR, GAP = 20, 20, 30, 3  # pixels
+TITLE, LABEL, BAR, GAP = 20, 34, 46, 3  # pixels
 Align = Qt.AlignmentFlag
 
 
@@ -207,7 +207,7 @@ class MapGridView(QWidget):
         painter.drawImage(bar, self._bars[place])
         below = QRectF(bar.left(), bar.bottom(), bar.width(), BAR - 12)
         painter.drawText(below, Align.AlignLeft, f"{column.low * column.factor:.3g}")
-        painter.drawText(below, Align.AlignHCenter, column.unit)
+        painter.drawText(below, Align.AlignHCenter | Align.AlignBottom, column.unit)
         painter.drawText(below, Align.AlignRight, f"{column.high * column.factor:g}")
 
     def _paint_label(self, painter: QPainter, row: int, label: str) -> None:
@@ -217,11 +217,14 @@ class MapGridView(QWidget):
             painter.translate(0, self.panel(row, 0).center().y())
             painter.rotate(-90)
             room = round(self.panel(row, 0).height())
-            text = painter.fontMetrics().elidedText(label, Qt.TextElideMode.ElideMiddle, room)
-            painter.drawText(QRectF(-room / 2, 0, room, LABEL), Align.AlignCenter, text)
-        else:  # a flicker's label must be legible from the corner of the eye
+            lines = label.replace(" (", "\n(", 1).splitlines()
+            elided, middle = painter.fontMetrics().elidedText, Qt.TextElideMode.ElideMiddle
+            text = "\n".join(elided(line, middle, room) for line in lines)
+            box = QRectF(-room / 2, 0, room, LABEL)
+            painter.drawText(box, Align.AlignHCenter | Align.AlignBottom, text)
+        elif label:  # a flicker's label must be legible from the corner of the eye
             font = painter.font()
-            font.setPixelSize(LABEL)
+            font.setPixelSize(TITLE)
             painter.setFont(font)
             _write_over_images(painter)
             painter.drawText(self.panel(0, len(self._bars) - 1), Align.AlignLeft, f" {label} ")

@@ -150,6 +150,8 @@ class CompareTab(Tab):
         self.views.add("models", "Best model", "Where the data support which of the fitted models.")
         self.model_choice = ModelChoicePanel(state, tasks)
         self.pair_row = row(self.first, QLabel("and"), self.second)
+        for box in (self.first, self.second):
+            self.pair_row.layout().setStretchFactor(box, 1)
         self.agreement = AgreementPanel(viewer, state, tasks)
         for title, boxes in (("Methods", self.boxes), ("Models", self.model_boxes)):
             ticks = QGridLayout()
@@ -220,8 +222,10 @@ class CompareTab(Tab):
         parameter = self._shared_parameter(*pair) if pair else ""
         choice, own, caption = self.model_choice.map, None, ""
         if view == "grid" and state.maps and len(parameters_of(fits)) > map_grid.MOST_COLUMNS:
-            own = state.maps.parameters
-            caption = f"The parameters of {state.maps.label}. Choose another fit below the tabs."
+            own = [*dict.fromkeys([state.parameter, *state.maps.parameters])][
+                : map_grid.MOST_COLUMNS
+            ]
+            caption = "For other parameters, choose a fit and a map below the tabs."
 
         def work(progress: Progress) -> tuple[list[map_grid.MapGrid], str]:
             if view == "models" and choice:
