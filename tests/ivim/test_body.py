@@ -29,3 +29,13 @@ def test_real_organs_are_found(shared_data, volunteer):
     found = ivim.body_mask(series)
     assert found[ivim.load_mask(folder / "organs.nii.gz", series) > 0].mean() > 0.99
     assert not found[[0, 0, -1, -1], [0, -1, 0, -1]].any()
+
+
+def test_the_body_is_found_in_a_series_divided_by_its_first_image():
+    phantom = ivim.phantoms.make("abdomen", 30, shape=(96, 96, 3))
+    signal, body = phantom.series.signal, phantom.labels > 0
+    found = ivim.body_mask(
+        ivim.Series(signal / signal[..., :1], phantom.series.b_values, np.eye(4))
+    )
+    assert found[body].mean() > 0.97
+    assert found[~body].mean() < 0.1

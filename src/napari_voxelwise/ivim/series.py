@@ -131,21 +131,24 @@ class Series:
 # As shares of the brightest tissue: ghosts lie below the first, and air never reaches the second.
 FAINTEST_TISSUE, BRIGHTEST_AIR = 0.03, 0.25
 SPECK_VOXELS = 20
+# Tissue's signal falls with b by this many times the SD of that fall in a window of this side.
+LEAST_DECAY, DECAY_WINDOW = 1.5, 5
 
 
 def body_mask(series: Series) -> Array:
     """Boolean (x, y, z): the body, without the air around it."""
-    body = find_body(series.signal, series.b_values, series.slice_axis)
+    body = _find_body(series.signal, series.b_values, series.slice_axis)
     if not body.any():
         raise InputError("The series has no signal: no voxel stands out at the low b-values.")
     return body
 
 
-def find_body(signal: Array, b_values: Array, slice_axis: int) -> Array:
+def _find_body(signal: Array, b_values: Array, slice_axis: int) -> Array:
     """Boolean (x, y, z): the voxels clearly above the noise floor.
 
     The floor is measured where the signal does not decay with b. A threshold on brightness alone
-    would drop muscle and liver, and would split an image that has no air.
+    would drop muscle and liver, and would split an image that has no air. In a series that was
+    divided by its first image, the decay is all there is to go by.
     """
     from scipy import ndimage
 
@@ -155,6 +158,12 @@ def find_body(signal: Array, b_values: Array, slice_axis: int) -> Array:
     low, high = _mean_image(signal, order[:few]), _mean_image(signal, order[-few:])
     if not (low > 0).any():
         return low > 0
+    first = _mean_image(signal, np.flatnonzero(b_values == b_values.min()))
+    if first.max() > 0 and first[first > 0].min() > 0.999 * first.max():
+        ends = np.moveaxis(np.stack([low, high]) / (np.hypot(low, high) + 1e-30), slice_axis + 1, 0)
+        inner = np.stack([find_decay(each) for each in ends], slice_axis)
+        # The window leaves out a rim of half its side.
+        return ndimage.maximum_filter(inner, np.array(size) * 2 - 1) & (low > 0)
     bright = np.quantile(low[low > 0], 0.98, method="lower")
     local_low, local_high = (
         ndimage.uniform_filter(image.clip(-bright, bright), size) for image in (low, high)
@@ -174,6 +183,25 @@ def find_body(signal: Array, b_values: Array, slice_axis: int) -> Array:
     for axis in np.flatnonzero(np.array(size) > 1):
         small[gaps.take([0, -1], axis)] = False
     return body | small[gaps]
+
+
+def find_decay(shapes: Array) -> Array:
+    """Where the signal falls with b in all the voxels around; everywhere, if that is nowhere.
+
+    `shapes` (m, rows, columns) are one slice's curves by ascending b, each divided by its length.
+    """
+    present, few = shapes.any(axis=0), max(len(shapes) // 3, 1)
+    decay = shapes[:few].sum(axis=0) - shapes[-few:].sum(axis=0)
+    number, total, power = window_mean(np.stack([present, decay, decay**2]), DECAY_WINDOW)
+    found = present & (total > 0) & (total**2 > LEAST_DECAY**2 * (power * number - total**2))
+    return found if found.any() else present
+
+
+def window_mean(images: Array, side: int) -> Array:
+    """Over squares in the last two axes, with zeros beyond the edge."""
+    from scipy import ndimage
+
+    return ndimage.uniform_filter(images, side, axes=(-2, -1), mode="constant")
 
 
 def _mean_image(signal: Array, volumes: Array) -> Array:

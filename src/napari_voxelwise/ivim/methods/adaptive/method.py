@@ -44,6 +44,9 @@ def estimate(roi: Curves, _: Settings, run: Run, tuning: Tuning = TUNING) -> Est
     model = run.model
     at_bound = (values <= model.low * 1.001 + 1e-7) | (values >= model.high * 0.9999)
     undetermined = (prior_share > 0.5) | model.undetermined(values, (high - low) / (2 * SDS_IN_95))
+    if len(count) <= len(model.estimated) + 1:
+        # Any one image's error would pass for a rate such as D*, and leave no residual.
+        undetermined |= [parameter.logarithmic for parameter in model.estimated]
     diagnostics = {
         "noise_sd": float(np.median(shapes.noise_sd[own])),
         "voxels_sharing_noise": float(np.median(shapes.sharing[own])),

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_voxelwise.geometry import Array
+from napari_voxelwise.ivim.series import find_decay, window_mean
 
 # Sides of square windows, in voxels. The noise's is applied twice.
 TREND_WINDOW, NOISE_WINDOW = 5, 7
-# Tissue decays, by this many times the SD of its decay within the trend's window.
-LEAST_DECAY = 1.5
 # The degrees of freedom for which the noise around a voxel counts, beside its own residuals.
 SURROUNDINGS = 16
 LAGS = (1, 2, 4)
@@ -52,15 +51,15 @@ def measure(shapes: Array, components: Array, scatter: Array, repeats: Array) ->
     from scipy import special
 
     present = shapes.any(axis=0)
-    tissue = _tissue(shapes, present)
+    tissue = find_decay(shapes)
     # Far from any tissue, the rest has to serve.
     weight = np.where(tissue, 1, 1e-3 * present).astype(np.float32)
     spare = max(len(components) // 2, 1)
     residuals = components[-spare:]
     # Motion leaves residuals that neighbours share. A voxel alone has no such trend.
-    total = _window_mean(weight, TREND_WINDOW) + 1e-9
+    total = window_mean(weight, TREND_WINDOW) + 1e-9
     own_share = np.minimum(weight / total / TREND_WINDOW**2, 0.5)
-    trend = _window_mean(residuals * weight, TREND_WINDOW) / total
+    trend = window_mean(residuals * weight, TREND_WINDOW) / total
     residuals = residuals - trend * (own_share < 0.5)
     rss = np.einsum("kij,kij->ij", residuals, residuals) / (1 - own_share * (own_share < 0.5))
     freedom = np.maximum(spare + repeats, 1)
@@ -69,7 +68,7 @@ def measure(shapes: Array, components: Array, scatter: Array, repeats: Array) ->
     # The mean logarithm is robust against stray voxels; its bias is that of chi-square's.
     bias = special.digamma(np.arange(1, freedom.max() + 1) / 2) + np.log(2)
     sums = np.stack([weight * (np.log(rss) - bias.astype(np.float32)[freedom - 1]), weight])
-    sums = _window_mean(_window_mean(sums, NOISE_WINDOW), NOISE_WINDOW)
+    sums = window_mean(window_mean(sums, NOISE_WINDOW), NOISE_WINDOW)
     local = np.exp(np.minimum(sums[0] / np.maximum(sums[1], 1e-9), 0))
     variance = (SURROUNDINGS * local + rss) / (SURROUNDINGS + freedom).astype(np.float32)
 
@@ -87,21 +86,6 @@ def variance_of_mean(independent: Array, single: Array, sharing: Array | float) 
     """That of an average, from its variance for independent voxels and that of a single voxel."""
     share = np.minimum(independent / (single + 1e-20), 1)
     return independent * sharing / (1 + (sharing - 1) * share)
-
-
-def _window_mean(images: Array, side: int) -> Array:
-    from scipy import ndimage
-
-    return ndimage.uniform_filter(images, side, axes=(-2, -1), mode="constant")
-
-
-def _tissue(shapes: Array, present: Array) -> Array:
-    """Where the signal falls with b in all the voxels around; everywhere, if that is nowhere."""
-    few = max(len(shapes) // 3, 1)
-    decay = shapes[:few].sum(axis=0) - shapes[-few:].sum(axis=0)
-    number, total, power = _window_mean(np.stack([present, decay, decay**2]), TREND_WINDOW)
-    found = present & (total > 0) & (total**2 > LEAST_DECAY**2 * (power * number - total**2))
-    return found if found.any() else present
 
 
 def _variogram(

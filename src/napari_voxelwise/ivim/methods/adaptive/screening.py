@@ -9,9 +9,9 @@ from napari_voxelwise.ivim.engine.curves import Curves
 from napari_voxelwise.ivim.engine.least_squares import Solver
 from napari_voxelwise.ivim.models import IVIM
 from napari_voxelwise.ivim.models.base import Need
-from napari_voxelwise.ivim.series import find_body
+from napari_voxelwise.ivim.series import find_decay
 
-TILES_ACROSS = 8
+TILES_ACROSS, SAMPLED_ACROSS = 8, 64
 SUSPECTS = 16
 # A corrupted image has this many times the RSS of the others, and a quarter of it is off by
 # this share of S0.
@@ -27,8 +27,7 @@ def valid_images(signal: Array, volumes: Array, b_values: Array) -> Array:
     checked = volumes & Need(1, *IVIM.b_range).within(b_values)
     if not checked.any() or IVIM.lack(b_values[checked]):
         return volumes
-    body = find_body(signal[None], b_values, 0)[0]
-    tiles, kept = _tile_curves(signal, body, checked, b_values), np.ones(checked.sum(), bool)
+    tiles, kept = _tile_curves(signal, checked, b_values), np.ones(checked.sum(), bool)
     for _ in range(max(1, len(kept) // 6)):
         spare = kept.sum() - 2 - len(IVIM.estimated)
         if spare < 2 or spare * len(tiles) < LEAST_EVIDENCE:
@@ -53,19 +52,19 @@ def valid_images(signal: Array, volumes: Array, b_values: Array) -> Array:
     return valid
 
 
-def _tile_curves(signal: Array, mask: Array, volumes: Array, b_values: Array) -> Curves:
-    """Mean curves of a few dozen tiles, a column a volume, each scaled to a largest value of 1."""
-    values = signal[mask][:, volumes]
-    tile = np.zeros(len(values), int)
-    for place in np.nonzero(mask) if len(values) else ():
+def _tile_curves(signal: Array, volumes: Array, b_values: Array) -> Curves:
+    """Mean shapes of a few dozen tiles of tissue, a column a volume, with a largest value of 1."""
+    step = max(min(signal.shape[:2]) // SAMPLED_ACROSS, 1)
+    shapes = np.moveaxis(signal[::step, ::step], -1, 0)[volumes].astype(float)
+    shapes[:, ~np.isfinite(shapes).all(axis=0)] = 0
+    shapes /= abs(shapes).sum(axis=0) + 1e-300
+    tissue = find_decay(shapes[np.argsort(b_values[volumes], kind="stable")])
+    tile = np.zeros(np.count_nonzero(tissue), int)
+    for place in np.nonzero(tissue) if len(tile) else ():
         tile = tile * TILES_ACROSS + (place - place.min()) * TILES_ACROSS // (np.ptp(place) + 1)
-    whole = np.isfinite(values).all(axis=1)
-    sums = np.transpose([np.bincount(tile[whole], image) for image in values[whole].T])
-    voxels, peak = np.bincount(tile[whole]), sums.max(axis=1, initial=0)
-    # Slivers and dark tiles are mostly noise.
-    used = (voxels > voxels.max(initial=0) / 3) & (
-        peak > np.sort(peak)[len(peak) * 3 // 4 :][:1] / 4
-    )
+    sums = np.transpose([np.bincount(tile, image) for image in shapes[:, tissue]])
+    voxels, peak = np.bincount(tile), sums.max(axis=1, initial=0)
+    used = (voxels > voxels.max(initial=0) / 3) & (peak > 0)  # slivers are mostly noise
     mean = sums[used] / peak[used, None]
     nowhere = np.arange(len(mean))
     return Curves(b_values[volumes], mean, mean * 0 + 1, mean[:, :0], 1, nowhere, (), nowhere)
