@@ -11,6 +11,7 @@ Shape = tuple[int, ...]
 Voxels = tuple[Array, ...]  # an array of indices for each axis
 # A point this close to an outline is on it, in the units of the corners: voxels or millimetres.
 ON_OUTLINE = 2e-3
+MOST_SUBVOXELS = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +99,21 @@ def resample(image: Image, shape: Shape, affine: Array, order: int = 0) -> Array
     )
     values[~inside] = 0
     return values
+
+
+def subdivide(shape: Shape, affine: Array, steps: int = 5) -> tuple[Shape, Array]:
+    """The grid that splits each voxel `steps` times along each axis, or less if that is large."""
+    steps = int(np.clip((MOST_SUBVOXELS / np.prod(shape)) ** (1 / 3), 1, steps))
+    to_coarse = np.diag([1 / steps] * 3 + [1.0])
+    to_coarse[:3, 3] = 0.5 / steps - 0.5
+    return tuple(steps * length for length in shape), affine @ to_coarse
+
+
+def by_voxel(fine: Array, shape: Shape) -> Array:
+    """Values on `subdivide`'s grid as (x, y, z, samples), where `shape` is (x, y, z)."""
+    steps = len(fine) // shape[0]
+    blocks = fine.reshape([size for length in shape for size in (length, steps)])
+    return blocks.transpose(0, 2, 4, 1, 3, 5).reshape(*shape, -1)
 
 
 def in_polygon(points: Array, corners: Array, outline: bool = True) -> Array:

@@ -8,8 +8,8 @@ from napari_voxelwise import InputError
 from napari_voxelwise.formats.scores import (
     WORDS,
     Score,
+    names_of,
     read_scores,
-    reader_names,
     standing,
     write_scores,
 )
@@ -99,4 +99,8 @@ def test_any_text_gives_scores_or_a_message(path, text):
 
 def test_one_person_in_two_modes_is_two_readers():
     scores = [*EXPECTED, EXPECTED[2]._replace(mode="blinded")]
-    assert list(reader_names(scores).values()) == ["Müller", "e2 (imported)", "e2 (blinded)"]
+    assert list(names_of(score[4:6] for score in scores).values()) == [
+        "Müller",
+        "e2 (imported)",
+        "e2 (blinded)",
+    ]

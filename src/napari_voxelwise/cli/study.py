@@ -142,7 +142,7 @@ def merge(study: Path, /, *copies: Path) -> None:
         raise InputError("Name the study, and then at least one copy to merge into it.")
     with Study.open(study) as opened:
         for copy in copies:
-            print(f"{copy}: {opened.merge(copy):,} new scores")
+            print(f"{copy}: {opened.merge(copy).describe()}")
 
 
 @app.command(name="import")

@@ -4,19 +4,23 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.common.files import PathLike
-from napari_voxelwise.formats.tables import find_header, read_lines, tidy, write_csv
+from napari_voxelwise.formats.tables import MissingColumns, find_header, read_lines, tidy, write_csv
+from napari_voxelwise.geometry import Array
 
 Value = int | str
 REJECT, OUTSIDE = "reject", "outside"
 ANATOMY, BLINDED, AUTOMATIC, IMPORTED = "anatomy", "blinded", "automatic", "imported"
+ADJUDICATION, PRACTICE = "adjudication", "practice"
 
 WORDS: dict[Value, str] = {
     1: "no tumour",
@@ -97,6 +101,16 @@ def code_of(value: Value) -> int:
     return CODES[value]
 
 
+def evaluable(codes: Array) -> Array:
+    """Scores of 1 to 5, and NaN for every other code."""
+    return np.where((codes >= 1) & (codes <= 5), codes, np.nan)
+
+
+def whole_scores(scores: Array) -> Array:
+    """Round mean scores to the scale. Halves go towards undecided, so that neither end gains."""
+    return np.where(scores < 3, np.floor(scores + 0.5), np.ceil(scores - 0.5))
+
+
 def checked_name(reader: str) -> str:
     """A reader's name without stray spaces."""
     name = " ".join(reader.split())
@@ -109,10 +123,11 @@ def known_spelling(name: str, known: Collection[str]) -> str:
     """`name` as `known` has it, in whatever case it was typed; unchanged if it is new."""
     if name in known:
         return name
-    return next((each for each in known if _folded(each) == _folded(name)), name)
+    return next((each for each in known if folded(each) == folded(name)), name)
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """The same for names that differ only in case."""
     return unicodedata.normalize("NFKC", name).casefold()
 
 
@@ -127,9 +142,9 @@ def standing(scores: Iterable[Score]) -> list[Score]:
     return list(latest.values())
 
 
-def reader_names(scores: Iterable[Score]) -> dict[tuple[str, str], str]:
+def names_of(readers: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:
     """A name for each (reader, mode). One person who read in two modes is two readers."""
-    readers = dict.fromkeys((score.reader, score.mode) for score in scores)
+    readers = dict.fromkeys(readers)
     modes = Counter(reader for reader, _ in readers)
     return {
         (reader, mode): reader if modes[reader] == 1 else f"{reader} ({mode})"
@@ -139,12 +154,15 @@ def reader_names(scores: Iterable[Score]) -> dict[tuple[str, str], str]:
 
 # Scores as CSV: columns case, x, y, z, reader and score, and optionally mode and repeat.
 
-REQUIRED = ("case", "x", "y", "z", "reader", "score")
+VOXEL = ("case", "x", "y", "z")
+REQUIRED = (*VOXEL, "reader", "score")
 LEFT_OUT = "left_out"  # the column that says why a score does not count
 OPTIONAL = ("mode", "repeat", "meaning", "time", "seconds", LEFT_OUT)
 MAX_MEGABYTES = 200
 NO_SCORE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 BY_WORDS = {words: value for value, words in WORDS.items()} | {"rejected": REJECT}
+TUMOUR = dict.fromkeys(["1", "1.0", "1,0", "yes", "y", "true", "positive"], "5")
+TUMOUR |= dict.fromkeys(["0", "0.0", "0,0", "no", "n", "false", "negative"], "1")
 MODES = {"": IMPORTED, "blind": BLINDED, "with anatomy": ANATOMY}
 
 
@@ -154,10 +172,54 @@ def read_scores(path: PathLike, reversed_scale: bool = False, counted: bool = Fa
     `reversed_scale` declares that the file's 1 is tumour and its 5 no tumour. Rows with an empty
     score are passed over and, with `counted`, so are those marked as left out.
     """
+
+    def parse(cells: list[str]) -> Score | None:
+        score = _parse_row(cells[:-1], reversed_scale)
+        return None if score and counted and (cells[-1] or score.mode == PRACTICE) else score
+
+    return _read(path, REQUIRED, (*REQUIRED, *OPTIONAL), parse)
+
+
+def read_reference(path: PathLike, name: str, reversed_scale: bool = False) -> list[Score]:
+    """A table with the columns case, x, y, z and either tumour (yes or no, 1 or 0) or score.
+
+    If it has a column of several readers, the rows of the one called `name` are taken.
+    """
+
+    def parse(cells: list[str]) -> Score | None:
+        *place, reader, text, meaning = cells
+        if column != "score" and text.lower() not in NO_SCORE:
+            if text.lower() not in TUMOUR:
+                raise InputError(f"{column} is yes or no, or 1 or 0, not {text[:40]!r}.")
+            text = TUMOUR[text.lower()]
+        row = [*place, reader or name, text, "", "", meaning, "", ""]
+        return _parse_row(row, reversed_scale and column == "score")
+
+    for column in ("score", "tumor", "tumour"):
+        try:
+            scores = _read(path, (*VOXEL, column), (*VOXEL, "reader", column, "meaning"), parse)
+            break
+        except MissingColumns:
+            if column == "tumour":
+                raise
+    readers = {score.reader for score in scores}
+    chosen = known_spelling(name, readers) if len(readers) > 1 else readers.pop()
+    if not (scores := [score for score in scores if score.reader == chosen]):
+        raise InputError(f"{Path(path).name} has several readers, and none is named {name}.")
+    return scores
+
+
+def _read(
+    path: PathLike,
+    required: Sequence[str],
+    wanted: Sequence[str],
+    parse: Callable[[list[str]], Score | None],
+) -> list[Score]:
+    """The standing scores that `parse` makes of each row's cells in the `wanted` columns."""
     name = Path(path).name
     lines = read_lines(path, MAX_MEGABYTES)
-    header_line, delimiter, header = find_header(lines, name, REQUIRED, OPTIONAL)
-    columns = [header.index(each) if each in header else None for each in REQUIRED + OPTIONAL]
+    header_line, delimiter, header = find_header(lines, name, required, wanted)
+    columns = [header.index(each) if each in header else None for each in wanted]
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     scores = []
     try:
@@ -165,9 +227,7 @@ def read_scores(path: PathLike, reversed_scale: bool = False, counted: bool = Fa
             if any(cell.strip() for cell in row[len(header) :]):
                 raise InputError("there are more cells than columns.")
             cells = [tidy(row[at]) if at is not None and at < len(row) else "" for at in columns]
-            if not any(cells) or tuple(map(str.lower, cells[:6])) == REQUIRED:
-                continue
-            if (score := _parse_row(cells[:-1], reversed_scale)) and not (counted and cells[-1]):
+            if any(cells) and tuple(map(str.lower, cells[:4])) != VOXEL and (score := parse(cells)):
                 scores.append(score)
     except (InputError, csv.Error) as error:
         raise InputError(f"{name}, line {header_line + rows.line_num}: {error}") from None
@@ -181,8 +241,8 @@ def _spelt_alike(scores: Sequence[Score], file: str) -> list[Score]:
     spellings: list[dict[str, str]] = []
     people = Counter(score.reader for score in scores if score.mode != AUTOMATIC)
     for names in (Counter(score.case for score in scores), people):
-        commonest = {_folded(name): name for name, _ in reversed(names.most_common())}
-        spellings.append({name: commonest[_folded(name)] for name in names})
+        commonest = {folded(name): name for name, _ in reversed(names.most_common())}
+        spellings.append({name: commonest[folded(name)] for name in names})
     cases, readers = spellings
     if all(typed == name for each in spellings for typed, name in each.items()):
         return list(scores)

@@ -13,7 +13,7 @@ from napari_voxelwise.formats import nifti
 from napari_voxelwise.formats.common.files import PathLike
 from napari_voxelwise.formats.nifti import is_nifti, open_nifti, stem
 from napari_voxelwise.formats.nifti_mrs import Acquisition, read_acquisition, write_acquisition
-from napari_voxelwise.geometry import Array, Image, resample
+from napari_voxelwise.geometry import Array, Image, by_voxel, resample, subdivide
 from napari_voxelwise.mrsi.case import Case, check_size
 from napari_voxelwise.mrsi.combination import combine
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from napari_voxelwise.formats.detect.series import Candidate
 
 
-MOST_SAMPLES = 2**22  # of a gland mask
 MOST_ZONES = 64
 
 
@@ -104,10 +103,7 @@ def _reaches(one: Image, other: Image) -> bool:
 
 def _gland_labels(source: PathLike | Image, case: Case) -> Array:
     """A voxel belongs to the gland if half of it does, and takes its commonest label."""
-    steps = int(np.clip((MOST_SAMPLES / np.prod(case.shape)) ** (1 / 3), 1, 5))
-    to_coarse = np.diag([1 / steps] * 3 + [1.0])
-    to_coarse[:3, 3] = 0.5 / steps - 0.5
-    shape, affine = tuple(steps * length for length in case.shape), case.affine @ to_coarse
+    shape, affine = subdivide(case.shape, case.affine)
     if isinstance(source, Image):
         fine = resample(source, shape, affine).astype(np.int32)
     else:
@@ -117,14 +113,14 @@ def _gland_labels(source: PathLike | Image, case: Case) -> Array:
     labels = np.unique(fine[fine != 0])
     if len(labels) > MOST_ZONES:
         raise InputError(f"The gland mask has over {MOST_ZONES} labels. Is it an image?")
-    blocks = fine.reshape([size for length in case.shape for size in (length, steps)])
-    inside = 2 * np.count_nonzero(blocks, axis=(1, 3, 5)) >= steps**3
+    blocks = by_voxel(fine, case.shape)
+    inside = 2 * np.count_nonzero(blocks, axis=3) >= blocks.shape[3]
     if not inside.any():
         raise InputError(
             "The gland mask does not fill half of any voxel of the spectra. "
             "Is it from the same examination?"
         )
-    counts = [(blocks == label).sum(axis=(1, 3, 5)) for label in labels]
+    counts = [(blocks == label).sum(axis=3) for label in labels]
     return np.where(inside, labels[np.argmax(counts, axis=0)], 0)
 
 

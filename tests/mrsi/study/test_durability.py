@@ -152,7 +152,7 @@ def test_scores_are_recovered_from_a_study_with_damaged_spectra(study_path, tmp_
 
 def test_a_newer_or_missing_study_is_refused(study_path):
     with closing(sqlite3.connect(study_path)) as connection:
-        connection.execute("PRAGMA user_version = 2")
+        connection.execute("PRAGMA user_version = 3")
     with pytest.raises(InputError, match=r"newer.*Update"):
         mrsi.Study.open(study_path)
     with pytest.raises(InputError, match="no study"):

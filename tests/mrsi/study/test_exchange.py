@@ -95,7 +95,7 @@ def test_export_gives_words_numbers_and_maps_in_place(study, study_sources, tmp_
     ]
     assert "consensus" in table[0]["label"]
     assert "trained on simulation" in table[3]["label"]
-    maps = [path for path in written if path.suffix == ".gz"]
+    maps = [path for path in written if path.suffix == ".gz" and "_ratio" not in path.name]
     assert {path.parent for path in maps} == {tmp_path / "out" / "maps"}
     assert len({path.name.lower() for path in maps}) == 3
     image = next(i for i in map(nibabel.load, maps) if i.get_fdata().max() == 7)

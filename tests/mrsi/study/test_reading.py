@@ -9,7 +9,7 @@ from small_study import finish, fresh_copy
 
 from napari_voxelwise import InputError, mrsi
 from napari_voxelwise.formats.scores import WORDS, Item
-from napari_voxelwise.mrsi.study.order import Plan, blinded_order, reading_order
+from napari_voxelwise.mrsi.study.order import Plan, draw, reading_order, shuffle
 
 
 def gland(study):
@@ -68,9 +68,11 @@ def test_a_subsample_can_balance_another_readers_scores(study):
     assert Counter(expert.given[item] for item in items) == {1: 4, 5: 4}
 
 
-@given(st.integers(1, 300), st.floats(0, 1), st.integers(0, 2**32), st.text(max_size=5))
+@given(st.integers(1, 300), st.floats(0, 1), st.integers(0, 2**32), st.integers(0, 9))
 def test_a_repeat_comes_after_its_first_showing(count, repeats, seed, reader):
-    rows = blinded_order([np.ones((count, 1, 1), int)], Plan(repeats=repeats), seed, reader)
+    rows = shuffle(
+        draw([np.ones((count, 1, 1), int)], Plan(repeats=repeats), [seed]), [seed, reader]
+    )
     place = {(x, again): at for at, (_, x, _, _, again) in enumerate(rows.tolist())}
     assert len(place) == len(rows) == count + round(repeats * count)
     assert all(place[x, 0] < at for (x, again), at in place.items() if again)

@@ -53,6 +53,10 @@ class PlacedRois:
         return labels
 
 
+class EmptyMask(InputError):
+    """A mask marks no voxel, on any grid."""
+
+
 def read_rois(
     source: PathLike | Candidate,
     shape: Shape,
@@ -74,7 +78,7 @@ def read_rois(
     check_count(len(segments), path.name)
     images = list(dict.fromkeys(segment.image for segment in segments if segment.image))
     if not images:
-        raise InputError(f"{path.name} is empty: it marks no voxel.")
+        raise EmptyMask(f"{path.name} is empty: it marks no voxel.")
     placed = PlacedRois([], [])
     to_world = np.eye(4)
     if segments[0].points is None:

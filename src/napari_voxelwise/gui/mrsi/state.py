@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -13,20 +12,13 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.scores import OUTSIDE, REJECT, WORDS, Item, Value
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.display import ShownCase, StoredCase, View
-from napari_voxelwise.mrsi.study import Reading, Study, StudyCase
+from napari_voxelwise.mrsi.study import Reading, Study, StudyCase, Unblinding
 from napari_voxelwise.mrsi.study.order import Plan
 
 # A request is a score or a command. Each has its key.
 KEYS: dict[Value, str] = {1: "1", 2: "2", 3: "3", 4: "4", 5: "5", REJECT: "R", OUTSIDE: "O"}
 KEYS |= {"skip": "S", "back": "B", "undo": "U", "view": "V"}
 Step = tuple[int, int, int]  # slices, rows and columns on screen
-
-
-class Unblinding(Enum):
-    """Ways to see results, each with the words that record it."""
-
-    RESULTS = "opened the results"
-    EXPORT = "exported the scores"
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +104,7 @@ class ScoringState(QObject):
 
     def leave_early(self) -> None:
         assert self.reading is not None
-        self.reading.record("left blinded mode before the end")
+        self.reading.record_unblinding(Unblinding.LEFT)
         self.set_reading(None)
 
     def readers_at_risk(self, way: Unblinding) -> list[str]:
@@ -125,11 +117,11 @@ class ScoringState(QObject):
     def record_unblinding(self, way: Unblinding) -> None:
         """Once in a sitting. It raises if it cannot be recorded, and nothing may be shown then."""
         assert self.study is not None
-        what, reading = f"{way.value} before the end", self.reading
+        reading = self.reading
         for reader in (readers := self.readers_at_risk(way)):
-            self.study.reading(reader, blinded=True).record(what if reading else f"someone {what}")
+            self.study.reading(reader, blinded=True).record_unblinding(way, someone=not reading)
         if reading and not (reading.finished or readers or way in self._recorded):
-            reading.record(what)
+            reading.record_unblinding(way)
         self._recorded.add(way)
 
     def browse(self) -> None:

@@ -13,11 +13,12 @@ from napari_voxelwise.gui.mrsi.actions.keys import ScoringKeys
 from napari_voxelwise.gui.mrsi.actions.study import StudyActions
 from napari_voxelwise.gui.mrsi.layers.case import CaseLayers
 from napari_voxelwise.gui.mrsi.layers.mouse import VoxelPointer
-from napari_voxelwise.gui.mrsi.state import ScoringState, Unblinding
+from napari_voxelwise.gui.mrsi.state import ScoringState
 from napari_voxelwise.gui.mrsi.view import ScoringView
 from napari_voxelwise.gui.viewer import compat
 from napari_voxelwise.gui.widgets import theme
 from napari_voxelwise.gui.widgets.controls import reported
+from napari_voxelwise.mrsi.study import Unblinding
 
 if TYPE_CHECKING:
     from napari_voxelwise.gui.mrsi.actions.readers import ReaderActions

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.scores import known_spelling
+from napari_voxelwise.formats.scores import evaluable, known_spelling
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.agreement import measures
 from napari_voxelwise.mrsi.agreement.measures import (
@@ -18,7 +18,7 @@ from napari_voxelwise.mrsi.agreement.measures import (
     draws,
     tau_b,
 )
-from napari_voxelwise.mrsi.agreement.ratings import Ratings, evaluable
+from napari_voxelwise.mrsi.agreement.ratings import Ratings
 from napari_voxelwise.progress import Progress, part, silent
 
 ROUGH_BELOW = 30

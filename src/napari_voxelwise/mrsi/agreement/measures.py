@@ -10,16 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from napari_voxelwise.formats.scores import whole_scores
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.fitting.pipeline import single_threaded_algebra
 
 CLASSES = 5
 FEWEST_VOXELS = 3
-
-
-def whole_scores(scores: Array) -> Array:
-    """Round mean scores to the scale. Halves go towards undecided, so that neither end gains."""
-    return np.where(scores < 3, np.floor(scores + 0.5), np.ceil(scores - 0.5))
 
 
 def cross_table(first: Array, second: Array) -> Array:

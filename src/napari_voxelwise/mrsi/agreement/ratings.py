@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,14 +13,13 @@ from napari_voxelwise.formats.scores import (
     AUTOMATIC,
     CODES,
     Score,
+    evaluable,
     known_spelling,
+    names_of,
     read_scores,
-    reader_names,
 )
 from napari_voxelwise.geometry import Array
-
-if TYPE_CHECKING:
-    from napari_voxelwise.mrsi.study import Study
+from napari_voxelwise.mrsi.study import Study, Unblinding
 
 MAX_READERS = 200
 
@@ -53,9 +52,9 @@ class Ratings:
     ) -> Self:
         """From standing scores, such as `study.scores()`. People come first, then automatic.
 
-        `names` go by (reader, mode), and default to `reader_names(scores)`.
+        `names` go by (reader, mode), and default to those of `names_of`.
         """
-        names = names or reader_names(scores)
+        names = names or names_of(score[4:6] for score in scores)
         if len(names) > MAX_READERS:
             raise InputError(f"There are {len(names)} readers; the limit is {MAX_READERS}.")
         if len(set(names.values())) < len(names):
@@ -128,11 +127,6 @@ class Ratings:
         )
 
 
-def evaluable(codes: Array) -> Array:
-    """Scores of 1 to 5, and NaN for every other code."""
-    return np.where((codes >= 1) & (codes <= 5), codes, np.nan)
-
-
 # Ratings from a study or from a table of scores.
 
 SQLITE_HEADER = b"SQLite format 3\0"
@@ -144,15 +138,13 @@ def load_ratings(path: PathLike, reversed_scale: bool = False) -> Ratings:
         return Ratings.from_scores(read_scores(path, reversed_scale, counted=True))
     if reversed_scale:
         raise InputError("A study's scale is fixed; only a table of scores can be reversed.")
-    from napari_voxelwise.mrsi.study import Study
-
     with Study.open(path, read_only=True) as study:
         return study_ratings(study)
 
 
-def study_ratings(study: "Study") -> Ratings:
+def study_ratings(study: Study) -> Ratings:
     """Every reader of an open study, with the fitters' ratios and what is known of each reader."""
-    study.record_sighting("opened the results")
+    study.record_unblinding(Unblinding.RESULTS)
     names, runs = named_readers(study), study.runs()
     ratings = counted_ratings(study)
     ratios: dict[str, Array] = {}
@@ -178,7 +170,7 @@ def study_ratings(study: "Study") -> Ratings:
     )
 
 
-def counted_ratings(study: "Study") -> Ratings:
+def counted_ratings(study: Study) -> Ratings:
     """The scores alone, without those of cases that are not prostate."""
     scores = study.scores()
     verdicts = {case: study.verdict(case) for case in sorted({score.case for score in scores})}
@@ -187,12 +179,12 @@ def counted_ratings(study: "Study") -> Ratings:
     return replace(Ratings.from_scores(counted, named_readers(study)), notes=tuple(notes))
 
 
-def named_readers(study: "Study") -> dict[tuple[str, str], str]:
+def named_readers(study: Study) -> dict[tuple[str, str], str]:
     """The name of each (reader, mode), without loading any score."""
-    return reader_names(Score("", 0, 0, 0, *key, 0, None) for key in study.readers())
+    return study.named_readers()
 
 
-def _ratio(study: "Study", reader: str, ratings: Ratings) -> Array:
+def _ratio(study: Study, reader: str, ratings: Ratings) -> Array:
     ratio = np.full(len(ratings.voxels), np.nan)
     for index, case in enumerate(ratings.cases):
         if (volume := study.run_maps(reader, case).get("ratio")) is None:

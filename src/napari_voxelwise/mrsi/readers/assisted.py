@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.scores import VALUES, Item, describe
+from napari_voxelwise.formats.scores import VALUES, Item, describe, evaluable
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.agreement import named_readers
-from napari_voxelwise.mrsi.agreement.ratings import counted_ratings, evaluable
+from napari_voxelwise.mrsi.agreement.ratings import counted_ratings
 from napari_voxelwise.mrsi.metabolites import METABOLITES
 from napari_voxelwise.mrsi.study import Study
 

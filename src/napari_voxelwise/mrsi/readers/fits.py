@@ -39,7 +39,9 @@ class StudyFits:
             for name, record in run.settings["fits"].items()
         }
         whole = [
-            m for m, run in self._stored.items() if set(run.settings["fits"]) >= set(study.cases)
+            m
+            for m, run in self._stored.items()
+            if set(run.settings["fits"]) >= set(study.cases) and not study.amended_since(run)
         ]
         self._missing = [method for method in methods if method not in whole]
 

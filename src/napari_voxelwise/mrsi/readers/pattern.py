@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from napari_voxelwise.formats.scores import REJECT_CODE
+from napari_voxelwise.formats.scores import REJECT_CODE, whole_scores
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.agreement.measures import whole_scores
 from napari_voxelwise.mrsi.preprocessing import preprocess
 from napari_voxelwise.mrsi.readers.classifiers import Example, Model, predict, train
 from napari_voxelwise.mrsi.readers.features import Features, patterns_of

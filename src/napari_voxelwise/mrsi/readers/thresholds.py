@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.scores import whole_scores
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.agreement.measures import whole_scores
 
 Cuts = tuple[float, ...]
 """Four ratios: those from which a voxel scores 2, 3, 4 and 5."""

@@ -1,30 +1,27 @@
 """Cases into a study's database and out again."""
 
 import dataclasses
+import hashlib
 import json
-import os
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.common.files import PathLike, atomic_path, refuse_existing
-from napari_voxelwise.formats.tables import write_csv
-from napari_voxelwise.geometry import Array, Image, Shape
+from napari_voxelwise.geometry import Array, Shape
 from napari_voxelwise.mrsi.case import Case, Spectra, Verdict, inside_box
 from napari_voxelwise.mrsi.fitting.calibration import assess
 from napari_voxelwise.mrsi.study import records
 from napari_voxelwise.mrsi.study.database import Database
-from napari_voxelwise.progress import Progress, part
+from napari_voxelwise.progress import Progress, silent
 
 # Pure noise reaches this many times its mean power, beyond log(points), in under 1 % of voxels.
 SIGNAL_MARGIN = 7.0
 SIGNAL_SNR = 6.0
 KEPT_PPM = (0.0, 5.0)
+OWNERS = ("case", "signals", "spectra", "slices", "t2")  # of a case's own arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +61,39 @@ class StudyCase:
         return " ".join(sentences).strip()
 
 
+@dataclass(frozen=True, eq=False)
+class CaseRow:
+    """A case as it was stored. `added` is the time of its addition, and 0 for a study's first.
+
+    `digest` is that of its FIDs, and empty in a study from format 1.
+    """
+
+    id: str
+    position: int
+    added: float
+    digest: str
+    case: StudyCase
+
+
+def digest_of(case: Case) -> str:
+    return hashlib.sha256(case.fids.data).hexdigest()[:20]
+
+
+def pseudonyms(rows: Iterable[CaseRow]) -> dict[str, str]:
+    """The name of each identity. A patient who was added in two copies is one case."""
+    names: dict[str, str] = {}
+    by_digest: dict[str, str] = {}
+    for row in rows:
+        name = row.case.name
+        if row.added and row.digest in by_digest:
+            name = by_digest[row.digest]
+        elif name in by_digest.values():
+            name += row.digest[4:]
+        by_digest.setdefault(row.digest, name)
+        names[row.id] = name
+    return names
+
+
 def pool_of(case: Case, spectra: Spectra) -> Array:
     """(x, y, z), true for the voxels that a reading offers."""
     if case.gland is not None:
@@ -74,79 +104,98 @@ def pool_of(case: Case, spectra: Spectra) -> Array:
     return next(pool for pool in (found, excited & case.data_mask(), excited) if pool.any())
 
 
-def store_case(database: Database, name: str, position: int, case: Case, spectra: Spectra) -> None:
+def store_case(
+    database: Database, name: str, position: int, added: float, case: Case, spectra: Spectra
+) -> None:
     """Only arrays and numbers are kept, so no text from a scanner file can enter a study."""
     kept = (spectra.ppm >= KEPT_PPM[0]) & (spectra.ppm <= KEPT_PPM[1])
     spectra = dataclasses.replace(spectra, ppm=spectra.ppm[kept], values=spectra.values[..., kept])
     case_numbers, case_arrays = _split(case)
     spectra_numbers, spectra_arrays = _split(spectra)
-    description = {"case": case_numbers, "spectra": spectra_numbers}
+    description: dict[str, Any] = {"name": name, "added": added, "digest": digest_of(case)}
+    description |= {"case": case_numbers, "spectra": spectra_numbers}
     description["verdict"] = {"cause": spectra.verdict.cause}
     pool = pool_of(case, spectra)
     signals = {"fids": case_arrays.pop("fids")}
     values = spectra_arrays.pop("values")
+    slices = {str(z): values[:, :, z] for z in range(case.shape[2])}
+    identity = records.new_id()
     with database.transaction():
-        database.insert("cases", [(name, position, json.dumps(description))])
-        database.add_arrays("case", name, case_arrays | {"pool": pool})
-        database.add_arrays("signals", name, signals)
-        database.add_arrays("spectra", name, spectra_arrays)
+        database.insert("cases", [(identity, position, json.dumps(description))])
+        database.add_arrays("case", identity, case_arrays | {"pool": pool})
+        database.add_arrays("signals", identity, signals)
+        database.add_arrays("spectra", identity, spectra_arrays)
         # By slice, so that showing one spectrum never reads a whole case.
-        database.add_arrays("slices", name, {str(z): values[:, :, z] for z in range(case.shape[2])})
-        if case.t2 is not None:
-            database.add_arrays("t2", name, {"data": case.t2.data, "affine": case.t2.affine})
+        database.add_arrays("slices", identity, slices)
+        database.add_arrays("t2", identity, vars(case.t2) if case.t2 else {})
 
 
-def load_cases(database: Database) -> dict[str, StudyCase]:
-    cases = {}
-    for name, text in database.rows("SELECT name, description FROM cases ORDER BY position"):
-        # A case's name becomes part of a file's name on export.
-        if not name.replace("-", "").isalnum():
-            raise database.damaged()
-        description, arrays = json.loads(text), database.arrays("case", name)
-        cases[name] = StudyCase(
-            name,
-            arrays["affine"],
-            arrays["pool"],
-            database.array("spectra", name, "ppm"),
-            description["spectra"]["frequency"],
-            description["case"]["simulated"],
-            arrays.get("gland"),
-            arrays.get("excited"),
-        )
-    return cases
+def copy_cases(source: Database, target: Database, progress: Progress = silent) -> list[str]:
+    """Add the cases that `target` lacks, and return their identities."""
+    rows = source.rows("SELECT * FROM cases ORDER BY position")
+    new = [row[0] for row in rows if target.insert("cases", [row])]
+    for number, identity in enumerate(new):
+        progress(number / len(new), "Copying cases")
+        for owner in OWNERS:
+            target.copy_arrays(source, owner, identity)
+    return new
 
 
-def load_case(database: Database, name: str) -> Case:
-    arrays = database.arrays("case", name)
+def load_rows(database: Database, loaded: Mapping[str, CaseRow]) -> dict[str, CaseRow]:
+    """By identity, in an order that is the same in every merged copy. `loaded` are kept."""
+    rows = [
+        loaded.get(identity) or _load_row(database, identity, position)
+        for identity, position in database.rows("SELECT name, position FROM cases")
+    ]
+    return {row.id: row for row in sorted(rows, key=lambda r: (r.added, r.position, r.id))}
+
+
+def _load_row(database: Database, identity: str, position: int) -> CaseRow:
+    description, arrays = _description(database, identity), database.arrays("case", identity)
+    name, digest = description.get("name", identity), description.get("digest", "")
+    # A case's name becomes part of a file's name on export.
+    if not (name + digest).replace("-", "").isalnum():
+        raise database.damaged()
+    case = StudyCase(
+        name,
+        arrays["affine"],
+        arrays["pool"],
+        database.array("spectra", identity, "ppm"),
+        description["spectra"]["frequency"],
+        description["case"]["simulated"],
+        arrays.get("gland"),
+        arrays.get("excited"),
+    )
+    return CaseRow(identity, position, description.get("added", 0), digest, case)
+
+
+def load_case(database: Database, identity: str) -> Case:
+    """Without its T2, and with the gland mask that it was added with."""
+    arrays = database.arrays("case", identity)
     del arrays["pool"]
-    fields = _description(database, name)["case"] | arrays
-    return Case(database.array("signals", name, "fids"), t2=load_t2(database, name), **fields)
+    fields = _description(database, identity)["case"] | arrays
+    return Case(database.array("signals", identity, "fids"), **fields)
 
 
-def load_t2(database: Database, name: str) -> Image | None:
-    arrays = database.arrays("t2", name)
-    return Image(**arrays) if arrays else None
-
-
-def load_verdict(database: Database, name: str) -> Verdict:
+def load_verdict(database: Database, identity: str) -> Verdict:
     """As stored or, where an earlier version stored none, judged now."""
-    if (stored := _description(database, name).get("verdict")) is not None:
+    if (stored := _description(database, identity).get("verdict")) is not None:
         return Verdict(**stored)
     try:
-        return assess(load_case(database, name))
+        return assess(load_case(database, identity))
     except InputError:  # the scores of a study with damaged spectra must stay usable
         return Verdict()
 
 
-def load_spectra(database: Database, case: StudyCase, verdict: Verdict) -> Spectra:
-    slices = [load_slice(database, case.name, z) for z in range(case.shape[2])]
-    fields = _description(database, case.name)["spectra"] | database.arrays("spectra", case.name)
+def load_spectra(database: Database, identity: str, depth: int, verdict: Verdict) -> Spectra:
+    slices = [load_slice(database, identity, z) for z in range(depth)]
+    fields = _description(database, identity)["spectra"] | database.arrays("spectra", identity)
     return Spectra(values=np.stack(slices, axis=2), verdict=verdict, **fields)
 
 
-def load_slice(database: Database, name: str, z: int) -> Array:
+def load_slice(database: Database, identity: str, z: int) -> Array:
     """Preprocessed spectra (x, y, m)."""
-    return database.array("slices", name, str(z))
+    return database.array("slices", identity, str(z))
 
 
 def _has_signal(fids: Array, snr: Array) -> Array:
@@ -166,8 +215,8 @@ def _has_signal(fids: Array, snr: Array) -> Array:
     return np.asarray(found)
 
 
-def _description(database: Database, name: str) -> dict[str, Any]:
-    return json.loads(database.rows("SELECT description FROM cases WHERE name = ?", name)[0][0])
+def _description(database: Database, identity: str) -> dict[str, Any]:
+    return json.loads(database.rows("SELECT description FROM cases WHERE name = ?", identity)[0][0])
 
 
 def _split(record: Case | Spectra) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -179,72 +228,3 @@ def _split(record: Case | Spectra) -> tuple[dict[str, Any], dict[str, Array]]:
         elif isinstance(value, int | float | np.number):
             numbers[field.name] = np.asarray(value).item()
     return numbers, arrays
-
-
-# Making a new study file and its key.
-
-MAX_CASES = 2000
-CaseSource = Case | PathLike | Sequence[PathLike | None]
-
-
-def key_path(study: PathLike) -> Path:
-    """The file beside a study that says which pseudonym is which source file."""
-    return Path(study).with_name(Path(study).name + ".key.csv")
-
-
-def create(
-    path: Path,
-    sources: Iterable[CaseSource],
-    count: int,
-    seed: int,
-    threads: int | None,
-    progress: Progress,
-) -> None:
-    """Write the study whole or not at all, with one case in memory at a time."""
-    from napari_voxelwise.mrsi.preprocessing import preprocess
-
-    if not 1 <= count <= MAX_CASES:
-        raise InputError(f"A study has 1 to {MAX_CASES:,} cases, not {count:,}.")
-    if not 0 <= seed < 2**63:
-        raise InputError(f"The seed must be a whole number from 0, not {seed}.")
-    if path.exists() or key_path(path).exists():
-        taken = path if path.exists() else key_path(path)
-        raise InputError(f"{taken} already exists, and a study is never replaced. Use a new name.")
-    key = []
-    with atomic_path(path) as partial:
-        database = Database(partial, new=True)
-        try:
-            database.insert("study", [(records.new_id(), seed, time.time())])
-            for number, source in enumerate(sources):
-                name = f"case-{number + 1:0{max(2, len(str(count)))}}"
-                step = part(progress, number / count, (number + 1) / count)
-                step(0, f"Reading case {number + 1} of {count}")
-                case, file = _load(source)
-                if not (case.fids if case.gland is None else case.gland).any():
-                    raise InputError(f"{file.name if file else name} has no voxel to score.")
-                spectra = preprocess(case, threads, progress=step)
-                store_case(database, name, number, case, spectra)
-                if file:
-                    key.append((name, str(file.resolve())))
-        finally:
-            database.close()
-        progress(1, "Saving the study")
-        refuse_existing([path])
-        if key:
-            write_csv(key_path(path), ["pseudonym", "path"], key)
-
-
-def _load(source: CaseSource) -> tuple[Case, Path | None]:
-    from napari_voxelwise.mrsi.loading import load_case, with_anatomy
-
-    if isinstance(source, Case):
-        return source, None
-    files = [source] if isinstance(source, str | os.PathLike) else list(source)
-    spectra, t2, gland = (*files, None, None, None)[:3]
-    if spectra is None or len(files) > 3:
-        raise InputError("A case is a spectroscopy file, then optionally a T2 and a gland mask.")
-    case = load_case(spectra)
-    try:
-        return with_anatomy(case, t2, gland), Path(spectra)
-    except InputError as error:
-        raise InputError(f"{Path(spectra).name}: {error}") from error

@@ -17,10 +17,11 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.progress import Progress
 
 APPLICATION_ID = int.from_bytes(b"VXWS")
-VERSION = 1
+VERSION = 2
 MAX_ARRAY_BYTES = 900 * 2**20
 
 # Rows are only ever added, and each has a key that is the same in every copy of the study.
+# cases.name and every case_name hold a case's identity, and every reader a key of the roster.
 TABLES = {
     "study": "id TEXT PRIMARY KEY, seed INTEGER NOT NULL, created REAL NOT NULL",
     "cases": "name TEXT PRIMARY KEY, position INTEGER NOT NULL, description TEXT NOT NULL",
@@ -36,7 +37,7 @@ TABLES = {
     "runs": """id TEXT PRIMARY KEY, kind TEXT NOT NULL, name TEXT NOT NULL, label TEXT NOT NULL,
         settings TEXT NOT NULL, time REAL NOT NULL""",
     "events": """id TEXT PRIMARY KEY, time REAL NOT NULL, reader TEXT NOT NULL, mode TEXT NOT NULL,
-        what TEXT NOT NULL""",
+        what TEXT NOT NULL, kind TEXT NOT NULL, details TEXT NOT NULL""",
 }
 
 
@@ -81,6 +82,10 @@ class Database:
     def close(self) -> None:
         with self.lock:
             self._connection.close()
+
+    @property
+    def version(self) -> int:
+        return int(self.rows("PRAGMA user_version")[0][0])
 
     def is_at(self, path: Path) -> bool:
         return path.exists() and os.path.samestat(self._file, path.stat())
@@ -129,6 +134,14 @@ class Database:
     def add_arrays(self, owner: str, case: str, arrays: Mapping[str, Array]) -> None:
         self.insert("arrays", [(owner, case, name, _pack(each)) for name, each in arrays.items()])
 
+    def copy_arrays(self, source: "Database", owner: str, case: str | None = None) -> None:
+        """Take in an owner's arrays from another file, each checked; of one case, or of all."""
+        query = "SELECT rowid FROM arrays WHERE owner = ? AND case_name = coalesce(?, case_name)"
+        for (row,) in sorted(source.rows(query, owner, case)):
+            [stored] = source.rows("SELECT * FROM arrays WHERE rowid = ?", row)
+            source._inflate(stored[3])
+            self.insert("arrays", [stored])
+
     def arrays(self, owner: str, case: str = "") -> dict[str, Array]:
         query = "SELECT name, data FROM arrays WHERE owner = ? AND case_name = ? ORDER BY rowid"
         return {name: self._unpack(data) for name, data in self.rows(query, owner, case)}
@@ -146,6 +159,14 @@ class Database:
             progress(number / len(rows), "Checking the study")
             self._inflate(self.rows("SELECT data FROM arrays WHERE rowid = ?", row)[0][0])
 
+    def create_table(self, table: str) -> None:
+        self.rows(f"CREATE TABLE {table} ({TABLES[table]})")
+        for change in ("UPDATE", "DELETE"):
+            self.rows(
+                f"CREATE TRIGGER no_{change}_{table} BEFORE {change} ON {table} "
+                "BEGIN SELECT RAISE(ABORT, 'A study is append-only.'); END"
+            )
+
     def damaged(self) -> InputError:
         return InputError(
             f"{self.path.name} is damaged, and was left as it is. Open another copy of the study "
@@ -157,18 +178,13 @@ class Database:
         with self.transaction():
             self.rows(f"PRAGMA application_id = {APPLICATION_ID}")
             self.rows(f"PRAGMA user_version = {VERSION}")
-            for table, columns in TABLES.items():
-                self.rows(f"CREATE TABLE {table} ({columns})")
-                for change in ("UPDATE", "DELETE"):
-                    self.rows(
-                        f"CREATE TRIGGER no_{change}_{table} BEFORE {change} ON {table} "
-                        "BEGIN SELECT RAISE(ABORT, 'A study is append-only.'); END"
-                    )
+            for table in TABLES:
+                self.create_table(table)
 
     def _check(self) -> None:
         if self.rows("PRAGMA application_id") != [(APPLICATION_ID,)]:
             raise InputError(f"{self.path.name} is not an MRSI study.")
-        if (version := self.rows("PRAGMA user_version")[0][0]) > VERSION:
+        if (version := self.version) > VERSION:
             raise InputError(
                 f"{self.path.name} was made by a newer napari-voxelwise (study format {version}; "
                 f"this one reads {VERSION}). Update the plugin to open it."

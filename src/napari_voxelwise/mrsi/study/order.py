@@ -3,19 +3,25 @@
 import json
 import time
 import zlib
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.scores import ANATOMY, OUTSIDE_CODE, REJECT_CODE, Item
+from napari_voxelwise.formats.scores import (
+    ANATOMY,
+    BLINDED,
+    OUTSIDE_CODE,
+    REJECT_CODE,
+    Item,
+    known_spelling,
+)
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.study import records
-
-if TYPE_CHECKING:
-    from napari_voxelwise.mrsi.study.study import Study
+from napari_voxelwise.mrsi.study.events import Kind
+from napari_voxelwise.mrsi.study.store import Store
 
 REPEAT_GAP = 50  # spectra, at least, before a repeat; half the reading if that is less
 
@@ -40,6 +46,11 @@ class Plan:
         if self.balance_by and self.subsample is None:
             raise InputError("Balancing by a reader's scores needs the size of the subsample.")
 
+    def describe(self) -> str:
+        spectra = "all spectra" if self.subsample is None else f"{self.subsample:,} spectra"
+        balance = f" balanced by the scores of {self.balance_by}" if self.balance_by else ""
+        return f"{spectra}{balance}, {100 * self.repeats:g} % repeated"
+
 
 def reading_order(pool: Array, affine: Array) -> Array:
     """The voxels (n, 3) of `pool` slice by slice, each slice as a page is read on screen."""
@@ -51,11 +62,16 @@ def reading_order(pool: Array, affine: Array) -> Array:
     return np.transpose(np.unravel_index(flat, pool.shape))
 
 
-def blinded_order(strata: Sequence[Array], plan: Plan, seed: int, reader: str) -> Array:
-    """Rows (case number, x, y, z, repeat). `strata` is an integer map a case, 0 where not to look.
+def anatomy_items(store: Store) -> list[Item]:
+    return [
+        Item(name, *voxel)
+        for name, case in store.cases.items()
+        for voxel in reading_order(case.pool, case.affine).tolist()
+    ]
 
-    Every reader gets the same voxels and the same repeats, each in an order of their own.
-    """
+
+def draw(strata: Sequence[Array], plan: Plan, seed: Sequence[int]) -> Array:
+    """Rows (case number, x, y, z, repeat). `strata` is an integer map a case, 0 to leave out."""
     voxels = np.concatenate(
         [np.insert(np.argwhere(each), 0, number, axis=1) for number, each in enumerate(strata)]
     )
@@ -69,63 +85,152 @@ def blinded_order(strata: Sequence[Array], plan: Plan, seed: int, reader: str) -
             members = stratum[chosen] == label
             turn[members] = np.arange(members.sum())
         chosen = shared.permutation(chosen[np.argsort(turn, kind="stable")[: plan.subsample]])
-    count = len(chosen)
-    repeated = np.arange(round(plan.repeats * count))
+    repeated = chosen[: round(plan.repeats * len(chosen))]
+    again = np.repeat([0, 1], [len(chosen), len(repeated)])
+    return np.column_stack([voxels[np.append(chosen, repeated)], again]).astype(np.int32)
 
-    own = np.random.default_rng([seed, zlib.crc32(reader.encode())])
+
+def shuffle(rows: Array, seed: Sequence[int]) -> Array:
+    """`draw`'s rows in random order, with each repeat well after its first showing."""
+    first, repeats = rows[rows[:, 4] == 0], rows[rows[:, 4] != 0]
+    index = {tuple(row): at for at, row in enumerate(first[:, :4].tolist())}
+    repeated = np.array([index[tuple(row)] for row in repeats[:, :4].tolist()], int)
+    random, count = np.random.default_rng(seed), len(first)
     gap = min(REPEAT_GAP, count // 2)
-    place = own.uniform(0, count, count)
+    place = random.uniform(0, count, count)
     place[repeated] *= (count - gap) / max(count, 1)
-    again = own.uniform(place[repeated] + gap, count)
-    rows = np.column_stack(
-        [voxels[np.append(chosen, chosen[repeated])], np.repeat([0, 1], [count, len(repeated)])]
-    )
-    return rows[np.argsort(np.append(place, again), kind="stable")].astype(np.int32)
+    again = random.uniform(place[repeated] + gap, count)
+    return np.concatenate([first, repeats])[np.argsort(np.append(place, again), kind="stable")]
 
 
-def begin(study: "Study", reader: str, plan: Plan) -> None:
-    """Fix a blinded reading's order in the study, unless that has been done."""
-    if begun := study.plans().get(reader):
+def plans(store: Store) -> dict[str, Plan]:
+    """The plan with which each reader began, except for those who are withdrawn."""
+    rows = reversed(store.plan_rows())
+    return {name: _plan(settings) for _, name, settings in rows if name not in store.withdrawn}
+
+
+def protocol(store: Store) -> Plan | None:
+    return next((_plan(event.details) for event in store.stored_events(Kind.PROTOCOL)[::-1]), None)
+
+
+def fix_protocol(store: Store, plan: Plan) -> Plan:
+    plan = _spelt(store, plan)
+    settings, rows = _drawn(store, plan)
+    what = f"fixed the blinded protocol: {plan.describe()}"
+    store.add_event(Kind.PROTOCOL, what, settings, {"order": rows})
+    return plan
+
+
+def begin(store: Store, reader: str, plan: Plan) -> None:
+    """Fix a blinded reading's order in the study, unless that has been done.
+
+    Every reader with this plan gets the same voxels and repeats, each in an order of their own.
+    """
+    plan = _spelt(store, plan)
+    if begun := plans(store).get(reader):
         if plan not in (begun, Plan()):
             raise InputError(
                 f"The blinded reading of {reader} has begun with another subsample or other "
                 "repeats. Resume it as it is, or read under a new name."
             )
         return
-    rows = blinded_order(_strata(study, plan), plan, study.seed, reader)
+    if fixed := store.stored_events(Kind.PROTOCOL):
+        settings, rows = fixed[-1].details, store.database.array(fixed[-1].id, "", "order")
+        if plan not in (_plan(settings), Plan()):
+            raise InputError(
+                f"This study's blinded protocol is fixed: {_plan(settings).describe()}. "
+                "Begin without a subsample or repeats of your own."
+            )
+    else:
+        settings, rows = _drawn(store, plan)
+    plan_id, key = records.new_id(), store.roster.key_for(reader)
+    with store.database.transaction():
+        store.database.insert("plans", [(plan_id, key, time.time(), json.dumps(settings))])
+        store.database.add_arrays(plan_id, "", {"order": shuffle(rows, _seed(store, key))})
+
+
+def blinded_items(store: Store, reader: str) -> list[Item]:
+    """What a blinded reading offers. If it began apart in two merged copies, the items of both.
+
+    Once a case is added or a mask replaced, all that is unscored is shuffled afresh, so that its
+    place says nothing about whether a spectrum is new.
+    """
+    begun = [(plan, settings) for plan, name, settings in store.plan_rows() if name == reader]
+    items: dict[Item, None] = {}
+    masks: dict[str, str] = {}
+    for plan_id, settings in begun:
+        drawn_on = _drawn_on(store, settings)
+        names = [name for name, _ in drawn_on]
+        rows = store.database.array(plan_id, "", "order").tolist()
+        items |= {Item(names[row[0]], *row[1:]): None for row in rows}
+        masks = dict(drawn_on) | masks
+    amended = [name for name in store.cases if masks.get(name) != store.mask_revision(name)]
+    if not amended:
+        return [item for item in items if item.case in store.cases]
+
+    plan, names = _plan(begun[0][1]), list(store.cases)
+    share = plan.subsample and max(1, round(plan.subsample / len(_drawn_on(store, begun[0][1]))))
+    for name in amended:
+        pool = store.cases[name].pool
+        if name in masks:
+            items = {item: None for item in items if item.case != name or pool[item.voxel]}
+        if name not in masks or share is None:
+            extra = Plan(share, 0 if name in masks else plan.repeats)
+            row = store.case_rows[name]
+            rows = draw([pool.astype(int)], extra, _seed(store, row.digest or row.id)).tolist()
+            items |= {Item(name, *rest): None for _, *rest in rows}
+    numbers = {name: number for number, name in enumerate(names)}
+    wanted = sorted((numbers[item.case], *item[1:]) for item in items if item.case in numbers)
+    seed = _seed(store, begun[0][0], *(name + store.mask_revision(name) for name in amended))
+    rows = shuffle(np.reshape(wanted, (-1, 5)), seed).tolist()
+    scored = [score.item for score in store.standing(reader, BLINDED) if score.case in numbers]
+    return list(dict.fromkeys([*scored, *(Item(names[case], *rest) for case, *rest in rows)]))
+
+
+def _seed(store: Store, *words: str) -> list[int]:
+    return [store.seed, *(zlib.crc32(word.encode()) for word in words)]
+
+
+def _plan(settings: Mapping[str, Any]) -> Plan:
+    return Plan(settings["subsample"], settings["repeats"], settings["balance_by"])
+
+
+def _spelt(store: Store, plan: Plan) -> Plan:
+    known = [name for name, _ in store.readers()]
+    return replace(plan, balance_by=plan.balance_by and known_spelling(plan.balance_by, known))
+
+
+def _drawn_on(store: Store, settings: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The cases that an order's numbers stand for, each with the revision of its mask then."""
+    if "cases" in settings:
+        return [(store.case_names[identity], mask) for identity, mask in settings["cases"]]
+    # Format 1 did not list them, as there were no others than the first.
+    return [(name, "") for name in store.case_names.values() if not store.case_rows[name].added]
+
+
+def _drawn(store: Store, plan: Plan) -> tuple[Mapping[str, Any], Array]:
+    """The settings to store and the rows. A subsample is drawn once, whatever is amended later."""
+    for plan_id, _, settings in store.plan_rows():
+        if plan.subsample and _plan(settings) == plan:
+            return settings, store.database.array(plan_id, "", "order")
+    rows = draw(_strata(store, plan), plan, [store.seed])
     if not len(rows):
         raise InputError("There is no voxel in the gland to read.")
-    plan_id = records.new_id()
-    with study.database.transaction():
-        study.database.insert("plans", [(plan_id, reader, time.time(), json.dumps(asdict(plan)))])
-        study.database.add_arrays(plan_id, "", {"order": rows})
+    cases = [(store.case_id(name), store.mask_revision(name)) for name in store.cases]
+    return asdict(plan) | {"cases": cases}, rows
 
 
-def items(study: "Study", reader: str, mode: str) -> list[Item]:
-    """What a reading offers. If it began apart in two merged copies, the items of both."""
-    if mode == ANATOMY:
-        return [
-            Item(name, *voxel)
-            for name, case in study.cases.items()
-            for voxel in reading_order(case.pool, case.affine).tolist()
-        ]
-    names = list(study.cases)
-    plans = study.database.rows("SELECT id FROM plans WHERE reader = ? ORDER BY time, id", reader)
-    rows = np.concatenate([study.database.array(plan, "", "order") for (plan,) in plans]).tolist()
-    return list(dict.fromkeys(Item(names[case], x, y, z, again) for case, x, y, z, again in rows))
-
-
-def _strata(study: "Study", plan: Plan) -> list[Array]:
-    readers = study.readers()
+def _strata(store: Store, plan: Plan) -> list[Array]:
+    readers = store.readers()
     if plan.balance_by:
         modes = [mode for reader, mode in readers if reader == plan.balance_by]
         if not modes:
             raise InputError(f"The study has no scores by {plan.balance_by} to balance by.")
-        maps = study.score_maps(plan.balance_by, modes[0]).values()
+        maps = store.score_maps(plan.balance_by, modes[0]).values()
         return [np.where(codes < REJECT_CODE, codes, 0) for codes in maps]
-    with_anatomy = [study.score_maps(*each) for each in readers if each[1] == ANATOMY]
+    with_anatomy = [store.score_maps(*each) for each in readers if each[1] == ANATOMY]
     strata = []
-    for number, (name, case) in enumerate(study.cases.items(), 1):
+    for number, (name, case) in enumerate(store.cases.items(), 1):
         pool = case.pool
         if case.gland is None and with_anatomy:
             # Without a mask, readers outline the gland by marking what lies outside it.

@@ -9,11 +9,20 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.scores import BLINDED, CODES, VALUES, Item, Score, Value, code_of
+from napari_voxelwise.formats.scores import (
+    ANATOMY,
+    BLINDED,
+    CODES,
+    VALUES,
+    Item,
+    Score,
+    Value,
+    code_of,
+)
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.study import records
-from napari_voxelwise.mrsi.study.cases import StudyCase
-from napari_voxelwise.mrsi.study.database import Database
+from napari_voxelwise.mrsi.study.events import Kind, Unblinding
+from napari_voxelwise.mrsi.study.store import Store
 
 PACE_SCORES = 100  # the time left is judged from this many recent scores
 
@@ -24,16 +33,8 @@ class Reading:
     Its place is not stored but follows from its history, so it is right after a crash or a merge.
     """
 
-    def __init__(
-        self,
-        database: Database,
-        cases: Mapping[str, StudyCase],
-        reader: str,
-        mode: str,
-        items: Sequence[Item],
-    ) -> None:
-        self._database, self._cases = database, cases
-        self.reader, self.mode = reader, mode
+    def __init__(self, store: Store, reader: str, mode: str, items: Sequence[Item]) -> None:
+        self._store, self._key, self.mode = store, store.roster.key_for(reader), mode
         self.resume(items)
 
     def resume(self, items: Sequence[Item]) -> None:
@@ -44,16 +45,25 @@ class Reading:
         self._given: dict[Item, Value] = {}
         self._undoable: dict[str, dict[Item, Value | None]] = {}
         self._pace: deque[float] = deque(maxlen=PACE_SCORES)
-        self._maps = {name: np.zeros(case.shape, np.int8) for name, case in self._cases.items()}
-        self._latest: float | None = None
+        self._maps = {
+            name: np.zeros(case.shape, np.int8) for name, case in self._store.cases.items()
+        }
         self.done = 0
-        entries = records.history(self._database, self.reader, self.mode)
-        for entry in entries:
+        entries = self._store.entries(self.reader, self.mode)
+        latest = entries[-1].score.time if entries else None
+        entries = [entry for entry in entries if entry.score.case in self._maps]
+        for entry in records.not_undone(entries):
             self._apply(*entry)
+        self.latest: float | None = latest
         self._trail = list(self._given)
-        if entries:
+        if entries and self.mode in (ANATOMY, BLINDED):
             self._show(entries[-1].score.item)
         self._show(self._next_open(start=0, finish_case=bool(entries)))
+
+    @property
+    def reader(self) -> str:
+        """The reader's present name."""
+        return self._store.roster.name_of(self._key)
 
     @property
     def blinded(self) -> bool:
@@ -142,17 +152,25 @@ class Reading:
         self._place = self._places.get(self._current, 0) if self._current else 0
 
     def record(self, what: str) -> None:
-        """Add to the study's events."""
-        records.add_event(self._database, self.reader, self.mode, what)
+        """Add a note to the study's events."""
+        self._add_event(Kind.NOTE, what)
+
+    def record_unblinding(self, way: Unblinding, someone: bool = False) -> None:
+        """Record that the reader, or `someone` else, did this before the reading's end."""
+        self._add_event(Kind.UNBLINDING, way.describe(someone), way=way.name)
 
     def mark_consensus(self, consensus: bool = True) -> None:
         """State that several people gave these scores together."""
-        self.record(records.CONSENSUS if consensus else records.NO_CONSENSUS)
+        what = f"{'' if consensus else 'no longer '}marked as a consensus"
+        self._add_event(Kind.CONSENSUS, what, marked=consensus)
+
+    def _add_event(self, kind: Kind, what: str, **details: object) -> None:
+        self._store.add_event(kind, what, details, reading=(self.reader, self.mode))
 
     def _checked(self, item: Item) -> Item:
         if self.blinded:
             raise InputError("Voxels cannot be chosen in a blinded reading.")
-        if item.case not in self._cases or not self._cases[item.case].holds(*item.voxel):
+        if not (case := self._store.cases.get(item.case)) or not case.holds(*item.voxel):
             raise InputError(f"The study has no voxel {item.voxel} in a case named {item.case}.")
         return item
 
@@ -162,12 +180,13 @@ class Reading:
         seconds: float | None = None,
         undoes: str | None = None,
     ) -> None:
-        action, now = records.new_id(), records.now(self._latest)
+        action, now = records.new_id(), records.now(self.latest)
+        reader = self.reader
         scores = [
-            Score(item.case, *item.voxel, self.reader, self.mode, item.repeat, value, now, seconds)
+            Score(item.case, *item.voxel, reader, self.mode, item.repeat, value, now, seconds)
             for item, value in values.items()
         ]
-        records.add_scores(self._database, scores, action, undoes)
+        self._store.add_scores(scores, action, undoes)
         for score in scores:
             self._apply(score, action, undoes)
 
@@ -186,7 +205,7 @@ class Reading:
             self._undoable.setdefault(action, {})[item] = before
         if score.seconds is not None:
             self._pace.append(score.seconds)
-        self._latest = score.time
+        self.latest = score.time
 
     def _next_open(self, start: int = 1, finish_case: bool = False) -> Item | None:
         """The first item without a score, from `start` places on and then round from the top."""
@@ -197,7 +216,7 @@ class Reading:
             start = 0
         places = itertools.chain(range(self._place + start, len(order)), range(self._place + start))
         found = next((order[at] for at in places if order[at] not in self._given), None)
-        if finish_case and found and not self.blinded and order is self.items and self._current:
+        if finish_case and found and self.mode == ANATOMY and order is self.items and self._current:
             case = self._current.case
             if found.case != case:
                 left = (item for item in order if item.case == case and item not in self._given)

@@ -1,26 +1,17 @@
-"""The append-only parts of a study: scores, events, and automatic readers' runs."""
+"""The append-only parts of a study: scores, and automatic readers' runs."""
 
 import json
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
-from napari_voxelwise.formats.scores import BLINDED, VALUES, Score, code_of
+from napari_voxelwise.formats.scores import VALUES, Score, code_of
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.study.database import Database
 
-CONSENSUS, NO_CONSENSUS = "marked as a consensus", "no longer marked as a consensus"
 TICK = 2e-6  # seconds; the least step between two times in one history
-
-
-class Event(NamedTuple):
-    """Something that bears on a reading's validity, such as leaving blinded mode early."""
-
-    time: float
-    reader: str
-    mode: str
-    what: str
 
 
 class ReaderRun(NamedTuple):
@@ -60,40 +51,44 @@ def add_scores(
     database.insert("scores", rows)
 
 
-def history(database: Database, reader: str | None = None, mode: str = "") -> list[Entry]:
-    """Oldest first, in an order that is the same in every merged copy."""
-    where, values = ("WHERE reader = ? AND mode = ?", (reader, mode)) if reader else ("", ())
+def history(
+    database: Database,
+    cases: Mapping[str, str],
+    reader_of: Callable[[str, str], str],
+    where: Mapping[str, Sequence[object]],
+) -> list[Entry]:
+    """Oldest first, in an order that is the same in every merged copy.
+
+    `cases` names each identity, and `reader_of` each key and mode. `where` has values by column.
+    """
+    tests = [f"{column} IN ({', '.join('?' * len(values))})" for column, values in where.items()]
     rows = database.rows(
         "SELECT case_name, x, y, z, reader, mode, repeat, score, time, seconds, action, undoes "
-        f"FROM scores {where} ORDER BY time, action, case_name, x, y, z, repeat",
-        *values,
+        f"FROM scores WHERE {' AND '.join(['1', *tests])} "
+        "ORDER BY time, action, case_name, x, y, z, repeat, reader, mode",
+        *(value for values in where.values() for value in values),
     )
+    name = cache(reader_of)
     return [
-        Entry(Score._make((*row[:7], VALUES.get(row[7]), *row[8:10])), *row[10:]) for row in rows
+        Entry(
+            Score(cases[case], x, y, z, name(key, mode), mode, again, VALUES.get(code), when, took),
+            action,
+            undoes,
+        )
+        for case, x, y, z, key, mode, again, code, when, took, action, undoes in rows
     ]
 
 
-def add_event(database: Database, reader: str, mode: str, what: str) -> None:
-    latest = database.rows("SELECT max(time) FROM events")[0][0]
-    database.insert("events", [(new_id(), now(latest), reader, mode, what)])
+def not_undone(entries: Sequence[Entry]) -> list[Entry]:
+    """Without undos and what they took back.
 
-
-def add_sighting(database: Database, reader: str, what: str) -> None:
-    """Record that someone did `what`, unless that was done since the reader's last score."""
-    [(last,)] = database.rows(
-        "SELECT max(time) FROM scores WHERE reader = ? AND mode = ?", reader, BLINDED
-    )
-    since = [
-        e.what for e in events(database) if e[1:3] == (reader, BLINDED) and e.time > (last or 0)
-    ]
-    if not any(said.endswith(what) for said in since):
-        with database.writable():
-            add_event(database, reader, BLINDED, f"someone {what}")
-
-
-def events(database: Database) -> list[Event]:
-    rows = database.rows("SELECT time, reader, mode, what FROM events ORDER BY time, id")
-    return [Event(*row) for row in rows]
+    An undo's own row holds the score that it restored, which is not the right one if a merge or a
+    joined reader has since brought in a score between the two.
+    """
+    undone = {(entry.undoes, entry.score.key) for entry in entries if entry.undoes}
+    if not undone:
+        return list(entries)
+    return [e for e in entries if not e.undoes and (e.action, e.score.key) not in undone]
 
 
 def add_run(

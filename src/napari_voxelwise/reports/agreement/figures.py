@@ -12,10 +12,10 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from PIL import Image, ImageColor
 
-from napari_voxelwise.formats.scores import CODES, COLOURS, WORDS
+from napari_voxelwise.formats.scores import CODES, COLOURS, WORDS, whole_scores
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.agreement import Agreement, Ratings
-from napari_voxelwise.mrsi.agreement.measures import Group, scaling, whole_scores
+from napari_voxelwise.mrsi.agreement.measures import Group, scaling
 
 WIDTH = 6.8  # inches
 FONT = 8

@@ -9,11 +9,10 @@ from qtpy.QtCore import QObject
 
 from napari_voxelwise.formats.common.files import data_folder
 from napari_voxelwise.gui.mrsi.layers.case import CaseLayers
-from napari_voxelwise.gui.mrsi.state import Unblinding
 from napari_voxelwise.gui.mrsi.view import ScoringView, shortened
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.gui.widgets.controls import reported
-from napari_voxelwise.mrsi.study import SUFFIX, Study, key_path
+from napari_voxelwise.mrsi.study import SUFFIX, Study, Unblinding, key_path
 from napari_voxelwise.mrsi.study.order import Plan
 from napari_voxelwise.mrsi.study.study import SAMPLE_CASES
 from napari_voxelwise.progress import Progress
