@@ -46,6 +46,7 @@ def fitted_sample(viewer):
     settle(widget)
     widget.fit_panel.fit_button.click()
     settle(widget)
+    widget.message.inform("")
     return widget
 
 

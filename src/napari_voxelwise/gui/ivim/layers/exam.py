@@ -67,7 +67,7 @@ class ExamLayers(QObject):
         """Add whatever layers the exam lacks, if the viewer can be had."""
         if self.state.exam is not None and self.group.take_viewer():
             self.group.reference = self.state.exam.grid
-            self.letters.set_visible(self.state.exam.oriented)
+            self.group.updates.add(partial(self.letters.set_visible, self.state.exam.oriented))
             for layers in (self.images, self.maps, self.rois):
                 layers.show()
 
@@ -98,7 +98,7 @@ class ExamLayers(QObject):
         return self.group.offer("placeholder", Image, np.zeros((1, 1, 1)), source, visible=False)
 
     def _opened(self) -> None:
-        if self.group.has_viewer:
+        if self.group.has_viewer and self.state.exam is None:
             self.letters.set_visible(False)
         self._links.clear()
         self.group.clear()
