@@ -1,6 +1,6 @@
-"""The signal models: least squares beside scipy and peers, pooling, the noise floor, the choice.
+"""The signal models: least squares beside scipy and peers, the noise floor, the choice.
 
-`python -m benchmarks.signal_models [speed] [pooling] [floor] [choice] [motion]`; by default all.
+`python -m benchmarks.signal_models [speed] [floor] [choice] [motion]`; by default all.
 """
 
 import sys
@@ -45,76 +45,6 @@ def speed(rng):
         rows.append([name, ours, scipy, scipy / ours, *[*shares, ""][:2], *peer])
     columns = ["Model", "µs per voxel", "scipy", "Ratio", "Within 1 % (%)", "With the floor (%)"]
     print_table("lsq-full beside scipy and peers", [*columns, "Peer", "Its µs"], rows)
-
-
-def kurtosis_phantom(rng, snr):
-    """The abdomen phantom, with a K for each tissue, out to b = 2,000."""
-    phantom = ivim.phantoms.make("abdomen", seed=int(rng.integers(1000)), shape=(96, 96, 1))
-    k = np.array([0, 0.8, 0.5, 0.9, 1.1, 0.8, 0.55, 1.2, 1.2])[phantom.labels]
-    truth = phantom.truth | {"K": k}
-    values = np.stack([truth[name] for name in ivim.MODELS["ivim-kurtosis"].names], axis=-1)
-    s0 = ivim.phantoms.make("abdomen", 1e6, shape=(96, 96, 1)).series.signal[..., 0]
-    body = phantom.labels > 0
-    s0 = np.where(body, s0.clip(400), 0) / s0[body].mean()
-    decay = equations.curves("ivim-kurtosis", WIDE_B, values * equations.scale("ivim-kurtosis"))
-    return np.nan_to_num(s0[..., None] * decay)[:, :, 0], truth, phantom.labels
-
-
-def pooling(rng):
-    rows, names = [], ivim.MODELS["ivim-kurtosis"].names
-    cases = []
-    for _ in range(3):
-        clean, truth, labels = kurtosis_phantom(rng, 60)
-        series = equations.scan(clean, WIDE_B, 60, rng)
-        fits = [
-            ivim.fit(series, method, labels > 0, model="ivim-kurtosis")
-            for method in ("lsq-full", "adaptive")
-        ]
-        cases.append((truth, labels > 0, *fits))
-    for name in names:
-        errors = [
-            [100 * np.mean(abs(maps[name] / truth[name].clip(1e-9) - 1)[body]) for maps in fits]
-            for truth, body, *fits in cases
-        ]
-        covered = [
-            ((maps[f"{name}_low"] <= truth[name]) & (truth[name] <= maps[f"{name}_high"]))[body]
-            for truth, body, _, maps in cases
-        ]
-        plain, pooled = np.mean(errors, axis=0)
-        rows.append([name, plain, pooled, pooled / plain, 100 * np.mean(np.concatenate(covered))])
-    columns = ["Parameter", "lsq-full (%)", "adaptive (%)", "Ratio", "Coverage (%)"]
-    print_table("Mean absolute error of IVIM-kurtosis at SNR 60", columns, rows)
-
-    rows = []
-    for radius in (1.5, 2.5, 4):
-        kept = [contrast(name, radius, rng) for name in ("ivim", "ivim-kurtosis")]
-        rows.append([radius, *kept])
-    columns = ["Radius (voxels)", "ivim", "ivim-kurtosis"]
-    print_table("Share of a lesion's fall in D that adaptive reports", columns, rows)
-
-
-def contrast(name, radius, rng, change=-0.45):
-    """Discs in the liver, with and without the change, under the same noise."""
-    kept = []
-    for _ in range(6):
-        _, truth, labels = kurtosis_phantom(rng, 60)
-        model, body = ivim.MODELS[name], labels[..., 0] > 0
-        values = np.stack([truth[key][..., 0] for key in model.names], -1) * equations.scale(name)
-        rows, columns = np.indices(body.shape)
-        centre = np.array([69, 45]) + rng.integers(-2, 3, 2)
-        disc = np.hypot(rows - centre[0], columns - centre[1]) <= radius
-        seed, means = rng.integers(1 << 30), []
-        for fall in (0, change):
-            changed = values + fall * disc[..., None] * (np.arange(len(model.names)) == 0)
-            clean = np.nan_to_num(equations.curves(name, equations.b_values(name), changed))
-            series = equations.scan(
-                clean, equations.b_values(name), 60, np.random.default_rng(seed)
-            )
-            means.append(
-                ivim.fit(series, "adaptive", disc[..., None], model=name)["D"][disc].mean()
-            )
-        kept.append(1e3 * (means[1] - means[0]) / change)
-    return float(np.mean(kept))
 
 
 def floor(rng):
@@ -166,6 +96,6 @@ def motion(rng):
 
 
 if __name__ == "__main__":
-    for part in (speed, pooling, floor, choice, motion):
+    for part in (speed, floor, choice, motion):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part(np.random.default_rng(2024))

@@ -13,11 +13,11 @@ from napari_voxelwise.ivim.engine.descent import Fit, choose, no_sums, solve_amp
 from napari_voxelwise.ivim.engine.simd import (
     Lanes,
     anywhere,
+    broadcast,
     inline,
     load,
     maximum,
     minimum,
-    spread,
     store,
     where,
 )
@@ -68,7 +68,7 @@ def average_alike(
         row, column = places[block, 0], places[block, 1]
         own = _three_planes(guide, row, 0, column)
         scale = tolerance[0] + tolerance[1] * own[VARIANCE]
-        total, variance = spread(1e-30), spread(0.0)
+        total, variance = broadcast(1e-30), broadcast(0.0)
         for k in range(len(offsets)):
             r, c = row + offsets[k, 0], column + offsets[k, 1]
             other = _three_planes(guide, r, 0, c)
@@ -82,7 +82,7 @@ def average_alike(
         # Three planes at a time keep the processor busy; the last three may overlap the others.
         for start in range(0, values.shape[1], 3):
             plane = min(start, values.shape[1] - 3)
-            sums = (spread(0.0), spread(0.0), spread(0.0))
+            sums = (broadcast(0.0), broadcast(0.0), broadcast(0.0))
             for k in range(len(offsets)):
                 value = _three_planes(values, row + offsets[k, 0], plane, column + offsets[k, 1])
                 sums = add_scaled(sums, load(weights, 0, k, 0), value)
@@ -187,16 +187,20 @@ def _kernel_of(name: str) -> Callable[..., None]:
 
         def linearise(block: int, scores: Any, guess: Lanes) -> Any:
             x = _natural(name, scores, prior)
-            sums = no_sums(x, spread(0.0))
+            sums = no_sums(x, broadcast(0.0))
             for k in range(len(b_values)):
-                point = spread(b_values[k]), load(mean, block, k, 0), load(precision, block, k, 0)
+                point = (
+                    broadcast(b_values[k]),
+                    load(mean, block, k, 0),
+                    load(precision, block, k, 0),
+                )
                 sums = _add_point(name, sums, point, x, guess, load(floor, block, 0, 0))
             return solve_amplitude(sums, x, guess)
 
         for block in range(len(state)):
             scores = _scores(name, state, block)
             fit = linearise(block, scores, load(state, block, AMPLITUDE, 0))
-            length = weight = spread(1.0)
+            length = weight = broadcast(1.0)
             moving = length > 0.0
             for _ in range(steps):
                 weight = 1.0 / (1.0 + inflation * maximum(fit[2][-1][-1] - expected_rss, 0.0))
@@ -214,7 +218,7 @@ def _kernel_of(name: str) -> Callable[..., None]:
                 store(state, block, UNSETTLED, 0, where(moving, 1.0, 0.0))
                 store(state, block, WEIGHT, 0, weight)
                 for k in range(len(b_values)):
-                    curve = _fitted(name, spread(b_values[k]), fit, load(floor, block, 0, 0))
+                    curve = _fitted(name, broadcast(b_values[k]), fit, load(floor, block, 0, 0))
                     store(fitted, block, k, 0, curve)
 
     blocks = "f4[:,:,::1]"

@@ -21,11 +21,11 @@ from napari_voxelwise.ivim.engine.problem import AROUND, Problem
 from napari_voxelwise.ivim.engine.simd import (
     WIDTH,
     Lanes,
+    broadcast,
     inline,
     load,
     maximum,
     minimum,
-    spread,
     sqrt,
     store,
     uniform,
@@ -56,7 +56,7 @@ def _neighbour(block: int, reach: int, length: int) -> tuple[int, int]:
 
 @inline
 def measure_gap(state: Array, links: Array, reach: Array, field: Array, block: int, j: int) -> None:
-    x, gap = load(state, block, j, 0), spread(0.0)
+    x, gap = load(state, block, j, 0), broadcast(0.0)
     for k in range(len(reach)):
         other, shift = _neighbour(block, reach[k], len(state))
         gap += load(links, block, k, 0) * (x - load(state, other, j, shift))
@@ -91,9 +91,9 @@ def conditional(
 ) -> tuple[Lanes, Lanes]:
     """The precision of parameter j's prior, and the slope of its logarithm at x."""
     if not priors[j, FREE]:
-        return spread(1.0), spread(0.0)
+        return broadcast(1.0), broadcast(0.0)
     if not len(reach):
-        return spread(priors[j, PRECISION]), (priors[j, MEAN] - x) * priors[j, PRECISION]
+        return broadcast(priors[j, PRECISION]), (priors[j, MEAN] - x) * priors[j, PRECISION]
     draw_component(x, links, field, priors, generator, block, j)
     degree = load(links, block, DEGREE, 0)
     z = load(field, block, COUPLING + j, 0) * degree

@@ -14,9 +14,9 @@ from napari_voxelwise.ivim.engine.simd import (
     Lanes,
     Mask,
     anywhere,
+    broadcast,
     load,
     maximum,
-    spread,
     store,
     where,
 )
@@ -204,15 +204,15 @@ def _kernel_of(name: str) -> Any:
         """
 
         def linearise(block: int, x: Any, guess: Lanes) -> Any:
-            sums = no_sums(x, spread(0.0))
+            sums = no_sums(x, broadcast(0.0))
             for k in range(len(b_values)):
-                point = spread(b_values[k]), load(mean, block, k, 0), load(count, block, k, 0)
-                sums = _add_point(name, sums, point, x, guess, spread(floor))
+                point = broadcast(b_values[k]), load(mean, block, k, 0), load(count, block, k, 0)
+                sums = _add_point(name, sums, point, x, guess, broadcast(floor))
             return solve_amplitude(sums, x, guess)
 
         for block in range(len(mean)):
             x, guess = _start(name, starts[0], factor, block, low, high), load(mean, block, 0, 0)
-            best = solve_amplitude(no_sums(x, spread(0.0)), x, guess)
+            best = solve_amplitude(no_sums(x, broadcast(0.0)), x, guess)
             moving = guess > 0.0
             for attempt in range(len(steps)):
                 if attempt < len(starts):
@@ -223,7 +223,7 @@ def _kernel_of(name: str) -> Any:
                         fit = linearise(block, x, fit[1])
                 else:
                     fit = best
-                damping = spread(0.1)
+                damping = broadcast(0.1)
                 moving = damping > 0.0
                 for _ in range(steps[attempt]):
                     x, gain = _step(name, fit, damping, free, low, high)

@@ -1,9 +1,9 @@
-"""The IVIM curve's misfit to the data, with the amplitude S0 solved in closed form."""
+"""The IVIM curve's residual sum of squares (RSS) for the sampler, with S0 in closed form."""
 
 from typing import NamedTuple
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine.simd import Lanes, Mask, inline, load, spread, where
+from napari_voxelwise.ivim.engine.simd import Lanes, Mask, broadcast, inline, load, where
 from napari_voxelwise.ivim.engine.simd_math import (
     TINY,
     Triangle,
@@ -19,10 +19,10 @@ from napari_voxelwise.ivim.engine.simd_math import (
 INSTANT = 1e6
 
 
-class Misfit(NamedTuple):
-    """Near x the sum of squares is `squares - 2 descent . u + u' curvature u`, u = amplitude dx."""
+class Linearisation(NamedTuple):
+    """Near x the RSS is `rss - 2 descent . u + u' curvature u`, u = amplitude dx."""
 
-    squares: Lanes
+    rss: Lanes
     amplitude: Lanes
     norm: Lanes  # the weighted sum of the unit curve's squares
     descent: Vector
@@ -30,21 +30,21 @@ class Misfit(NamedTuple):
 
 
 @inline
-def misfit(
+def linearise_rss(
     b_values: Array, mean: Array, count: Array, block: int, x: Vector, share: float, guess: Lanes
-) -> Misfit:
+) -> Linearisation:
     """Linearise S0 [f exp(-b (x2 + share D)) + (1 - f) exp(-b D)] at x = (D, f, x2).
 
     x2 is D* when `share` is 1, and D + D* when it is 0. Residuals are taken from the amplitude
     `guess` and then corrected: near the best amplitude, float32 loses nothing to cancellation.
     """
     d, f, rate = x[0], x[1], x[2] + share * x[0]
-    zero = spread(0.0)
-    norm, along, squares = spread(TINY), zero, zero
+    zero = broadcast(0.0)
+    norm, along, rss = broadcast(TINY), zero, zero
     overlap = descent = (zero, zero, zero)
     curvature = (zero, zero, zero, zero, zero, zero)
     for k in range(len(b_values)):
-        minus_b, weight = spread(-b_values[k]), load(count, block, k, 0)
+        minus_b, weight = broadcast(-b_values[k]), load(count, block, k, 0)
         slow, fast = exp(minus_b * d), exp(minus_b * rate)
         tissue, blood = slow - f * slow, f * fast
         curve = tissue + blood
@@ -53,14 +53,14 @@ def misfit(
         weighted = scaled(weight, slope)
         norm += weight * curve * curve
         along += weight * curve * residual
-        squares += weight * residual * residual
+        rss += weight * residual * residual
         overlap = add_scaled(overlap, curve, weighted)
         descent = add_scaled(descent, residual, weighted)
         curvature = add_outer(curvature, weighted, slope)
     inverse = 1.0 / norm
     correction = along * inverse
-    return Misfit(
-        abs(squares - correction * along),
+    return Linearisation(
+        abs(rss - correction * along),
         guess + correction,
         norm,
         add_scaled(descent, -correction, overlap),
@@ -69,9 +69,9 @@ def misfit(
 
 
 @inline
-def choose_misfit(condition: Mask, a: Misfit, b: Misfit) -> Misfit:
-    return Misfit(
-        where(condition, a.squares, b.squares),
+def choose_linearisation(condition: Mask, a: Linearisation, b: Linearisation) -> Linearisation:
+    return Linearisation(
+        where(condition, a.rss, b.rss),
         where(condition, a.amplitude, b.amplitude),
         where(condition, a.norm, b.norm),
         choose(condition, a.descent, b.descent),

@@ -132,7 +132,7 @@ class _Chain:
         self._rng = Random(int(seed.generate_state(1, np.uint64)[0]))
         # Each voxel spends one measurement on S0.
         self._terms = int(problem.curves.count.sum()) - len(problem.curves)
-        self._scatter = float(problem.curves.scatter.sum(dtype=float))
+        self._within_b = float(problem.curves.scatter.sum(dtype=float))
         for j, prior in self.free.items():
             unit, row = TO_ENGINE[j], self.priors[j]
             row[car_prior.FREE], row[car_prior.PRECISION] = 1, (prior.sd * unit) ** -2
@@ -143,7 +143,7 @@ class _Chain:
     def redraw(self, totals: Array, keep: bool) -> None:
         sums = totals.sum(axis=(0, 2), dtype=float).tolist()
         self.noise = draw_scale(
-            self._terms, sums[0] + self._scatter, NOISE_SHAPE, NOISE_FLOOR, self._rng
+            self._terms, sums[0] + self._within_b, NOISE_SHAPE, NOISE_FLOOR, self._rng
         )
         drawn = [self.noise * self.problem.curves.scale]
         for j, prior in self.free.items() if self.problem.neighbours is not None else ():
@@ -227,7 +227,7 @@ class _Round:
             walker.state,
             walker.generator,
             walker.summary,
-            simd.empty(slab.length, mcmc_kernel.MISFIT_ROWS),
+            simd.empty(slab.length, mcmc_kernel.LINEARISATION_ROWS),
             simd.full(slab.length if len(slab.reach) else 0, car_prior.FIELD_ROWS, 0),
             totals,
         )
@@ -246,8 +246,10 @@ def _summarise(
     rhat = np.empty(len(problem.curves), np.float32)
 
     def summarise_slab(k: int) -> None:
-        means, squares, lows, minus_highs = np.stack([chain.results[k] for chain in chains], 1)
-        within, between = squares.mean(axis=0) / DRAWS, means.var(axis=0)
+        means, sum_of_squares, lows, minus_highs = np.stack(
+            [chain.results[k] for chain in chains], 1
+        )
+        within, between = sum_of_squares.mean(axis=0) / DRAWS, means.var(axis=0)
         where, unit = (slabs[k].span, free), TO_ENGINE[free]
         mean[where], sd[where] = means.mean(axis=0) / unit, np.sqrt(within + between) / unit
         low[where], high[where] = lows.mean(axis=0) / unit, -minus_highs.mean(axis=0) / unit
@@ -266,18 +268,20 @@ def _summarise(
     return Posterior(mean, sd, low, high, rhat <= RHAT_LIMIT, diagnostics)
 
 
-def draw_scale(terms: float, squares: float, shape: float, floor: float, rng: Random) -> float:
-    """Draw s >= floor, given normal `terms` with this sum of `squares` and a Gamma(shape, 1) prior.
+def draw_scale(
+    terms: float, sum_of_squares: float, shape: float, floor: float, rng: Random
+) -> float:
+    """Draw s >= floor, given normal `terms` with this sum of squares and a Gamma(shape, 1) prior.
 
     The log density of u = log s is concave, so a few steps of slice sampling from near its peak
     forget where they began.
     """
 
     def log_density(u: float) -> float:
-        return (shape - terms) * u - squares / 2 * math.exp(-2 * u) - math.exp(u)
+        return (shape - terms) * u - sum_of_squares / 2 * math.exp(-2 * u) - math.exp(u)
 
     lowest, width = math.log(floor), 3 / math.sqrt(max(terms, 1))
-    u = math.log(max(math.sqrt(squares / max(terms, 1)), floor))
+    u = math.log(max(math.sqrt(sum_of_squares / max(terms, 1)), floor))
     for _ in range(SLICE_STEPS):
         level = log_density(u) - rng.expovariate(1)
         left = right = u

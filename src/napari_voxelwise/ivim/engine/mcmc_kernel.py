@@ -12,7 +12,11 @@ from napari_voxelwise.compiled import kernel
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import car_prior
 from napari_voxelwise.ivim.engine.car_prior import COUPLING, FREE, GAP, HIGH
-from napari_voxelwise.ivim.engine.likelihood import Misfit, choose_misfit, misfit
+from napari_voxelwise.ivim.engine.likelihood import (
+    Linearisation,
+    choose_linearisation,
+    linearise_rss,
+)
 from napari_voxelwise.ivim.engine.simd import (
     Lanes,
     Mask,
@@ -46,7 +50,7 @@ OVERRELAXED = 0.9
 # Short steps, on alternate sweeps, get a voxel out of places where the linearisation is poor.
 UNDERRELAXED = -0.7
 AMPLITUDE, STATE_ROWS = 3, 4
-MISFIT_ROWS = 12
+LINEARISATION_ROWS = 12
 # Rows of `summary`, for each free parameter in turn: the running mean and sum of squares, the
 # lowest draws and the negatives of the highest. The 4th of 160 is the 2.5 % quantile.
 DRAWS, TAIL = 160, 4
@@ -75,7 +79,7 @@ def _cushion(x: Lanes, slope: Lanes, high: float) -> Lanes:
 @inline
 def linearise(
     x: Vector,
-    fit: Misfit,
+    fit: Linearisation,
     weight: float,
     priors: Array,
     precision: Vector,
@@ -145,18 +149,18 @@ def _allowed(x: Vector, priors: Array) -> Mask:
 
 
 @inline
-def _load_misfit(misfits: Array, block: int) -> Misfit:
-    squares, amplitude, norm = load_vector(misfits, block, 0)
-    curvature = load_vector(misfits, block, 6) + load_vector(misfits, block, 9)
-    return Misfit(squares, amplitude, norm, load_vector(misfits, block, 3), curvature)
+def _load_linearisation(linearisations: Array, block: int) -> Linearisation:
+    squares, amplitude, norm = load_vector(linearisations, block, 0)
+    curvature = load_vector(linearisations, block, 6) + load_vector(linearisations, block, 9)
+    return Linearisation(squares, amplitude, norm, load_vector(linearisations, block, 3), curvature)
 
 
 @inline
-def _store_misfit(misfits: Array, block: int, fit: Misfit) -> None:
-    store_vector(misfits, block, 0, (fit.squares, fit.amplitude, fit.norm))
-    store_vector(misfits, block, 3, fit.descent)
-    store_vector(misfits, block, 6, fit.curvature[:3])
-    store_vector(misfits, block, 9, fit.curvature[3:])
+def _store_linearisation(linearisations: Array, block: int, fit: Linearisation) -> None:
+    store_vector(linearisations, block, 0, (fit.rss, fit.amplitude, fit.norm))
+    store_vector(linearisations, block, 3, fit.descent)
+    store_vector(linearisations, block, 6, fit.curvature[:3])
+    store_vector(linearisations, block, 9, fit.curvature[3:])
 
 
 @inline
@@ -195,19 +199,21 @@ def advance(
     state: Array,
     generator: Array,
     summary: Array,
-    misfits: Array,
+    linearisations: Array,
     field: Array,
     totals: Array,
 ) -> None:
     """Update every voxel of a slab `sweeps` times, given the noise SD and the maps' scales.
 
     Every `thin`th sweep is recorded in `summary`, from number `draw` on; none if `thin` is 0.
-    `greedy` also takes every move uphill, to leave a poor start. `misfits` and `field` are
+    `greedy` also takes every move uphill, to leave a poor start. `linearisations` and `field` are
     scratch space; `field` and `totals` start at zero.
     """
     for block in range(len(state)):
         x, guess = load_vector(state, block, 0), load(state, block, AMPLITUDE, 0)
-        _store_misfit(misfits, block, misfit(b_values, mean, count, block, x, share, guess))
+        _store_linearisation(
+            linearisations, block, linearise_rss(b_values, mean, count, block, x, share, guess)
+        )
         for j in range(3):
             if len(reach) and priors[j, FREE]:
                 car_prior.measure_gap(state, links, reach, field, block, j)
@@ -216,7 +222,7 @@ def advance(
     for sweep in range(sweeps):
         lean = UNDERRELAXED if sweep % 2 else 0.0
         for block in range(len(state)):
-            x, fit = load_vector(state, block, 0), _load_misfit(misfits, block)
+            x, fit = load_vector(state, block, 0), _load_linearisation(linearisations, block)
             p0, s0 = car_prior.conditional(x[0], links, reach, field, priors, generator, block, 0)
             p1, s1 = car_prior.conditional(x[1], links, reach, field, priors, generator, block, 1)
             p2, s2 = car_prior.conditional(x[2], links, reach, field, priors, generator, block, 2)
@@ -228,7 +234,7 @@ def advance(
             point = add_scaled(x, 1.0, move)
             allowed = _allowed(point, priors)
             inner = choose(allowed, point, x)
-            trial = misfit(b_values, mean, count, block, inner, share, fit.amplitude)
+            trial = linearise_rss(b_values, mean, count, block, inner, share, fit.amplitude)
             bend = times(precision, move)
             back = linearise(
                 inner, trial, weight, priors, precision, add_scaled(slope, -1.0, bend), lean
@@ -236,7 +242,7 @@ def advance(
             undo = return_noise(back, move)
 
             rise = dot(move, add_scaled(slope, -0.5, bend))
-            rise += 0.5 * weight * weight * (fit.squares - trial.squares)
+            rise += 0.5 * weight * weight * (fit.rss - trial.rss)
             hastings = 0.5 * (dot(noise, noise) - dot(undo, undo))
             # Integrating S0 out leaves a factor of norm**-0.5.
             factors = sqrt(trial.norm / fit.norm) * volume_ratio(back, out, priors)
@@ -245,7 +251,7 @@ def advance(
 
             point = choose(accept, point, x)
             store_vector(state, block, 0, point)
-            _store_misfit(misfits, block, choose_misfit(accept, trial, fit))
+            _store_linearisation(linearisations, block, choose_linearisation(accept, trial, fit))
             row = 0
             for j in range(3):
                 if priors[j, FREE]:
@@ -257,9 +263,9 @@ def advance(
                     row += SUMMARY_ROWS
 
     for block in range(len(state)):
-        fit = _load_misfit(misfits, block)
+        fit = _load_linearisation(linearisations, block)
         store(state, block, AMPLITUDE, 0, fit.amplitude)
-        store(totals, 0, 0, 0, load(totals, 0, 0, 0) + fit.squares)
+        store(totals, 0, 0, 0, load(totals, 0, 0, 0) + fit.rss)
         if len(reach):
             coupling, gap = load_vector(field, block, COUPLING), load_vector(field, block, GAP)
             degree = load(links, block, car_prior.DEGREE, 0)

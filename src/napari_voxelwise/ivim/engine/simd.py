@@ -100,19 +100,19 @@ register_model(LanesType)(partial(models.PrimitiveModel, be_type=FLOATS))
 register_model(MaskType)(partial(models.PrimitiveModel, be_type=TRUTHS))
 
 
-def _broadcast(builder: Any, vector: ir.VectorType, value: Any) -> Any:
+def _splat(builder: Any, vector: ir.VectorType, value: Any) -> Any:
     first = builder.insert_element(vector(None), value, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, WORDS(None))
 
 
 @lower_cast(types.Number, LanesType)
 def _number_to_lanes(context: Any, builder: Any, source: Any, _: Any, value: Any) -> Any:
-    return _broadcast(builder, FLOATS, context.cast(builder, value, source, types.float32))
+    return _splat(builder, FLOATS, context.cast(builder, value, source, types.float32))
 
 
 @lower_cast(types.Boolean, MaskType)
 def _boolean_to_mask(context: Any, builder: Any, source: Any, _: Any, value: Any) -> Any:
-    return _broadcast(builder, TRUTHS, value)
+    return _splat(builder, TRUTHS, value)
 
 
 def _operator(function: Any, signature: Any, emit: Callable[..., Any]) -> None:
@@ -162,7 +162,7 @@ def _instruction(signature: Any, emit: Callable[..., Any]) -> tuple[Any, Any]:
 
 
 @intrinsic
-def spread(_: Any, number: Any) -> Any:
+def broadcast(_: Any, number: Any) -> Any:
     """The same number in every lane."""
     return _instruction(lanes(lanes), lambda _, value: value)
 

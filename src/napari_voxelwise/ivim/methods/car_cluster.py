@@ -180,10 +180,10 @@ def _k_means(points: Array, weights: Array, count: int) -> Array:
     labels = np.zeros(len(weights), int)
     while len(centres) < (count or MOST_CLUSTERS):
         offsets = (points - centres[labels].T) * np.sqrt(weights)
-        squares = np.bincount(labels, (offsets**2).sum(axis=0))
-        if not count and squares.sum() < CLUSTER_RADIUS**2 * len(weights):
+        rss = np.bincount(labels, (offsets**2).sum(axis=0))
+        if not count and rss.sum() < CLUSTER_RADIUS**2 * len(weights):
             break
-        widest = int(squares.argmax())
+        widest = int(rss.argmax())
         inside = offsets[:, labels == widest]
         variances, axes = np.linalg.eigh(inside @ inside.T / inside.shape[1])
         step = axes[:, -1] * np.sqrt(abs(variances[-1])) / 2
