@@ -16,6 +16,8 @@ COMMANDS = {
     "fit": ("fit:fit", "Fit IVIM maps to a diffusion series."),
     "volumes": ("volumes:volumes", "List the volumes and b-values of a diffusion series."),
     "compare": ("compare:compare", "Fit several methods and write a report."),
+    "change": ("change:change", "Measure how ROIs have changed between two visits."),
+    "outlines": ("outlines:outlines", "Compare two readers' outlines."),
     "batch": ("batch:batch", "Fit every patient in a folder."),
     "study": ("study:app", "Create, score, merge and export an MRSI reader study."),
     "agreement": ("agreement:agreement", "Measure the agreement between MRSI readers."),

@@ -62,7 +62,15 @@ class Loading:
 
         `rename` changes each ROI's name, also where a note quotes it.
         """
-        series: Series = self.scan(source, part(progress, 0, 0.5)).series
+        series, rois = self.placed(self.scan(source, part(progress, 0, 0.5)).series, masks, rename)
+        if self.register:
+            return motion.correct(series, threads, part(progress, 0.5, 1)), rois
+        return motion.uncorrected(series, motion.estimate(series, threads, quick=True)), rois
+
+    def placed(
+        self, series: Series, masks: Sequence[Path], rename: Callable[[str], str] = str
+    ) -> tuple[Series, list[Roi]]:
+        """The series with notes on the masks, and their ROIs on its grid."""
         rois: list[Roi] = []
         for mask in masks:
             placed = place_rois(mask, series, self.safe_words)
@@ -71,10 +79,6 @@ class Loading:
             for roi in placed.rois:
                 name = unused_name(rename(roi.name), [each.name for each in rois])
                 rois.append(replace(roi, name=name))
-        if self.register:
-            series = motion.correct(series, threads, part(progress, 0.5, 1))
-        else:
-            series = motion.uncorrected(series, motion.estimate(series, threads, quick=True))
         return series, rois
 
 

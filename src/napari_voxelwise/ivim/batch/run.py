@@ -15,6 +15,7 @@ from napari_voxelwise.formats.common.files import PathLike
 from napari_voxelwise.formats.detect.rois import name_words
 from napari_voxelwise.formats.tables import write_csv, write_xlsx
 from napari_voxelwise.ivim.batch import names
+from napari_voxelwise.ivim.batch import visits as later_visits
 from napari_voxelwise.ivim.batch.cluster import run_on_cluster
 from napari_voxelwise.ivim.batch.identity import Coder, Key
 from napari_voxelwise.ivim.batch.pairing import MARKER, find_cohort
@@ -26,6 +27,7 @@ from napari_voxelwise.progress import Progress, silent
 
 VERSION = 2
 COHORT, WORKBOOK, PATIENTS = "cohort.csv", "cohort.xlsx", "patients.csv"
+CHANGE = "change.csv"
 WHOSE = ("subject", "visit")
 
 
@@ -94,6 +96,11 @@ class Batch:
             how = replace(self._coder), codes, threads or (1 if cluster else None), overwrite
             self.tasks.append(Task(visit, label, own_job, out / label.name, *how, bool(masks)))
 
+    @property
+    def codes(self) -> dict[str, str]:
+        """What each code in the visits' names stands for."""
+        return self._coder.used
+
     def dry_run(self, progress: Progress = silent) -> list[Outcome]:
         """What `run` would do with each visit. Only headers are read, and nothing is written."""
         return list(_run_here(self.tasks, progress, dry_run=True))
@@ -118,14 +125,15 @@ class Batch:
                 self.key.add(outcome.codes)
                 outcomes.append(outcome)
             outcomes.sort(key=lambda outcome: outcome.label.name)
-            self._write_tables(outcomes, progress)
+            outcomes, changes = later_visits.compare_cohort(self.tasks, outcomes, progress)
+            self._write_tables(outcomes, changes, progress)
         return outcomes
 
     def _claim(self) -> None:
         """Only in a folder that a batch has marked as its own are results replaced unasked."""
         marker, tables = (
             self.out / MARKER,
-            [self.out / name for name in (COHORT, WORKBOOK, PATIENTS)],
+            [self.out / name for name in (COHORT, WORKBOOK, PATIENTS, CHANGE)],
         )
         stored = {}
         if is_ours := marker.exists():
@@ -157,7 +165,9 @@ class Batch:
                 if earlier.is_dir() and not task.folder.exists():
                     earlier.rename(task.folder)
 
-    def _write_tables(self, outcomes: Sequence[Outcome], progress: Progress) -> None:
+    def _write_tables(
+        self, outcomes: Sequence[Outcome], changes: list[list[Any]], progress: Progress
+    ) -> None:
         out, columns = self.out, ("patient", *COLUMNS, *WHOSE)
         rows = [(each.label.name, *row, *each.label[1:]) for each in outcomes for row in each.rows]
         summary = [
@@ -166,6 +176,8 @@ class Batch:
         ]
         with files.writing(out, progress):
             write_csv(out / COHORT, columns, rows, overwrite=True)
+            if changes or (out / CHANGE).exists():
+                write_csv(out / CHANGE, later_visits.COLUMNS, changes, overwrite=True)
             if self._job.outputs.xlsx or (out / WORKBOOK).exists():
                 write_xlsx(out / WORKBOOK, columns, rows, overwrite=True)
             write_csv(

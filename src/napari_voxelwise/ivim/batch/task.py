@@ -9,12 +9,14 @@ from napari_voxelwise.errors import InputError, explain
 from napari_voxelwise.formats.common.records import Candidate
 from napari_voxelwise.formats.detect.series import SeveralSeries
 from napari_voxelwise.formats.tables import FORMULA_STARTS
+from napari_voxelwise.geometry import Roi
 from napari_voxelwise.ivim import loading
 from napari_voxelwise.ivim.batch.changes import Changes
 from napari_voxelwise.ivim.batch.identity import Coder, Label
 from napari_voxelwise.ivim.batch.visit import AMBIGUOUS, AmbiguousMask, Problem, Visit, check_masks
 from napari_voxelwise.ivim.export import RECORD, read_record
 from napari_voxelwise.ivim.job import Job
+from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.ivim.statistics import COLUMNS, RoiRow
 from napari_voxelwise.progress import Progress, part, silent
 
@@ -86,6 +88,12 @@ class Task:
             return self._finished(FITTED, notes, coder.used)
         except Exception as error:  # whatever is wrong with one patient, the rest go on
             return self.failed(SUMMARIES.get(type(error), summary), error)
+
+    def load(self, progress: Progress = silent) -> tuple[Series, list[Roi]]:
+        """The visit's series and ROIs, as its fit has them."""
+        chosen, _ = self._choose_series(progress)
+        how = self.threads, progress, self.coder.roi_name
+        return self.job.loading.load(chosen, self.visit.masks, *how)
 
     def failed(self, summary: str, error: Exception) -> Outcome:
         expected = isinstance(error, InputError | OSError)

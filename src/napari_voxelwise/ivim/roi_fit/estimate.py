@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from math import nan
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -77,6 +78,19 @@ class RoiEstimate(Mapping[str, float]):
         if not self.curve:
             return np.full(np.shape(b_values), nan)
         return self["S0"] * self.model.decay(b_values, self.curve)
+
+
+def difference(first: Mapping[str, Any], second: Mapping[str, Any], name: str) -> tuple[Any, ...]:
+    """The second estimate of a parameter minus an independent first, and its 95 % limits.
+
+    Each limit joins the two half-widths that point its way, so skewed intervals stay skewed.
+    """
+    (below, above), (later_below, later_above) = (
+        (each[name] - each[f"{name}_low"], each[f"{name}_high"] - each[name])
+        for each in (first, second)
+    )
+    change = second[name] - first[name]
+    return change, change - np.hypot(later_below, above), change + np.hypot(later_above, below)
 
 
 def default_model(b_values: Array) -> SignalModel:

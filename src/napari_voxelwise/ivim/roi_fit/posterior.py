@@ -73,7 +73,7 @@ class Posterior:
         top = abs(signal).max() / np.median(variance) ** 0.5
         factor = np.geomspace(0.3, top + 10, 64)
         too_small = dof * (np.log(factor) + 0.5 / factor**2 - 0.5)
-        log_prior = -np.where(factor < 1, too_small, repeated * np.log(factor))
+        log_prior = -np.where(factor < 1, too_small, 2 * repeated * np.log(factor))
         log_prior -= np.log1p(factor**2 / ((MISFIT * top) ** 2 + 4))
         self._rss = np.geomspace(0.01, 2 * self._data @ self._data + 10, 256)
         terms = log_prior - (len(signal) - 1) * np.log(factor) - self._rss[:, None] / 2 / factor**2
