@@ -8,7 +8,7 @@ from revisiting import dice, revisit
 from napari_voxelwise import ivim
 from napari_voxelwise.geometry import Roi
 from napari_voxelwise.ivim import visits
-from napari_voxelwise.ivim.batch.visits import first_visit
+from napari_voxelwise.ivim.batch.visit_changes import first_visit
 from napari_voxelwise.ivim.phantoms import add_noise
 
 

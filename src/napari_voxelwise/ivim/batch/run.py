@@ -14,8 +14,7 @@ from napari_voxelwise.formats.common import files
 from napari_voxelwise.formats.common.files import PathLike
 from napari_voxelwise.formats.detect.rois import name_words
 from napari_voxelwise.formats.tables import write_csv, write_xlsx
-from napari_voxelwise.ivim.batch import names
-from napari_voxelwise.ivim.batch import visits as later_visits
+from napari_voxelwise.ivim.batch import names, visit_changes
 from napari_voxelwise.ivim.batch.cluster import run_on_cluster
 from napari_voxelwise.ivim.batch.identity import Coder, Key
 from napari_voxelwise.ivim.batch.pairing import MARKER, find_cohort
@@ -125,7 +124,7 @@ class Batch:
                 self.key.add(outcome.codes)
                 outcomes.append(outcome)
             outcomes.sort(key=lambda outcome: outcome.label.name)
-            outcomes, changes = later_visits.compare_cohort(self.tasks, outcomes, progress)
+            outcomes, changes = visit_changes.compare_cohort(self.tasks, outcomes, progress)
             self._write_tables(outcomes, changes, progress)
         return outcomes
 
@@ -177,7 +176,7 @@ class Batch:
         with files.writing(out, progress):
             write_csv(out / COHORT, columns, rows, overwrite=True)
             if changes or (out / CHANGE).exists():
-                write_csv(out / CHANGE, later_visits.COLUMNS, changes, overwrite=True)
+                write_csv(out / CHANGE, visit_changes.COLUMNS, changes, overwrite=True)
             if self._job.outputs.xlsx or (out / WORKBOOK).exists():
                 write_xlsx(out / WORKBOOK, columns, rows, overwrite=True)
             write_csv(

@@ -54,14 +54,14 @@ def compare_cohort(
     patients: dict[str, list[Task]] = {}
     for task in sorted(tasks, key=lambda task: task.label.name):
         if task.visit.visit:
-            patients.setdefault(task.label.patient, []).append(task)
+            patients.setdefault(task.visit.patient.casefold(), []).append(task)
 
     def note(task: Task, notes: Sequence[str]) -> None:
         outcome = by_name[task.label.name]
         by_name[task.label.name] = replace(outcome, notes=(*outcome.notes, *notes))
 
     rows = []
-    for done, (patient, own) in enumerate(patients.items()):
+    for done, own in enumerate(patients.values()):
         if len(own) < 2:
             continue
         if (index := first_visit([task.visit.visit for task in own])) is None:
@@ -73,7 +73,7 @@ def compare_cohort(
                 share = part(progress, done / len(patients), (done + 1) / len(patients))
                 found = _change(first, later, share)
                 note(later, found["notes"])
-                rows += [[patient, first.label.visit, later.label.visit, *r] for r in found["rows"]]
+                rows += [[*first.label[1:], later.label.visit, *row] for row in found["rows"]]
     return list(by_name.values()), rows
 
 
