@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QGridLayout, QWidget
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.gui.widgets.controls import button, plain_label, plain_tooltip, without_wheel
-from napari_voxelwise.ivim.methods.base import applies
+from napari_voxelwise.ivim.setting import applies
 
 
 class SettingsForm(QWidget):

@@ -1,7 +1,7 @@
 """What a fitting method is given, and what it gives back."""
 
-from collections.abc import Callable, Collection
-from dataclasses import Field, dataclass, field, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from napari_voxelwise.errors import InputError
@@ -10,26 +10,12 @@ from napari_voxelwise.ivim.engine.curves import Curves
 from napari_voxelwise.ivim.models import IVIM, MODELS, SignalModel
 from napari_voxelwise.ivim.models.base import HIGH_B
 from napari_voxelwise.ivim.series import Series
+from napari_voxelwise.ivim.setting import setting
 from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress
 
 _D = IVIM.parameters["D"]
 DIFFUSIVITY = {"scale": _D.display_scale, "unit": _D.display_unit}
-
-
-def setting(
-    default: Any, label: str, help: str, minimum: float = 0, maximum: float = 1, **display: Any
-) -> Any:
-    """A settings field. The widget's form, the command's options and the docs are made from it."""
-    described = {"label": label, "help": help, "minimum": minimum, "maximum": maximum}
-    return field(default=default, metadata={**described, "scale": 1, "unit": "", **display})
-
-
-def applies(item: Field[Any], engine: str, parameters: Collection[str]) -> bool:
-    """Whether a setting has any effect on this engine, for a model with these parameters."""
-    about = item.metadata
-    needed = about.get("needs", "D").split()
-    return about.get("engine", engine) == engine and any(name in parameters for name in needed)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,9 +19,9 @@ from napari_voxelwise.ivim.methods.base import (
     Run,
     SegmentedSettings,
     Settings,
-    setting,
 )
 from napari_voxelwise.ivim.methods.least_squares import FullSettings
+from napari_voxelwise.ivim.setting import setting
 from napari_voxelwise.ivim.stan import sampling
 from napari_voxelwise.parallel import batches
 from napari_voxelwise.progress import part

@@ -11,8 +11,9 @@ import numpy as np
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine.curves import BATCH, Curves
 from napari_voxelwise.ivim.engine.problem import neighbour_table
-from napari_voxelwise.ivim.methods.base import Estimate, Run, setting
+from napari_voxelwise.ivim.methods.base import Estimate, Run
 from napari_voxelwise.ivim.methods.bayesian import CAR, CarSettings, fit_in_steps
+from napari_voxelwise.ivim.setting import setting
 from napari_voxelwise.parallel import Pool, batches
 from napari_voxelwise.progress import Progress, part, silent
 

@@ -16,9 +16,9 @@ from napari_voxelwise.ivim.methods.base import (
     Run,
     SegmentedSettings,
     Settings,
-    setting,
 )
 from napari_voxelwise.ivim.models import IVIM, SignalModel
+from napari_voxelwise.ivim.setting import setting
 from napari_voxelwise.parallel import batches
 
 D, F, D_STAR = IVIM.estimated

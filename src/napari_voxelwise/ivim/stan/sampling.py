@@ -22,7 +22,7 @@ from napari_voxelwise.ivim.engine.problem import (
     Prior,
     Problem,
 )
-from napari_voxelwise.ivim.methods.base import setting
+from napari_voxelwise.ivim.setting import setting
 from napari_voxelwise.ivim.stan import processes
 from napari_voxelwise.ivim.stan.installation import find_cmdstan
 from napari_voxelwise.ivim.stan.models import COMPILE_SECONDS, FULL, STEP_1, STEP_2, StanModel

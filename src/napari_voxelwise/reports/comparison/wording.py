@@ -9,10 +9,10 @@ import numpy as np
 
 from napari_voxelwise import geometry, ivim
 from napari_voxelwise.ivim.maps import IMPORTED, MOSTLY, Maps, method_label
-from napari_voxelwise.ivim.methods.base import applies
 from napari_voxelwise.ivim.model_choice import ModelChoice
 from napari_voxelwise.ivim.models import IVIM, Parameter, model_named
 from napari_voxelwise.ivim.series import Series
+from napari_voxelwise.ivim.setting import applies
 from napari_voxelwise.ivim.statistics import (
     ESTIMATE_COLUMNS,
     IN_PARAMETER_UNITS,
