@@ -18,7 +18,7 @@ from benchmarks.harness import best_time, print_table, run_peer
 from napari_voxelwise import mrsi
 from napari_voxelwise.mrsi.fitting.water_lipid import clean
 from napari_voxelwise.mrsi.metabolites import METABOLITES, citrate_lines
-from tests.independent_spectra import PROTOCOLS, WATER_SHAPES, spectra, upright
+from tests.independent_spectra import PROTOCOLS, WATER_SHAPES, random_train, spectra, upright
 
 PEERS = ["hlsvdpropy==2.0.2", "setuptools<81", "pyamares-xmris==0.5.0"]
 SEED = 2025
@@ -96,6 +96,26 @@ def accuracy():
             aligned = percent(upright(mrsi.preprocess(truth.case), truth))
             rows.append((label, name, aligned, *agreement(mrsi.quantify(truth.case), truth)))
     print_table("Other conditions", ["Change", "Protocol", "Upright, %", "Tau-b", "Quotient"], rows)
+    sequences()
+
+
+def sequences():
+    """Cases whose timing, reference error and first-order phase are drawn by lot."""
+    random, rows = np.random.default_rng(SEED), []
+    for kind, faulty in product(("PRESS", "semi-LASER", "MLEV"), (False, True)):
+        figures = []
+        for seed in range(SEED, SEED + 20):
+            press = list(PROTOCOLS.values())[seed % len(PROTOCOLS)]
+            protocol = press if kind == "PRESS" else random_train(kind, seed)
+            offset, delay = faulty * random.uniform(-1, 1, 2) * [1, 0.001]
+            truth = spectra(100, **protocol, offset=offset, delay=delay, seed=seed)
+            aligned = upright(mrsi.preprocess(truth.case), truth).mean()
+            figures.append((100 * aligned, *agreement(mrsi.quantify(truth.case), truth)))
+        low, high = np.min(figures, axis=0), np.max(figures, axis=0)
+        errors = "up to 1 ppm and 1 ms" if faulty else "none"
+        rows.append((kind, errors, f"{low[0]:.0f}", low[1], f"{low[2]:.2f} to {high[2]:.2f}"))
+    columns = ["Sequence", "Errors", "Lowest upright, %", "Lowest tau-b", "Quotient"]
+    print_table("Twenty cases of 100 voxels in each row", columns, rows)
 
 
 def water_left(dry, truth):

@@ -51,12 +51,11 @@ def _average_repeats(data: Array, stored: Acquisition) -> Array:
     early = max(round(COMPARED / stored.dwell), 32)
     fids = np.nan_to_num(data[..., :early], posinf=0, neginf=0)
     fids = (fids / (abs(fids).max() or 1)).astype(np.complex64)
-    drift, phase = _find_drifts(fids, time_axis[:early], stored.centre)
-    drift -= np.median(drift, axis=1, keepdims=True)
-    phase -= phase[:, :1]
+    found = _find_drifts(fids, time_axis[:early], stored.centre)
+    found -= np.stack([np.median(found[0], axis=1), found[1, :, 0]])[..., None]
     mean = np.zeros((*data.shape[:2], data.shape[3]), np.complex64)
     for repeat in range(data.shape[2]):
-        mean += data[:, :, repeat] * _correction(drift[:, repeat], phase[:, repeat], time_axis)
+        mean += data[:, :, repeat] * _correction(found[..., repeat], time_axis)
     return mean / data.shape[2]
 
 
@@ -78,7 +77,7 @@ def _find_drifts(fids: Array, time_axis: Array, centre: float) -> Array:
     none = np.zeros((2, len(fids), fids.shape[2]))
     by_water = _register(fids * scale, time_axis, none)
     plain, aligned = (
-        np.sum(abs((metabolites * _correction(*one, time_axis)).sum(axis=2)) ** 2) / fids.shape[2]
+        np.sum(abs((metabolites * _correction(one, time_axis)).sum(axis=2)) ** 2) / fids.shape[2]
         for one in (none, by_water)
     )
     return _register(metabolites, time_axis, none if plain - aligned > 6 * plain**0.5 else by_water)
@@ -96,7 +95,7 @@ def _register(fids: Array, time_axis: Array, start: Array) -> Array:
     decay = np.exp(-time_axis / time_axis[-1] * 2).astype(np.float32)
     for pooled in (True, False) if len(fids) > 1 else (True,):
         for share in 1, 1 - 1 / repeats:
-            aligned = fids * _correction(*found, time_axis)
+            aligned = fids * _correction(found, time_axis)
             total = aligned.sum(axis=2, keepdims=True)
             others = (aligned[:, :, [strongest]] if share == 1 else total - aligned) * decay
             products = (others.conj() * aligned).sum(axis=1)
@@ -112,8 +111,9 @@ def _register(fids: Array, time_axis: Array, start: Array) -> Array:
     return found
 
 
-def _correction(drift: Array, phase: Array, time_axis: Array) -> Array:
-    """(voxel, 1, ..., t) factors that undo `drift` (ppm) and `phase`, both (voxel, ...)."""
+def _correction(found: Array, time_axis: Array) -> Array:
+    """(voxel, 1, ..., t) factors that undo the drifts (ppm) and phases `found` (2, voxel, ...)."""
+    drift, phase = found
     return turn(2 * np.pi * drift[..., None] * time_axis - phase[..., None])[:, None]
 
 

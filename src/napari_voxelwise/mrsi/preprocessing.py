@@ -28,7 +28,9 @@ ITERATIONS = 3
 PEAKS = (2.4, 3.3)  # ppm
 BASELINE_LASTS = 4  # cycles per ppm
 LEAST_BASELINE = 8  # a strength that noise seldom gives
-ALIGNABLE = 20  # a fall in chi squared that a template reaches in 1 of 400 spectra of pure noise
+# Falls in chi squared. Pure noise reaches the last two, by a template or by the fit that follows,
+# in about 1 of 200 spectra.
+WORTH_FITTING, ALIGNABLE, ALIGNABLE_BY_FIT = 12, 20, 30
 NEIGHBOURS_SD, NEIGHBOURS_REACH = 1.0, 2  # voxels
 
 
@@ -67,16 +69,21 @@ def preprocess(
             return
         data = pipeline.band.observe(cleaned.fids)
         match = pipeline.templates.match(data)
-        weak[voxels], whitened[voxels] = match.explained < ALIGNABLE, data * np.sqrt(match.weights)
-        for group, iterations in (~weak[voxels], ITERATIONS), (weak[voxels], 0):
-            if (chosen := voxels[group]).size:
-                fitted = pipeline.fit(cleaned.fids[group], match[group], iterations)
-                fids[chosen], removed[chosen] = without_baseline(pipeline, fitted), fitted.shift
-                fine_shift, phase[chosen] = fitted.solution.parameters[:, [SHIFT, PHASE]].T
-                shift[chosen] = fitted.shift + fine_shift
-                # Taking a baseline out of plain noise would spare the template's marks alone.
-                flat = weak[chosen] & (fitted.solution.strength < LEAST_BASELINE)
-                fids[chosen[flat]] = fitted.fids[flat]
+        whitened[voxels], promising = data * np.sqrt(match.weights), match.explained > WORTH_FITTING
+        for group, iterations in (promising, ITERATIONS), (~promising, 0):
+            if not (chosen := voxels[group]).size:
+                continue
+            fitted = pipeline.fit(cleaned.fids[group], match[group], iterations)
+            fit = fitted.solution
+            weak[chosen] = (match.explained[group] < ALIGNABLE) & (fit.explained < ALIGNABLE_BY_FIT)
+            fids[chosen], removed[chosen] = without_baseline(pipeline, fitted), fitted.shift
+            shift[chosen], phase[chosen] = (
+                fitted.shift + fit.parameters[:, SHIFT],
+                fit.parameters[:, PHASE],
+            )
+            # Taking a baseline out of plain noise would spare the template's marks alone.
+            flat = weak[chosen] & (fit.strength < LEAST_BASELINE)
+            fids[chosen[flat]] = fitted.fids[flat]
 
     def transform(voxels: Array) -> None:
         aligned = realign(fids[voxels], case, shift[voxels] - removed[voxels], phase[voxels])
@@ -99,7 +106,10 @@ def preprocess(
         ppm,
         values.reshape(*case.shape, -1),
         case.frequency,
-        *(one.reshape(case.shape) for one in (level, snr, shift, wrapped)),
+        noise=level.reshape(case.shape),
+        snr=snr.reshape(case.shape),
+        shift=shift.reshape(case.shape),
+        phase=wrapped.reshape(case.shape),
         delay=pipeline.basis.delay / case.frequency,
         borrowed=weak.reshape(case.shape),
         verdict=Verdict(pipeline.basis.cause),

@@ -139,7 +139,7 @@ def _curves(
     pipeline = Pipeline(referenced(case, basis.reference), basis, fitter)
     cleaned = clean(pipeline.case, np.array([np.ravel_multi_index(voxel, case.shape)]))
     fitted = pipeline.fit(cleaned.fids, pipeline.match(cleaned.fids), ITERATIONS)
-    if basis.cause or goodness_of(pipeline, fitted.solution).explained < DETECTED:
+    if basis.cause or fitted.solution.explained < DETECTED:
         return shown.values[0, 0]
     components = pipeline.components(fitted.solution.parameters, np.arange(case.fids.shape[3]))[0]
     signals = np.concatenate([preprocessing.without_baseline(pipeline, fitted), components])
@@ -236,9 +236,11 @@ def _covariance(pipeline: Pipeline, fit: SpectralSolution, resting: Array) -> Ar
     coupled = curvature[:, :-1, -1:]
     explained = (coupled.mT @ np.linalg.solve(curvature[:, :-1, :-1], coupled))[:, 0, 0]
     diagonal[:, -1] = np.maximum(diagonal[:, -1] / 2 + LEAST_CURVATURE, 2 * explained)
-    response = np.linalg.inv(curvature)[:, :COUNT]
+    units = np.eye(curvature.shape[1], COUNT)
+    response, again = np.linalg.solve(curvature, units).mT, resting.any(axis=1)
     diagonal[:, :COUNT][resting] *= 1e8
-    response = np.where(resting[..., None], response, np.linalg.inv(curvature)[:, :COUNT])
+    held = np.linalg.solve(curvature[again], units).mT
+    response[again] = np.where(resting[again, :, None], response[again], held)
     return response @ inner(weighted, weighted) @ response.mT
 
 

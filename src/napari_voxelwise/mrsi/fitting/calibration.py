@@ -6,6 +6,7 @@ unknowns, without resting on textbook values that this sequence or patient may n
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -196,7 +197,10 @@ def _learn(case: Case, sample: Sample, shapes: CitrateLineShapes) -> CalibratedB
     noise_factor = float(np.median(weigh(empty, band.baseline)[2]))
     unsuppressed = reference.water - np.log(noise_factor) > UNSUPPRESSED_WATER
     # Beside such water, that band holds its sidebands.
-    known = {"reference": offset, "noise_factor": 1.0 if unsuppressed else noise_factor}
+    known: dict[str, Any] = {
+        "reference": offset,
+        "noise_factor": 1.0 if unsuppressed else noise_factor,
+    }
     lipid = sample.cleaned.may_be_lipid(sample.prostate.shift, snr=5)
     clear = (sample.prostate.explained > CLEAR) & ~lipid
     unknown = replace(shapes.likeliest, **known, assumed=case.first_echo is None)

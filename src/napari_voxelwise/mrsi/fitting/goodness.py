@@ -1,6 +1,6 @@
 """Judging a fit against its data."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -35,8 +35,9 @@ class Goodness:
 
     def pooled(self) -> "Goodness":
         """One fit with the evidence of all, were they all like the median."""
-        *evidence, widths = (np.median(getattr(self, f.name), axis=0)[None] for f in fields(self))
-        return Goodness(*(len(self.explained) * one for one in evidence), widths=widths)
+        medians = {name: np.median(values, axis=0)[None] for name, values in vars(self).items()}
+        totals = {name: len(self.explained) * median for name, median in medians.items()}
+        return Goodness(**totals | {"widths": medians["widths"]})
 
     @property
     def hump(self) -> Array:
@@ -70,7 +71,7 @@ def goodness_of(pipeline: Pipeline, fit: SpectralSolution) -> Goodness:
     totals = pipeline.model.totals(fit.parameters)
     lorentz, gauss = np.maximum(totals[..., 2] + pipeline.basis.widths, 0), totals[..., 3]
     return Goodness(
-        chi_squared(singlets + parts[:, CITRATE]),
+        fit.explained,
         unexplained,
         chi_squared(fit.residual + singlets) - rest - 1,
         chi_squared(citrate) - rest,

@@ -113,7 +113,8 @@ def _readings(
         if supported and spans_metabolites(case.centre - offset, case.dwell, case.frequency):
             between = heights[abs(ppm - offset - 2.9) < 1.2].max(initial=0)
             water = ppm[heights == at[WATER]] - WATER_PPM if at[WATER] else [offset]
-            reading = Reference(offset, mirrored, *at[: CITRATE + 1], between, float(water[0]))
+            marks = at[WATER], at[CHOLINE], at[CITRATE]
+            reading = Reference(offset, mirrored, *marks, between, float(water[0]))
             weight = 1 if abs(offset) < NEAR else 0.85
             readings.append((weight * total[index], weight * scores[index, 1:].sum(), reading))
     return sorted(readings, key=lambda reading: -reading[0])

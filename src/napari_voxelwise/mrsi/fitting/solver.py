@@ -96,6 +96,12 @@ class SpectralSolution:
     strength: Array
     white_variance: Array
 
+    @property
+    def explained(self) -> Array:
+        """(v,) the chi squared of the fitted signal."""
+        signal = self.parameters[:, None, :COUNT].astype(np.complex64) @ self.jacobian[:, :COUNT]
+        return (abs(signal[:, 0]) ** 2 * self.weights).sum(axis=1)
+
 
 def solve(
     model: SpectralModel, basis: Array, band: Band, data: Array, start: Array, iterations: int
@@ -141,7 +147,8 @@ def _step(model: SpectralModel, parameters: Array, curvature: Array, gradient: A
     allowed = np.clip(step, model.low - parameters, model.high - parameters)
     stiffness = np.where(allowed != step, 1e6 * diagonal, 0)
     diagonal += stiffness
-    step = np.linalg.solve(curvature, (gradient + stiffness * allowed)[..., None])[..., 0]
+    again, target = stiffness.any(axis=1), gradient + stiffness * allowed
+    step[again] = np.linalg.solve(curvature[again], target[again, :, None])[..., 0]
     step /= np.maximum((abs(step) / model.step).max(axis=1, keepdims=True), 1)
     return np.clip(parameters + step, model.low, model.high)
 
