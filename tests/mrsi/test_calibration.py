@@ -84,6 +84,26 @@ def test_first_order_phase_is_removed(protocol, delay):
 
 
 @both_fields
+def test_a_first_order_phase_that_wraps_the_fid_is_removed_too(protocol):
+    truth = spectra(80, **protocol, seed=38)
+    hertz = np.fft.fftfreq(512, truth.case.dwell) - (4.65 - 3.2) * protocol["mhz"]
+    turned = np.fft.ifft(np.fft.fft(truth.case.fids) * np.exp(2j * np.pi * hertz * 0.002))
+    truth.case = replace(truth.case, fids=turned)
+    assert_right(truth)
+
+
+def test_a_grid_too_faint_for_any_one_voxel_is_still_referenced():
+    patient = mrsi.simulate(5, snr=2, shape=(12, 12, 10))
+    case, gland = patient.case, patient.case.gland > 0
+    moved = case.fids * np.exp(-2j * np.pi * 0.5 * case.frequency * case.times)
+    prepared = mrsi.preprocess(replace(case, fids=moved, gland=None))
+    assert prepared.verdict.prostate
+    assert np.median((prepared.shift - patient.truth["shift"])[gland]) == pytest.approx(
+        0.5, abs=0.02
+    )
+
+
+@both_fields
 @pytest.mark.parametrize("kind", NOT_PROSTATE)
 def test_other_spectra_open_but_get_no_ratio(protocol, kind):
     cause, lines = NOT_PROSTATE[kind]

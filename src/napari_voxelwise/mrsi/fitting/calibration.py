@@ -47,6 +47,7 @@ CREATINE_CH2 = (3.92, 4.09)  # ppm, and where it appears if creatine was taken f
 # The most that a prostate fit leaves unexplained, as a share of what it explains. Unsuppressed
 # water has sidebands that can pass for metabolites, so its limit is lower.
 LARGEST_REST, LARGEST_REST_IN_WATER = 0.6, 0.3
+LARGE_STEP = 0.025  # ppm; near the most that one fit lets citrate move
 FEWEST_CLEAR = 12
 FEWEST_FOR_EMPTY = 20  # voxels; fewer may just be too noisy
 
@@ -214,8 +215,14 @@ def _learn(case: Case, sample: Sample, shapes: CitrateLineShapes) -> CalibratedB
 
     richest = np.argsort(-sample.prostate.amplitudes[clear, CITRATE], kind="stable")[:TIMED]
     basis = replace(shapes.learn(few, fids[clear][richest], sample.guess), **known)
-    pipeline = Pipeline(few, basis, LOOSE)
-    fitted = pipeline.fit(fids[clear], pipeline.match(fids[clear]), ITERATIONS + 1)
+    for _ in range(3):
+        pipeline = Pipeline(few, basis, LOOSE)
+        fitted = pipeline.fit(fids[clear], pipeline.match(fids[clear]), ITERATIONS + 1)
+        basis = common_differences(pipeline, fitted.solution)
+        if abs(basis.shifts[CITRATE] - pipeline.basis.shifts[CITRATE]) < LARGE_STEP:
+            break
+        # Acidity moves citrate. Its width is learned only once it has been found.
+        basis = replace(basis, widths=pipeline.basis.widths)
     goodness = goodness_of(pipeline, fitted.solution)
     lipid_snr = sample.cleaned.lipid_snr[clear]
     cause = _cause_if_poor(goodness, lipid_snr, unsuppressed)
@@ -225,7 +232,7 @@ def _learn(case: Case, sample: Sample, shapes: CitrateLineShapes) -> CalibratedB
     if cause not in ("", "brain") and _mostly_water(reference, unsuppressed):
         cause = "water"
     assumed = bool(unknown.assumed and not citrate_seen)
-    basis = replace(common_differences(pipeline, fitted.solution), cause=cause, assumed=assumed)
+    basis = replace(basis, cause=cause, assumed=assumed)
     return _with_shifts(basis, fitted.shift)
 
 

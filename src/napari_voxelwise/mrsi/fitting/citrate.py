@@ -227,7 +227,7 @@ def common_differences(pipeline: Pipeline, fit: SpectralSolution) -> CalibratedB
     return replace(
         basis,
         delay=basis.delay + float(phases[CITRATE]) / CITRATE_PHASE,
-        shifts=shifts.tolist(),
+        shifts=(shifts + basis.shifts).tolist(),
         widths=(widths + basis.widths).tolist(),
     )
 

@@ -24,6 +24,7 @@ LINE_POWER = 0.008
 LINE_SD = 0.001  # ppm by which a line of 0.08 ppm may move or widen; broad ones are less sure
 ROUNDS = 3
 MOST_HIDDEN = 10
+WRAPPED_POINTS = 5
 ROLL_OFF = (0.004, 0.02, 0.1)  # of half the sweep
 
 
@@ -59,7 +60,8 @@ class Lines:
 class Offset:
     """A slow curve under the whole spectrum, which may bend sharply at its ends.
 
-    Scanners' filters and a halved first point leave one, in proportion to the water.
+    Scanners' filters and a halved first point leave one, in proportion to the water. So does a
+    first-order phase applied to the spectrum, which wraps the first points round to the FID's end.
     """
 
     power: float
@@ -68,7 +70,8 @@ class Offset:
         place = 2 * np.fft.fftfreq(len(time_axis))
         curves = np.polynomial.legendre.legvander(place, 3).T
         edges = [np.exp(-abs(place - end) / reach) for end in (-1, 1) for reach in ROLL_OFF]
-        return _unit(np.fft.ifft([*curves, *edges]))
+        wrapped = np.eye(WRAPPED_POINTS, len(time_axis), len(time_axis) - WRAPPED_POINTS)
+        return _unit(np.vstack([np.fft.ifft([*curves, *edges]), wrapped]))
 
 
 def _unit(signals: Array) -> Array:
