@@ -18,6 +18,12 @@ def template(base):
     return base / "template.mrsistudy", sources
 
 
+@cache
+def late_patients():
+    """Cases that the template does not hold."""
+    return [mrsi.simulate(seed, shape=SHAPE, points=256).case for seed in (101, 102, 103)]
+
+
 def fresh_copy(tmp_path_factory, path):
     return shutil.copy(template(tmp_path_factory.getbasetemp())[0], path)
 

@@ -31,6 +31,30 @@ def test_a_study_from_creation_to_export(study_sources, tmp_path, capsys):
     assert run("export", path, "--out", tmp_path / "out", "--overwrite") == 0
 
 
+def test_amendments_are_confirmed_and_listed(study_path, study_sources, capsys):
+    with mrsi.Study.open(study_path) as study:
+        for reader in ("e1", "el"):
+            study.reading(reader).score(1)
+    _, t2, gland = study_sources[0]
+    assert run("rename", study_path, "el", "e1") == 2
+    assert run("replace", study_path, "case-01", "--t2", "none", "--gland", "absent.nii") == 2
+    steps = {
+        ("join", "el", "e1"): "joined el to e1",
+        ("withdraw", "e1"): "withdrew e1",
+        ("reinstate", "e1"): "reinstated e1",
+        ("exclude", "case-02", "--reason", "consent"): "excluded case-02: consent withdrawn",
+        ("include", "case-02"): "included case-02 again",
+        ("replace", "case-01", "--gland", gland): "replaced the gland mask of case-01",
+        ("diffusion", "case-01", f"adc={t2}"): "added a map of ADC to case-01",
+    }
+    for (command, *rest), said in steps.items():
+        assert run(command, study_path, *rest) == 0
+        assert capsys.readouterr().out == f"{study_path}: {said}\n"
+    assert run("status", study_path) == 0
+    listed = capsys.readouterr().out.splitlines()[2:]
+    assert [line.partition(": ")[2] for line in listed] == list(steps.values())
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -40,6 +64,16 @@ def test_a_study_from_creation_to_export(study_sources, tmp_path, capsys):
         ("sample trial.mrsistudy", "already exists"),
         ("merge trial.mrsistudy", "at least one copy"),
         ("merge trial.mrsistudy absent", "no study"),
+        ("add trial.mrsistudy absent.nii", "absent.nii"),
+        ("exclude trial.mrsistudy case-09", "no case named case-09"),
+        ("exclude trial.mrsistudy case-01 --reason Smith", "one of quality"),
+        ("replace trial.mrsistudy case-01", "after --t2 or --gland"),
+        ("diffusion trial.mrsistudy case-01 absent", "no folder with a map"),
+        ("diffusion trial.mrsistudy case-01 Smith=d.nii", "named one of D, f"),
+        ("reference trial.mrsistudy mask.nii", "after --case"),
+        ("rename trial.mrsistudy a b", "No person named “a”"),
+        ("join trial.mrsistudy a b", "no reader named “b”"),
+        ("protocol trial.mrsistudy --subsample 0", "at least one spectrum"),
         ("score absent", "no study"),
         ("score trial.mrsistudy --blinded", "needs --reader"),
         ("score trial.mrsistudy --reader e1 --blinded --repeats 10", "fraction from 0 to 1"),

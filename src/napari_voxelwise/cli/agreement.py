@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -21,6 +21,8 @@ def agreement(
     readers: str | None = None,
     mean: Annotated[tuple[str, ...], Parameter(negative="")] = (),
     against: str | None = None,
+    reference: str | None = None,
+    figures: Literal["png", "svg"] | None = None,
     samples: int = 100,
     seed: int = 0,
     reversed_scale: Flag = False,
@@ -41,6 +43,11 @@ def agreement(
         Add the mean of some readers as a reader: e1,e2 or, with a name, ea=e1,e2.
     against
         The reader that the box plots are drawn against.
+    reference
+        The reference standard, or a reader to take as one. Its 4 and 5 are tumour. Adds
+        accuracy.csv, with each reader's AUC, sensitivity and specificity.
+    figures
+        Also write each figure of the report in this format.
     samples
         Bootstrap samples, of patients and of voxels each.
     seed
@@ -57,8 +64,8 @@ def agreement(
         name, _, members = text.rpartition("=")
         ratings = ratings.with_mean(ratings.names_in(members), name.strip())
     chosen = None if readers is None else [*ratings.names_in(readers), *ratings.members]
-    result = compare(ratings, chosen, against, samples, seed)
-    report = write_agreement(out, result, overwrite)
+    result = compare(ratings, chosen, against, samples, seed, reference=reference)
+    report = write_agreement(out, result, overwrite, figures=figures)
     for note in result.notes:
         print(note, file=sys.stderr)
     print(f"Compared {len(result.readers)} readers on {result.shared.sum():,} voxels: {report}")

@@ -16,6 +16,19 @@ app = App(name="study", default_parameter=Parameter(negative=()))
 app.command(
     "napari_voxelwise.cli.study_auto:auto", name="auto", help="Run automatic readers on a study."
 )
+for _name, _help in {
+    "exclude": "Take a case out of every reading and result.",
+    "include": "Bring an excluded case back.",
+    "replace": "Replace a case's T2 image or gland mask.",
+    "diffusion": "Give a case diffusion maps.",
+    "reference": "Import histology or biopsy as a reference standard.",
+    "rename": "Rename a reader.",
+    "join": "Make two readers one.",
+    "withdraw": "Take a reader out of every result.",
+    "reinstate": "Bring a withdrawn reader back.",
+    "protocol": "Fix the subsample and repeats of all blinded readings.",
+}.items():
+    app.command(f"napari_voxelwise.cli.study_amend:{_name}", name=_name, help=_help)
 Files = Annotated[list[Path] | None, Parameter(consume_multiple=True)]
 
 
@@ -50,6 +63,34 @@ def create(
     with progress_bar() as progress, Study.create(study, sources, seed, threads, progress) as made:
         summary, warnings = made.summary(), made.warnings(cases)
     print(f"{study}: {summary}\nKeep {key_path(study)} private: it names the source files.")
+    for warning in warnings:
+        print(warning, file=sys.stderr)
+
+
+@app.command
+def add(
+    study: Path, /, *cases: Path, t2: Files = None, gland: Files = None, threads: int | None = None
+) -> None:
+    """Add cases to a study. Readings in progress keep their scores.
+
+    Parameters
+    ----------
+    study
+        The study file.
+    cases
+        One spectroscopy file for each patient.
+    t2
+        A T2 image for each case, in the same order; "none" where there is none.
+    gland
+        A gland mask for each case, in the same order; "none" where there is none.
+    threads
+        By default, one for each core.
+    """
+    sources = zip(cases, _beside(cases, t2, "--t2"), _beside(cases, gland, "--gland"), strict=True)
+    with progress_bar() as progress, Study.open(study) as opened:
+        names = opened.add_cases(sources, threads, progress)
+        summary, warnings = opened.summary(), opened.warnings(cases)
+    print(f"Added {', '.join(names)}. {study}: {summary}")
     for warning in warnings:
         print(warning, file=sys.stderr)
 
@@ -124,7 +165,8 @@ def status(study: Path, /) -> None:
         for reader, mode, done, total in opened.progress():
             print(f"{reader} ({mode}): {done:,}" + (f" of {total:,}" if total else ""))
         for event in opened.events():
-            print(f"{timestamp(event.time)} {event.reader} ({event.mode}): {event.what}")
+            who = f" {event.reader} ({event.mode})" if event.reader else ""
+            print(f"{timestamp(event.time)}{who}: {event.what}")
 
 
 @app.command
@@ -172,8 +214,8 @@ def import_scores(
 
 
 @app.command
-def export(study: Path, /, *, out: Path, overwrite: bool = False) -> None:
-    """Write the scores as CSV, and as a NIfTI map for each case and reader.
+def export(study: Path, /, *, out: Path, references: bool = False, overwrite: bool = False) -> None:
+    """Write the scores and measurements as CSV, and as NIfTI maps for each case and reader.
 
     Parameters
     ----------
@@ -181,11 +223,13 @@ def export(study: Path, /, *, out: Path, overwrite: bool = False) -> None:
         The study file.
     out
         The folder to write to.
+    references
+        Also write the reference standards.
     overwrite
         Replace an earlier export in that folder.
     """
     with progress_bar() as progress, Study.open(study, read_only=True) as opened:
-        written = opened.export(out, overwrite, progress)
+        written = opened.export(out, overwrite, progress, references)
     print(f"Wrote {len(written)} files to {out}")
 
 

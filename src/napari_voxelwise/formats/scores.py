@@ -20,7 +20,7 @@ from napari_voxelwise.geometry import Array
 Value = int | str
 REJECT, OUTSIDE = "reject", "outside"
 ANATOMY, BLINDED, AUTOMATIC, IMPORTED = "anatomy", "blinded", "automatic", "imported"
-ADJUDICATION, PRACTICE = "adjudication", "practice"
+ADJUDICATION, PRACTICE, REFERENCE = "adjudication", "practice", "reference"
 
 WORDS: dict[Value, str] = {
     1: "no tumour",

@@ -92,7 +92,7 @@ def test_a_mean_is_a_reader_whose_halves_count_for_tau():
     a, b, c = (noisy(truth, 0.8, random) for _ in range(3))
     result = compare(ratings(a=a, b=b, c=c).with_mean(["a", "b"], "ab"), ["c", "ab"])
     assert result.tau[0, 1] == pytest.approx(kendalltau(c, np.add(a, b)).statistic)
-    assert result.reference == "ab"
+    assert result.against == "ab"
 
 
 def test_bootstraps_match_a_plain_loop():

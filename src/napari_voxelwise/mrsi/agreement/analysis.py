@@ -10,6 +10,7 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.scores import evaluable, known_spelling
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.agreement import measures
+from napari_voxelwise.mrsi.agreement.accuracy import SAMPLES, Accuracy, accuracy
 from napari_voxelwise.mrsi.agreement.measures import (
     FEWEST_VOXELS,
     Pair,
@@ -52,7 +53,7 @@ class Agreement:
 
     ratings: Ratings
     readers: list[str]
-    reference: str
+    against: str
     shared: Array
     overlap: Array
     tau: Array
@@ -64,6 +65,7 @@ class Agreement:
     bootstraps: dict[str, Bootstrap]
     seed: int
     notes: list[str]
+    accuracy: Accuracy | None = None
 
     @property
     def distances(self) -> Array:
@@ -82,19 +84,30 @@ class Agreement:
 def compare(
     ratings: Ratings,
     readers: Sequence[str] | None = None,
-    reference: str | None = None,
+    against: str | None = None,
     samples: int = 100,
     seed: int = 0,
     progress: Progress = silent,
+    reference: str | None = None,
 ) -> Agreement:
-    """Compare `readers` (default: all). Box plots are drawn against `reference`."""
-    typed = ratings.readers if readers is None else readers
-    readers = list(dict.fromkeys(known_spelling(name, ratings.codes) for name in typed))
-    reference = reference and known_spelling(reference, ratings.codes)
+    """Compare `readers` with each other and, if it is named, with a `reference` standard.
+
+    `readers` default to all but adjudicators. Box plots are drawn `against` one of them. The
+    `reference` may be a reader, who then no longer counts as one.
+    """
+    if reference is not None:
+        reference = known_spelling(reference, [*ratings.references, *ratings.codes])
+        ratings = ratings.with_reference(reference)
+    if readers is None:
+        readers = [name for name in ratings.readers if name not in ratings.adjudicators]
+    known = [*ratings.codes, *ratings.references]
+    spelt = (known_spelling(name, known) for name in readers)
+    readers = list(dict.fromkeys(name for name in spelt if name != reference))
     scores = ratings.scores(readers)
-    _check(ratings, readers, samples, seed)
-    reference = reference or next((name for name in readers if name in ratings.members), readers[0])
-    ratings.scores([reference])
+    _check(ratings, readers, samples, seed, reference is not None)
+    against = against or next((name for name in readers if name in ratings.members), readers[0])
+    if (against := known_spelling(against, known)) != reference:
+        ratings.scores([against])
     scored = ~np.isnan(scores)
     overlap = (scored.astype(float) @ scored.T).astype(int)
     shared = np.asarray(scored.all(0))
@@ -114,8 +127,8 @@ def compare(
                 "The SD over voxels says nothing about other patients."
             )
         random = np.random.default_rng(seed)
-        for step, (unit, block) in enumerate(blocks.items()):
-            report = part(progress, step / len(blocks), (step + 1) / len(blocks))
+        for turn, (unit, block) in enumerate(blocks.items()):
+            report = part(progress, turn / len(blocks), (turn + 1) / len(blocks))
             taus = []
             for times_drawn in draws(block, samples, random):
                 taus.append(patterns.tau(times_drawn))
@@ -133,10 +146,15 @@ def compare(
     intra_reader = [
         _with_itself(ratings, name, notes) for name in readers if name in ratings.repeats
     ]
+    judged = None
+    if reference is not None:
+        everyone = list(dict.fromkeys([*readers, *ratings.adjudicators]))
+        step = part(progress, 1, 1)
+        judged = accuracy(ratings, everyone, reference, max(samples, SAMPLES), seed, step)
     return Agreement(
         ratings=ratings,
         readers=readers,
-        reference=reference,
+        against=against,
         shared=shared,
         overlap=overlap,
         tau=tau,
@@ -150,7 +168,8 @@ def compare(
         tree=measures.single_linkage(_distances(tau, varied)) if len(varied) > 2 else {},
         bootstraps=bootstraps,
         seed=seed,
-        notes=notes,
+        notes=notes + (judged.notes if judged else []),
+        accuracy=judged,
     )
 
 
@@ -169,10 +188,10 @@ def _distances(tau: Array, readers: list[int]) -> Array:
     return 1 - tau[np.ix_(readers, readers)]
 
 
-def _check(ratings: Ratings, readers: list[str], samples: int, seed: int) -> None:
+def _check(ratings: Ratings, readers: list[str], samples: int, seed: int, judged: bool) -> None:
     if not ratings.readers:
         raise InputError(" ".join(["There are no scores to compare yet.", *ratings.notes]))
-    if len(readers) < 2 and not set(readers) & set(ratings.repeats):
+    if len(readers) < 2 - judged and not set(readers) & set(ratings.repeats):
         found = f"there is only {readers[0]}" if readers else "none is chosen"
         raise InputError(f"Agreement needs two readers, or one with hidden repeats, and {found}.")
     if len(readers) > MAX_COMPARED:
@@ -185,7 +204,7 @@ def _check(ratings: Ratings, readers: list[str], samples: int, seed: int) -> Non
 
 def _explain_voxels(readers: list[str], scored: Array, varied: list[int]) -> list[str]:
     if len(readers) == 1:
-        return [f"{readers[0]} is the only reader, so only the hidden repeats are compared."]
+        return [f"{readers[0]} is the only reader, so there is no agreement between readers."]
     notes = []
     count = scored.all(0).sum()
     found = f"{count} voxel was" if count == 1 else f"{count} voxels were"

@@ -10,8 +10,11 @@ import numpy as np
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.common.files import PathLike
 from napari_voxelwise.formats.scores import (
+    ADJUDICATION,
     AUTOMATIC,
     CODES,
+    REFERENCE,
+    VALUES,
     Score,
     evaluable,
     known_spelling,
@@ -19,7 +22,10 @@ from napari_voxelwise.formats.scores import (
     read_scores,
 )
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.study import Study, Unblinding
+from napari_voxelwise.mrsi.study import Study, Unblinding, consensus
+from napari_voxelwise.mrsi.study.amendments import REASONS
+from napari_voxelwise.mrsi.study.events import Kind
+from napari_voxelwise.mrsi.study.store import PRACTISED
 
 MAX_READERS = 200
 
@@ -32,7 +38,9 @@ class Ratings:
     `repeats` are (2, m): the first code and the hidden repeat's. `ratios` are (n,) CC/C or NaN.
     `members` names the readers behind each mean, and `affines` places the cases that it knows.
     `remarks` say how a reader's scores came about. `simulated` names the simulated cases, and
-    `notes` say which cases were left out.
+    `notes` say what was left out. `references` are the codes of reference standards, which are no
+    readers. `measures` are the (n,) probabilities or ratios behind automatic scores. `adjudicators`
+    have seen the others' scores.
     """
 
     cases: tuple[str, ...]
@@ -45,6 +53,9 @@ class Ratings:
     remarks: Mapping[str, str] = field(default_factory=dict)
     simulated: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    references: Mapping[str, Array] = field(default_factory=dict)
+    measures: Mapping[str, Array] = field(default_factory=dict)
+    adjudicators: tuple[str, ...] = ()
 
     @classmethod
     def from_scores(
@@ -81,11 +92,14 @@ class Ratings:
             ]:
                 repeats[names[key]] = np.array(twice, float).T
         cases = {case: index for index, case in enumerate(sorted({voxel[0] for voxel in voxels}))}
+        modes = {name: mode for (_, mode), name in names.items()}
         return cls(
             tuple(cases),
             np.array([(cases[case], *place) for case, *place in voxels], int).reshape(-1, 4),
-            codes,
+            {name: row for name, row in codes.items() if modes[name] != REFERENCE},
             repeats,
+            references={name: row for name, row in codes.items() if modes[name] == REFERENCE},
+            adjudicators=tuple(name for name in codes if modes[name] == ADJUDICATION),
         )
 
     @property
@@ -111,6 +125,18 @@ class Ratings:
                 raise InputError(f"There is no reader named “{name}”. The readers are: {known}.")
         codes = np.array([self.codes[name] for name in readers])
         return evaluable(codes.reshape(len(readers), len(self.voxels)))
+
+    def with_reference(self, name: str) -> Self:
+        """Make sure that `name` is a reference standard. A reader of that name becomes one."""
+        if name in self.references:
+            return self
+        if name not in self.codes:
+            known = ", ".join([*self.references, *self.codes]) or "none yet"
+            raise InputError(
+                f"There is no reference standard or reader named “{name}”. There are: {known}."
+            )
+        codes = {reader: row for reader, row in self.codes.items() if reader != name}
+        return replace(self, codes=codes, references={**self.references, name: self.codes[name]})
 
     def with_mean(self, readers: Sequence[str], name: str | None = None) -> Self:
         """Add the mean of some readers as a reader, on the voxels that all of them scored."""
@@ -146,52 +172,95 @@ def study_ratings(study: Study) -> Ratings:
     """Every reader of an open study, with the fitters' ratios and what is known of each reader."""
     study.record_unblinding(Unblinding.RESULTS)
     names, runs = named_readers(study), study.runs()
-    ratings = counted_ratings(study)
-    ratios: dict[str, Array] = {}
+    ratings = counted_ratings(study, references=study.references())
+    codes, notes = dict(ratings.codes), list(ratings.notes)
+    ratios, measures = {}, {}
     remarks: dict[str, list[str]] = {name: [] for name in names.values()}
     for (reader, mode), name in names.items():
         if study.is_consensus(reader, mode):
             remarks[name].append("A consensus.")
+        if name in ratings.adjudicators:
+            codes[name] = _adjudicated(study, reader, ratings)
+            remarks[name].append("Where the readers did not disagree, this is their median.")
         if mode == AUTOMATIC and reader in runs:
             remarks[name].append(runs[reader].settings.get("summary") or runs[reader].label)
-            if np.isfinite(ratio := _ratio(study, reader, ratings)).any():
-                ratios[name] = ratio
-    for _, reader, mode, what in study.events():
-        if (reader, mode) in names and "consensus" not in what:
-            remarks[names[reader, mode]].append(f"{what[:1].upper()}{what[1:]}.")
+            maps = {case: study.run_maps(reader, case) for case in ratings.cases}
+            for key in ("ratio", "probability"):
+                row = _at_voxels({c: each[key] for c, each in maps.items() if key in each}, ratings)
+                if np.isfinite(row).any():
+                    measures[name] = row
+                    ratios |= {name: row} if key == "ratio" else {}
+            if amended := study.amended_since(runs[reader]):
+                notes.append(f"{name} ran before {', '.join(amended)} changed: run it again.")
+    for event in study.stored_events(Kind.NOTE, Kind.UNBLINDING, Kind.ADJUDICATION, Kind.PRACTICE):
+        for (reader, mode), name in names.items():
+            if reader == event.reader and (mode == event.mode or event.kind == Kind.PRACTICE):
+                remarks[name].append(f"{event.what[:1].upper()}{event.what[1:]}.")
+    notes += [f"{case} is excluded: {REASONS[study.exclusion(case)]}." for case in study.excluded]
+    notes += [f"{reader} is withdrawn." for reader in study.withdrawn]
     return replace(
         ratings,
+        codes=codes,
         ratios=ratios,
+        measures=measures,
         affines={name: case.affine for name, case in study.cases.items()},
         remarks={
             name: " ".join(dict.fromkeys(said)) for name, said in remarks.items() if any(said)
         },
         simulated=tuple(name for name in ratings.cases if study.cases[name].simulated),
+        notes=tuple(notes),
     )
 
 
-def counted_ratings(study: Study) -> Ratings:
-    """The scores alone, without those of cases that are not prostate."""
-    scores = study.scores()
+def counted_ratings(
+    study: Study, references: Sequence[str] = (), automatic: bool = True
+) -> Ratings:
+    """The scores that count, and the reference standards that are asked for."""
+    scores = study.scores(automatic)
+    reasons = study.left_out(scores)
+    counted = [score for score, reason in zip(scores, reasons, strict=True) if not reason]
     verdicts = {case: study.verdict(case) for case in sorted({score.case for score in scores})}
-    counted = [score for score in scores if verdicts[score.case].prostate]
-    notes = (f"{case} is left out: {v.reason}." for case, v in verdicts.items() if not v.prostate)
-    return replace(Ratings.from_scores(counted, named_readers(study)), notes=tuple(notes))
+    notes = [f"{case} is left out: {v.reason}." for case, v in verdicts.items() if not v.prostate]
+    if seen := reasons.count(PRACTISED):
+        notes.append(
+            f"Left out, as their readers had seen the answer in practice: {seen:,} scores."
+        )
+    for name in references:
+        for case, codes in study.reference_maps(name).items():
+            if study.verdict(case).prostate:
+                wanted = (codes > 0) & (study.cases[case].pool | (codes >= 4))
+                values = zip(np.argwhere(wanted).tolist(), codes[wanted].tolist(), strict=True)
+                counted += [Score(case, *at, name, REFERENCE, 0, VALUES[c]) for at, c in values]
+    names = named_readers(study) | {(name, REFERENCE): name for name in references}
+    return replace(Ratings.from_scores(counted, names), notes=tuple(notes))
 
 
 def named_readers(study: Study) -> dict[tuple[str, str], str]:
     """The name of each (reader, mode), without loading any score."""
-    return study.named_readers()
+    # A copy that did not know of a reference standard may have had a reader of that name.
+    names = study.named_readers().items()
+    return {key: f"{name} ({key[1]})" if study.is_reference(name) else name for key, name in names}
 
 
-def _ratio(study: Study, reader: str, ratings: Ratings) -> Array:
-    ratio = np.full(len(ratings.voxels), np.nan)
+def _adjudicated(study: Study, reader: str, ratings: Ratings) -> Array:
+    """The adjudicator's codes and else the readers' median, but none where a dispute is open."""
+    details = study.latest_details(Kind.ADJUDICATION, reader, ADJUDICATION)
+    readers = consensus.panel(study, details.get("readers", ()))
+    maps = consensus.consensus_maps(study, readers, [(reader, ADJUDICATION)])
+    decided = study.score_maps(reader, ADJUDICATION)
+    for item in consensus.disputed(study, details):
+        maps[item.case][item.voxel] = decided[item.case][item.voxel]
+    return _at_voxels({case: np.where(m, m, np.nan) for case, m in maps.items()}, ratings)
+
+
+def _at_voxels(maps: Mapping[str, Array], ratings: Ratings) -> Array:
+    """(n,) from maps (x, y, z) by case; NaN in the other cases."""
+    row = np.full(len(ratings.voxels), np.nan)
     for index, case in enumerate(ratings.cases):
-        if (volume := study.run_maps(reader, case).get("ratio")) is None:
-            continue
-        here = ratings.voxels[:, 0] == index
-        ratio[here] = volume[tuple(ratings.voxels[here, 1:].T)]
-    return ratio
+        if case in maps:
+            here = ratings.voxels[:, 0] == index
+            row[here] = maps[case][tuple(ratings.voxels[here, 1:].T)]
+    return row
 
 
 def _is_study(path: Path) -> bool:

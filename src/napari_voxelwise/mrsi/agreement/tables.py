@@ -3,13 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from napari_voxelwise.geometry import Array
+from napari_voxelwise.mrsi.agreement.accuracy import LESIONS, VOXELS, Performance
 from napari_voxelwise.mrsi.agreement.analysis import Agreement
 from napari_voxelwise.mrsi.agreement.measures import Pair, scaling
 
 MEASURES = ["voxels", "tau_b", "linear_kappa", "quadratic_kappa", "equal", "two_or_more_apart"]
 UNITS = ("patients", "voxels")
+LIMITS = ("", "_low", "_high")
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,11 @@ def square(agreement: Agreement, values: Array) -> Table:
 
 
 def pairs(agreement: Agreement) -> Table:
-    spread = {unit: bootstrap.sd for unit, bootstrap in agreement.bootstraps.items()}
+    sd = {unit: bootstrap.sd for unit, bootstrap in agreement.bootstraps.items()}
     rows = []
     for pair in agreement.pairs:
         cell = agreement.readers.index(pair.first), agreement.readers.index(pair.second)
-        sds = [float(spread[unit][cell]) if unit in spread else None for unit in UNITS]
+        sds = [float(sd[unit][cell]) if unit in sd else None for unit in UNITS]
         own = int(agreement.overlap[cell]), float(agreement.pairwise_tau[cell])
         rows.append([pair.first, pair.second, *_measures(pair), *sds, *own])
     sd_columns = [f"tau_sd_{unit}" for unit in UNITS]
@@ -84,6 +87,49 @@ def coordinates(agreement: Agreement) -> Table:
     points = scaling(agreement.distances)[0].tolist() if agreement.tree else []
     rows = [[name, *point] for name, point in zip(agreement.varied, points, strict=False)]
     return Table(["reader", "first_axis", "second_axis"], rows)
+
+
+def accuracy(agreement: Agreement, level: str = VOXELS) -> Table:
+    """Each reader against the reference standard; no rows without one."""
+    counts = ["tumour_voxels", "other_voxels"] if level == VOXELS else ["lesions", "sextants"]
+    columns = ["reader", "auc", "auc_low", "auc_high", "sensitivity", "specificity"]
+    columns += [f"{name}{end}" for name in Performance._fields[1:] for end in LIMITS[1:]]
+    columns += [*counts, "patients", *(f"measure_auc{end}" for end in LIMITS)]
+    rows: list[list[object]] = []
+    for each in agreement.accuracy.readers[level] if agreement.accuracy else ():
+        auc, found, cleared = each.performance
+        row = [each.reader, *auc, found.value, cleared.value, *found[1:], *cleared[1:]]
+        rows.append([*row, each.positives, each.negatives, each.patients, *each.measure_auc])
+    return Table(columns, rows)
+
+
+def lesion_accuracy(agreement: Agreement) -> Table:
+    table = accuracy(agreement, LESIONS)
+    false = agreement.accuracy.false_findings.values() if agreement.accuracy else ()
+    rows = [[*row, count] for row, count in zip(table.rows, false, strict=True)]
+    return Table([*table.columns, "false_findings"], rows)
+
+
+def differences(agreement: Agreement) -> Table:
+    """`reader` less `other`, on the voxels or regions that both scored."""
+    columns = [f"{name}_difference{end}" for name in Performance._fields for end in LIMITS]
+    rows: list[list[object]] = [
+        [each.first, each.second, level, each.count, *chain(*each.performance)]
+        for level, found in (agreement.accuracy.differences if agreement.accuracy else {}).items()
+        for each in found
+    ]
+    return Table(["reader", "other", "level", "count", *columns], rows)
+
+
+def roc(agreement: Agreement) -> Table:
+    rows: list[list[object]] = [
+        [each.reader, level, sensitivity, 1 - false_rate]
+        for level, found in (agreement.accuracy.readers if agreement.accuracy else {}).items()
+        for each in found
+        if each.positives and each.negatives
+        for false_rate, sensitivity in each.curve.T.tolist()
+    ]
+    return Table(["reader", "level", "sensitivity", "specificity"], rows)
 
 
 def _measures(pair: Pair) -> list[object]:

@@ -1,14 +1,14 @@
 """Training labels from people's scores, and which patients each model may learn from."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.agreement import Ratings, named_readers
+from napari_voxelwise.mrsi.agreement.ratings import counted_ratings
 from napari_voxelwise.mrsi.study import Study
 
 MOST_FOLDS = 10
@@ -34,9 +34,11 @@ class TrainingLabels:
 
     @classmethod
     def from_study(cls, study: Study, people: Sequence[str] = ()) -> Self:
-        """From the standing scores of `people`, or of every person."""
-        ratings = Ratings.from_scores(study.scores(automatic=False), named_readers(study))
-        names = [name for text in people for name in ratings.names_in(text)] or ratings.readers
+        """From the standing scores of `people`, which may name a reference standard, or of all."""
+        ratings = counted_ratings(study, study.references() if any(people) else (), automatic=False)
+        everyone = ratings.readers
+        ratings = replace(ratings, codes={**ratings.codes, **ratings.references})
+        names = [name for text in people for name in ratings.names_in(text)] or everyone
         if unknown := [name for name in names if name not in ratings.readers]:
             raise InputError(
                 f"No person named “{unknown[0]}” has scored in this study. "
@@ -49,7 +51,7 @@ class TrainingLabels:
         by_case = {}
         for index, case in enumerate(ratings.cases):
             here = (ratings.voxels[:, 0] == index) & (read > 0)
-            if here.any() and study.verdict(case).prostate:
+            if here.any():
                 voxels = tuple(ratings.voxels[here, 1:].T)
                 by_case[case] = CaseLabels(*np.full((2, *study.cases[case].shape), np.nan))
                 by_case[case].score[voxels] = mean[here]

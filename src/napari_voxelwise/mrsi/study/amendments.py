@@ -122,7 +122,7 @@ class Amendable(Store):
         old, new = self._person(old), scale.checked_name(new)
         target = self.roster.spelling(new)
         keys = self.roster.keys_of(old)
-        if scale.known_spelling(new, self.references()) in self.references():
+        if self.is_reference(new):
             raise InputError(f"{new} is a reference standard. Give the reader another name.")
         if target == old or not self.roster.keys_of(target):
             self._amend(Kind.RENAMING, f"renamed {old} to {new}", readers=keys, name=new)

@@ -113,8 +113,8 @@ def import_scores(
         scale.checked_name(reader)
         if mode == AUTOMATIC and reader in computed:
             raise InputError(f"{name} has other scores for {reader}, which this study computed.")
-        if scale.known_spelling(reader, store.references()) in store.references():
-            raise InputError(f"{name} has scores by {reader}, which is a reference standard here.")
+        if mode == scale.REFERENCE or store.is_reference(reader):
+            raise InputError(f"In {name}, {reader} is a reference standard. Import it as one.")
     if not overwrite and (differing := sum(score.key in standing for score in new)):
         raise ScoresDiffer(f"{name} would replace {differing:,} of the study's scores.")
     progress(0.7, "Importing scores")

@@ -213,11 +213,11 @@ def _drawn(store: Store, plan: Plan) -> tuple[Mapping[str, Any], Array]:
     for plan_id, _, settings in store.plan_rows():
         if plan.subsample and _plan(settings) == plan:
             return settings, store.database.array(plan_id, "", "order")
-    rows = draw(_strata(store, plan), plan, [store.seed])
-    if not len(rows):
+    strata = _strata(store, plan)
+    if not any(each.any() for each in strata):
         raise InputError("There is no voxel in the gland to read.")
     cases = [(store.case_id(name), store.mask_revision(name)) for name in store.cases]
-    return asdict(plan) | {"cases": cases}, rows
+    return asdict(plan) | {"cases": cases}, draw(strata, plan, [store.seed])
 
 
 def _strata(store: Store, plan: Plan) -> list[Array]:

@@ -184,6 +184,9 @@ class Store:
         """The names of the reference standards. None of them is a reader."""
         return sorted({name for c in self.cases for name in self.amendments(Kind.REFERENCE, c)})
 
+    def is_reference(self, name: str) -> bool:
+        return scale.folded(name) in map(scale.folded, self.references())
+
     def reference_maps(self, name: str) -> dict[str, Array]:
         """`CODES` (x, y, z) of the cases that it covers: 4 and 5 are tumour, and 0 is unknown."""
         events = {case: self.amendments(Kind.REFERENCE, case).get(name) for case in self.cases}

@@ -325,6 +325,8 @@ class Study(Amendable):
             raise InputError(
                 f"{reader} is withdrawn from this study, and must be reinstated first."
             )
+        if self.is_reference(reader) and not self.roster.keys_of(reader):
+            raise InputError(f"{reader} is a reference standard. Read under another name.")
         if unblinded and self.is_blinded(reader):
             raise InputError(
                 f"The blinded reading of {reader} is not finished, and this would show answers. "

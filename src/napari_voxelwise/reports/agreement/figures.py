@@ -9,12 +9,15 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from PIL import Image, ImageColor
 
-from napari_voxelwise.formats.scores import CODES, COLOURS, WORDS, whole_scores
+from napari_voxelwise.formats.scores import CODES, COLOURS, WORDS, describe, whole_scores
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.agreement import Agreement, Ratings
+from napari_voxelwise.mrsi.agreement.accuracy import ReaderAccuracy
 from napari_voxelwise.mrsi.agreement.measures import Group, scaling
 
 WIDTH = 6.8  # inches
@@ -30,6 +33,24 @@ LINE_COLOURS = (
     "#b8ab00",
 )
 SCALE = {score: f"{score} {WORDS[score]}" for score in range(1, 6)}
+
+
+def roc_curves(readers: Sequence[ReaderAccuracy]) -> Figure:
+    """A dot marks where each reader calls 4 and 5 tumour."""
+    figure, axes = _axes(max(3.9, 0.3 * len(readers)), left=0.09, right=0.56)
+    axes.plot([0, 1], [0, 1], color="#bbbbbb", linewidth=0.8)
+    marks, names = [], []
+    for index, each in enumerate(readers):
+        auc, sensitivity, specificity = (interval.value for interval in each.performance)
+        colour, line = LINE_COLOURS[index % 8], ("-", "--", ":", "-.")[index // 8 % 4]
+        marks += axes.plot(*each.curve, line, color=colour, linewidth=1.3, clip_on=False)
+        axes.plot(1 - specificity, sensitivity, "o", color=colour, markersize=5, clip_on=False)
+        names.append(f"{auc:.3f}  {each.reader}")
+    axes.set(xlim=(-0.02, 1), ylim=(0, 1.02), aspect="equal")
+    axes.set_xlabel("1 − specificity", fontsize=FONT)
+    axes.set_ylabel("Sensitivity", fontsize=FONT)
+    _legend(axes, marks, names, title="AUC and reader")
+    return figure
 
 
 def reader_map(agreement: Agreement) -> Figure:
@@ -162,7 +183,7 @@ def _axes(height: float, left: float, right: float) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _legend(axes: Axes, marks: Sequence[Artist], names: list[str]) -> None:
+def _legend(axes: Axes, marks: Sequence[Artist], names: list[str], title: str = "") -> None:
     legend = axes.legend(
         marks,
         [_short(name, 26) for name in names],
@@ -170,6 +191,9 @@ def _legend(axes: Axes, marks: Sequence[Artist], names: list[str]) -> None:
         bbox_to_anchor=(1.01, 1),
         fontsize=FONT,
         frameon=False,
+        title=title,
+        title_fontsize=FONT,
+        alignment="left",
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
@@ -188,9 +212,9 @@ UNSCORED, GAP = "#f0f0f0", "#ffffff"
 PALETTE = [UNSCORED, *(COLOURS[value] for value in CODES), GAP]
 
 
-def case_strips(ratings: Ratings, readers: Sequence[str]) -> dict[str, dict[str, str]]:
-    """PNG data URIs by case and reader, cropped to the voxels that any of `readers` read."""
-    codes = np.nan_to_num(whole_scores(np.array([ratings.codes[name] for name in readers])))
+def case_mosaics(ratings: Ratings, readers: Mapping[str, Array]) -> dict[str, dict[str, Array]]:
+    """Planes of `PALETTE` indices by case and reader, cropped to what any of `readers` read."""
+    codes = np.nan_to_num(whole_scores(np.array(list(readers.values()))))
     read = codes.any(0)
     strips = {}
     for index, case in enumerate(ratings.cases[:MOST_CASES]):
@@ -203,7 +227,9 @@ def case_strips(ratings: Ratings, readers: Sequence[str]) -> dict[str, dict[str,
         volumes[tuple(voxels.T)] = codes[:, here].T
         volumes = _slices_first(volumes, ratings.affines.get(case))
         strips[case] = {
-            name: _png(volumes[..., k]) for k, name in enumerate(readers) if volumes[..., k].any()
+            name: _mosaic(volumes[..., k])
+            for k, name in enumerate(readers)
+            if volumes[..., k].any()
         }
     return strips
 
@@ -220,13 +246,38 @@ def _slices_first(volumes: Array, affine: Array | None) -> Array:
     return orientations.apply_orientation(volumes, change)
 
 
-def _png(slices: Array) -> str:
+def _mosaic(slices: Array) -> Array:
     gap = len(PALETTE) - 1
     count, rows, columns = slices.shape
     across = min(count, STRIP_WIDTH // (3 * (columns + 1)))
     padded = np.pad(slices, ((0, -count % across), (0, 1), (0, 1)), constant_values=gap)
     tiles = padded.reshape(-1, across, rows + 1, columns + 1).swapaxes(1, 2)
-    mosaic = tiles.reshape(-1, across * (columns + 1))
+    return tiles.reshape(-1, across * (columns + 1))
+
+
+def score_maps(case: str, mosaics: Mapping[str, Array]) -> Figure:
+    """One case of `case_mosaics`, with the names and a legend."""
+    rows, columns = next(iter(mosaics.values())).shape
+    each = min(0.75 * WIDTH * rows / columns, 0.1 * rows)
+    height = 0.9 + len(mosaics) * max(each, 0.35)
+    figure = Figure((WIDTH, height))
+    margins = {"left": 0.24, "right": 0.99, "top": 1 - 0.35 / height, "bottom": 0.55 / height}
+    grid = figure.subplots(len(mosaics), squeeze=False, gridspec_kw=margins | {"hspace": 0.05})
+    for axes, (name, mosaic) in zip(grid[:, 0], mosaics.items(), strict=True):
+        colours = ListedColormap(PALETTE)
+        axes.imshow(mosaic, colours, vmin=-0.5, vmax=colours.N - 0.5, interpolation="none")
+        axes.set(anchor="W", frame_on=False, xticks=[], yticks=[])
+        axes.set_ylabel(
+            _short(name, 24), rotation=0, ha="right", va="center", fontsize=FONT, parse_math=False
+        )
+    figure.suptitle(case, y=1 - 0.1 / height, fontsize=FONT + 2, parse_math=False)
+    patches = [Patch(color=colour, label=describe(value)) for value, colour in COLOURS.items()]
+    figure.legend(handles=patches, loc="lower center", ncols=4, fontsize=FONT, frameon=False)
+    return figure
+
+
+def mosaic_uri(mosaic: Array) -> str:
+    """As a PNG for the page, which a figure for each case would make slow."""
     zoom = min(STRIP_WIDTH // mosaic.shape[1], 8)
     image = Image.fromarray(mosaic.repeat(zoom, 0).repeat(zoom, 1))
     image.putpalette([part for colour in PALETTE for part in ImageColor.getrgb(colour)])
