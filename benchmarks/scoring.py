@@ -106,7 +106,8 @@ def through_command(folder, sources):
 
 def through_widget(folder, sources, driver):
     path, files = folder / "study.mrsistudy", driver.widget.files
-    times = [driver.run(lambda: files.create(sources), save_file=path)]
+    driver.run(lambda: driver.widget.previews.open([each[0] for each in sources]))
+    times = [driver.run(driver.widget.previews.create, save_file=path)]
     files.close()
     copy = scored_copy(path, folder / "copy")
     times.append(driver.run(files.choose, open_file=path))

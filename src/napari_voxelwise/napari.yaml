@@ -27,7 +27,7 @@ contributions:
       title: MRSI scoring
       python_name: napari_voxelwise.gui.mrsi.widget:ScoringWidget
     - id: napari-voxelwise.read_study
-      title: Open an MRSI study, or spectra for a new one
+      title: Open an MRSI study, or spectra
       python_name: napari_voxelwise.gui.plugin:get_study_reader
     - id: napari-voxelwise.sample_study
       title: Open the simulated MRSI study
@@ -56,7 +56,8 @@ contributions:
          "[!.][!.][!.][!.][!.][!.]", "[!.][!.][!.][!.][!.][!.][!.]",
          "[!.][!.][!.][!.][!.][!.][!.][!.]"]
     - command: napari-voxelwise.read_study
-      filename_patterns: ["*.mrsistudy", "*.nii", "*.nii.gz", "*.rda", "*.sdat", "*.spar"]
+      filename_patterns:
+        ["*.mrsistudy", "*.nii", "*.nii.gz", "*.rda", "*.sdat", "*.spar", "*.ima", "*.dcm"]
   sample_data:
     - command: napari-voxelwise.sample_abdomen
       key: abdomen

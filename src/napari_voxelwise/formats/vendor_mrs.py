@@ -292,7 +292,7 @@ def _read_rda(path: Path) -> Acquisition:
 def _read_dicom(path: Path) -> Acquisition:
     """One file, or a folder with a file for each repeat, for each slice, or both."""
     candidates = sorted(path.iterdir()) if path.is_dir() else [path]
-    found = [read for file in candidates if file.is_file() and (read := _read_dicom_file(file))]
+    found = [_read_dicom_file(file) for file in candidates if is_dicom_spectroscopy(file)]
     if not found:
         raise InputError(
             f"{path.name} is not spectroscopy that can be read. Use NIfTI-MRS, Siemens DICOM "
@@ -345,18 +345,27 @@ def _same_protocol(first: Acquisition, other: Acquisition) -> bool:
     )
 
 
-def _read_dicom_file(file: Path) -> tuple[str, Acquisition] | None:
-    """A label that tells series apart, and the spectra. None if the file holds none."""
+def is_dicom_spectroscopy(path: Path) -> bool:
     import pydicom.misc
 
-    if not pydicom.misc.is_dicom(file):
-        return None
+    if not (path.is_file() and pydicom.misc.is_dicom(path)):
+        return False
+    with files.reading(path, "DICOM"), warnings.catch_warnings(action="ignore"):
+        dataset = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["SOPClassUID"])
+        return _class_of(dataset) in (SYNGO_CLASS, STANDARD_CLASS)
+
+
+def _class_of(dataset: Any) -> str:
+    return str(dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID"))
+
+
+def _read_dicom_file(file: Path) -> tuple[str, Acquisition]:
+    """A label that tells series apart, and the spectra."""
+    import pydicom
+
     with files.reading(file, "DICOM spectroscopy"):
         dataset = pydicom.dcmread(_checked_size(file), defer_size=2**20)
-        kind = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
-        if kind not in (SYNGO_CLASS, STANDARD_CLASS):
-            return None
-        maker = str(dataset.get("Manufacturer") or "").lower()
+        kind, maker = _class_of(dataset), str(dataset.get("Manufacturer") or "").lower()
         if kind == STANDARD_CLASS and re.search(OTHER_MAKERS, maker):
             way = "Export it as SDAT and SPAR" if "philips" in maker else "Convert it to NIfTI-MRS"
             raise InputError(f"{file.name} is DICOM spectroscopy, but not from Siemens. {way}.")

@@ -11,7 +11,7 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.detect.kinds import kind_of
 from napari_voxelwise.gui.startup import require_screen
 from napari_voxelwise.gui.viewer.compat import preload
-from napari_voxelwise.gui.viewer.docks import show_docked
+from napari_voxelwise.gui.viewer.docks import PLUGIN, show_docked
 from napari_voxelwise.ivim import opening
 from napari_voxelwise.ivim.exam import Exam
 from napari_voxelwise.ivim.loading import read_scan
@@ -31,6 +31,13 @@ def read(path: str | list[str]) -> list[Any]:
     """The widget opens the files, and napari adds their layers. With no window, just the series."""
     if (viewer := _window()) is None:
         return [_series_layer(Exam.of(read_scan(_paths(path))))]
+    scoring = viewer.window.dock_widgets.get(f"{SCORING_WIDGET} ({PLUGIN})")
+    if (
+        scoring is not None
+        and scoring.state.preview
+        and scoring.previews.take_image(_paths(path)[0])
+    ):
+        return NO_LAYERS
     widget = show_widget(viewer)
     layers = widget.layers_from(partial(widget.open_paths, _paths(path)))
     if not layers and widget.message.is_error and not widget.opening.drops:
@@ -111,9 +118,7 @@ def read_study(path: str) -> list[Any]:
 
 
 def read_spectra(path: str | list[str]) -> list[Any]:
-    show_scoring_widget().files.gather(
-        [Path(each) for each in ([path] if isinstance(path, str) else path)]
-    )
+    show_scoring_widget().previews.open(_paths(path))
     return [(None,)]
 
 

@@ -17,6 +17,14 @@ LEAST_CONTRAST = 0.25
 LESION_RADIUS = 20.0  # mm; narrower dark patches are filled where no gland is marked
 CAPSULE_RADIUS = 1.6  # mm; dark lines as thin as this are kept
 SHORTEST_LINE = 8.0  # mm
+# The lines over the image: name, colour, width in mm and opacity, from the bottom up.
+LINES = {
+    "grid": ("Voxel grid", "#7fb2d6", 0.3, 0.55),
+    "excited": ("Excited volume", "#ffffff", 0.5, 0.9),
+    "gland": ("Gland", "#2fd0a2", 0.5, 0.9),
+    "spectra": ("Spectra", "#ffe94f", 0.25, 1.0),
+    "cursor": ("Current voxel", "#ff4fe1", 0.8, 1.0),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +162,7 @@ def grid_lines(grid: DisplayGrid) -> Array:
 def slice_spectra(shown: ShownCase, grid: DisplayGrid, voxel: Voxel) -> Array:
     """Each excited voxel's spectrum in the slice through `voxel`, drawn inside that voxel.
 
-    The result is (voxels, points, 3), in `grid`'s display voxels. A whole case is on one scale.
+    The result is (voxels, points, 3), in `grid`'s display voxels. They are all on one scale.
     """
     case, (across, down, right) = shown.info, grid.order()
     wanted = case.pool | (case.excited is None or inside_box(case.excited, case.shape, case.affine))
@@ -162,11 +170,11 @@ def slice_spectra(shown: ShownCase, grid: DisplayGrid, voxel: Voxel) -> Array:
     axis = geometry.slice_axis(case.shape, case.affine)
     voxels = [tuple(each) for each in voxels[voxels[:, axis] == voxel[axis]].tolist()] or [voxel]
     curves = shown.thumbnails(voxels, broadening=2)
-    tallest = np.percentile((shown.maps["snr"] * shown.maps["noise"])[case.pool], 95) or 1
+    tallest = np.percentile(abs(curves).max(axis=1), 95) or 1
     centres = np.array([grid.position(each) for each in voxels]) / grid.scale
     points = np.repeat(centres[:, None], curves.shape[1], axis=1)
     points[..., right] += np.linspace(-0.46, 0.46, curves.shape[1])
-    points[..., down] += np.clip(0.28 - 0.8 * curves / tallest, -0.48, 0.48)
+    points[..., down] += np.clip(0.28 - 0.7 * curves / tallest, -0.48, 0.48)
     points[..., across] = points[..., across].round()
     return points
 

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from napari_voxelwise.formats.scores import VALUES, describe
 from napari_voxelwise.geometry import Array, Image
 from napari_voxelwise.mrsi.case import Case, VoxelFit
+from napari_voxelwise.mrsi.metabolites import METABOLITES
 from napari_voxelwise.mrsi.preprocessing import ppm_axis, to_spectra
 from napari_voxelwise.mrsi.quantification import fit_voxel
 from napari_voxelwise.mrsi.study import Study, StudyCase
@@ -20,6 +22,16 @@ SHOWN_PPM, METABOLITE_PPM, THUMBNAIL_PPM = (1.8, 3.9), (2.3, 3.5), (2.1, 3.6)
 MARKS = {"choline": "Cho", "polyamines": "PA", "creatine": "Cr", "citrate": "Cit"}
 CURVE_COLOURS = ("#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999")
 POINTS_IN_VIEW = 600
+TITLES = {
+    "ratio": "CC/C",
+    "probability": "P(tumour)",
+    "score": "Scores",
+    **{name: name.capitalize() for name in METABOLITES},
+    "linewidth": "Linewidth (Hz)",
+    "snr": "SNR",
+    "quality": "P(usable)",
+}
+FIXED_LIMITS = {"ratio": (0.0, 2.0), "probability": (0.0, 1.0), "quality": (0.0, 1.0)}
 Voxel = tuple[int, int, int]
 
 
@@ -60,6 +72,16 @@ class Trace:
     limits: tuple[float, float]
 
 
+@dataclass(frozen=True, eq=False)
+class Overlay:
+    """A map (x, y, z) over the shown case: floats within `limits`, or else score `CODES`."""
+
+    title: str
+    values: Array
+    limits: tuple[float, float] | None = None
+    like_scores: bool = False
+
+
 class ShownCase(ABC):
     """A case's signals for display, wherever they are kept."""
 
@@ -80,6 +102,10 @@ class ShownCase(ABC):
 
     @property
     @abstractmethod
+    def prostate(self) -> bool: ...
+
+    @property
+    @abstractmethod
     def warning(self) -> str: ...
 
     @abstractmethod
@@ -93,7 +119,8 @@ class ShownCase(ABC):
         """Real curves (voxels, points), from left to right over the metabolites."""
         ppm, values = self.info.ppm, np.array([self.spectrum(voxel) for voxel in voxels])
         curves = adjust(values, ppm, self.info.frequency, broadening=broadening).real
-        return curves[:, (ppm > THUMBNAIL_PPM[0]) & (ppm < THUMBNAIL_PPM[1])][:, ::-1]
+        low, high = THUMBNAIL_PPM if self.prostate else SHOWN_PPM
+        return curves[:, (ppm > low) & (ppm < high)][:, ::-1]
 
     def fit(self, voxel: Voxel, record: dict[str, Any]) -> VoxelFit:
         """The curves of the fit that a `Quantification`'s `record` describes."""
@@ -134,7 +161,7 @@ class ShownCase(ABC):
         noise *= np.sqrt(-np.expm1(-decay) / decay) if decay else 1
         everything = np.array([data, *curves.values()])
         low, high = everything.min(initial=-2 * noise), everything.max(initial=2 * noise)
-        if np.allclose(window, SHOWN_PPM):
+        if self.prostate and np.allclose(window, SHOWN_PPM):
             # Lipid or water at the edge may run off the plot; it must not dwarf the metabolites.
             peaks = everything[:, among_peaks]
             least, most = peaks.min(initial=-2 * noise), peaks.max(initial=2 * noise)
@@ -147,7 +174,7 @@ class ShownCase(ABC):
         if not blinded:
             parts.append(f"noise SD {self.maps['noise'][voxel]:.3g}")
         if "borrowed" in self.maps and self.maps["borrowed"][voxel]:
-            parts.append("too weak to align by itself")
+            parts.append("phase and shift from its neighbours")
         return ", ".join(parts)
 
 
@@ -169,6 +196,10 @@ class StoredCase(ShownCase):
     @cached_property
     def maps(self) -> Mapping[str, Array]:
         return self._study.spectra_maps(self.info.name)
+
+    @property
+    def prostate(self) -> bool:
+        return self._study.verdict(self.info.name).prostate
 
     @cached_property
     def warning(self) -> str:
@@ -225,3 +256,33 @@ def _fid_trace(case: Case, voxel: Voxel, adjustment: Adjustment, noise: float) -
     limits = min(fid.real.min(), 0), abs(fid).max()
     extras = {"magnitude": abs(fid)}
     return Trace(1000 * case.times, fid.real, extras, noise / np.sqrt(len(fid)), limits)
+
+
+def limits_of(name: str, values: Array) -> tuple[float, float]:
+    """The range in which to colour a map."""
+    positive = values[np.isfinite(values) & (values > 0)]
+    return FIXED_LIMITS.get(name, (0.0, float(np.quantile(positive, 0.99)) if positive.size else 1))
+
+
+def describe_voxel(maps: Mapping[str, Array], voxel: tuple[int, int, int]) -> str:
+    """The score, if `maps` have one, and the numbers or the reason behind it."""
+    at = {name: values[voxel].item() for name, values in maps.items()}
+    if not at.get("score", True):
+        return "not scored."
+    verdict = describe(VALUES[at["score"]]) if "score" in at else "no ratio" * at["rejected"]
+    parts = [verdict + (f" ({at['reason']})" if at.get("reason") else "")] if verdict else []
+    known = {name for name, value in at.items() if isinstance(value, float) and np.isfinite(value)}
+    if "probability" in known:
+        parts.append(f"tumour probability {at['probability']:.2f}")
+
+    def measured(name: str) -> str:
+        bound = f"\u00a0±\u00a0{at[f'{name}_crb']:.2g}" if f"{name}_crb" in known else ""
+        return f"{at[name]:.3g}{bound}"
+
+    if "ratio" in known:
+        at_least = f"at least {at['ratio']:.3g}"
+        parts.append(f"CC/C {at_least if at.get('lower_bound') else measured('ratio')}")
+    if {"linewidth", "snr"} <= known:
+        parts.append(f"linewidth {at['linewidth']:.1f} Hz; SNR {at['snr']:.0f}")
+    amplitudes = ", ".join(f"{name} {measured(name)}" for name in METABOLITES if name in known)
+    return "\n".join(f"{line}." for line in ("; ".join(parts), amplitudes.capitalize()) if line)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from napari_voxelwise.formats import nifti
 from napari_voxelwise.formats.common.files import PathLike
 from napari_voxelwise.formats.nifti import is_nifti, open_nifti, stem
 from napari_voxelwise.formats.nifti_mrs import Acquisition, read_acquisition, write_acquisition
-from napari_voxelwise.geometry import Array, Image, by_voxel, resample, subdivide
+from napari_voxelwise.geometry import Array, Image, Shape, by_voxel, resample, subdivide
 from napari_voxelwise.mrsi.case import Case, check_size
 from napari_voxelwise.mrsi.combination import combine
 
@@ -101,15 +101,18 @@ def _reaches(one: Image, other: Image) -> bool:
     return bool(((voxels >= 0) & (voxels <= other.data.shape)).all(axis=1).any())
 
 
+def read_gland(source: PathLike | Image, shape: Shape, affine: Array) -> Array:
+    """A mask's integer labels on a grid."""
+    if isinstance(source, Image):
+        return resample(source, shape, affine).astype(np.int32)
+    from napari_voxelwise.formats.detect.rois import read_rois
+
+    return read_rois(source, shape, affine).label_map()
+
+
 def _gland_labels(source: PathLike | Image, case: Case) -> Array:
     """A voxel belongs to the gland if half of it does, and takes its commonest label."""
-    shape, affine = subdivide(case.shape, case.affine)
-    if isinstance(source, Image):
-        fine = resample(source, shape, affine).astype(np.int32)
-    else:
-        from napari_voxelwise.formats.detect.rois import read_rois
-
-        fine = read_rois(source, shape, affine).label_map()
+    fine = read_gland(source, *subdivide(case.shape, case.affine))
     labels = np.unique(fine[fine != 0])
     if len(labels) > MOST_ZONES:
         raise InputError(f"The gland mask has over {MOST_ZONES} labels. Is it an image?")
@@ -130,17 +133,25 @@ ENDINGS = (("t2", "t2w"), ("gland", "mask"))
 IMAGE_SUFFIXES = (".nii.gz", ".nii", ".nrrd")
 
 
+class CaseFiles(NamedTuple):
+    spectra: Path
+    t2: Path | None = None
+    gland: Path | None = None
+
+
 def is_spectroscopy(path: Path) -> bool:
-    """By the suffix or, for NIfTI, the header."""
-    if not is_nifti(path):
-        return path.suffix.lower() in (".rda", ".sdat", ".spar")
+    """By the suffix or, for NIfTI and DICOM, the header."""
+    from napari_voxelwise.formats.vendor_mrs import is_dicom_spectroscopy
+
     try:
-        return open_nifti(path).header.get_intent("code")[2].startswith("mrs_v")
+        if not is_nifti(path):
+            return path.suffix.lower() in (".rda", ".sdat", ".spar") or is_dicom_spectroscopy(path)
+        return bool(open_nifti(path).header.get_intent("code")[2].startswith("mrs_v"))
     except (InputError, OSError):
         return False
 
 
-def gather(paths: Sequence[Path]) -> list[tuple[Path, Path | None, Path | None]]:
+def gather(paths: Sequence[Path]) -> list[CaseFiles]:
     """(spectra, T2, gland mask) for each spectroscopy file among `paths`.
 
     The images of NAME.nii are NAME_t2 and NAME_gland (or NAME_mask) in its folder. Nothing looser
@@ -154,7 +165,7 @@ def gather(paths: Sequence[Path]) -> list[tuple[Path, Path | None, Path | None]]
             next((images[f"{name}_{end}"] for end in ends if f"{name}_{end}" in images), None)
             for ends in ENDINGS
         )
-        rows.append((path, t2, gland))
+        rows.append(CaseFiles(path, t2, gland))
     taken = {image for row in rows for image in row[1:]}
     data = {path.with_suffix("") for path in paths if path.suffix.lower() == ".sdat"}
     return [

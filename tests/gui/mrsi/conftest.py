@@ -1,9 +1,12 @@
+import numpy as np
 import pytest
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QEvent, QPointF, Qt
+from qtpy.QtGui import QMouseEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
 from napari_voxelwise.gui.mrsi.widget import ScoringWidget
+from napari_voxelwise.gui.viewer.compat import canvas_widget
 
 
 class Reader:
@@ -46,6 +49,24 @@ class Reader:
         for key in keys:
             QTest.keyClick(self.window.focusWidget() or self.widget, key)
         self.settle()
+
+    @property
+    def canvas(self):
+        return canvas_widget(self.viewer)
+
+    def drag(self, *voxels, flick=False):
+        """Press on the first voxel of an axial slice, move over the others, and let go."""
+        camera, target, left = self.viewer.scene.camera, self.canvas, Qt.MouseButton.LeftButton
+        events = [(QEvent.Type.MouseButtonPress, voxels[0], left)]
+        events += [(QEvent.Type.MouseMove, voxel, left) for voxel in voxels[1:] if not flick]
+        events += [(QEvent.Type.MouseButtonRelease, voxels[-1], Qt.MouseButton.NoButton)]
+        for kind, voxel, held in events:
+            offset = np.subtract(self.state.grid.position(voxel)[1:], camera.center[1:])
+            down, right = offset * camera.zoom
+            point = QPointF(target.width() / 2 + right, target.height() / 2 + down)
+            event = QMouseEvent(kind, point, point, left, held, Qt.KeyboardModifier.NoModifier)
+            QApplication.sendEvent(target, event)
+            self.qtbot.wait(30)
 
     def scores(self):
         return [score.score for score in self.state.study.scores()]

@@ -91,14 +91,14 @@ def test_nothing_on_screen_betrays_a_blinded_spectrum(reader):
         reader.press(key)
         own_words = {widget.pad.progress.text(), widget.pad.given.text()}
         caption = widget.spectrum.caption.toPlainText()
-        assert re.fullmatch(r"\nSNR \d+\n(too weak[a-z ]+\n)?Grey band: noise ±2 SD", caption)
+        assert re.fullmatch(r"\nSNR \d+\n(phase and[a-z ]+\n)?Grey band: noise ±2 SD", caption)
         screens.append(everything_shown(reader) - own_words - {caption})
         ppm, curve = widget.spectrum.curve.getData()
         heights.add(0.3 < np.ptp(curve[(ppm > 2.3) & (ppm < 3.5)]) < 1)
     assert [text for text in screens[0] if leak.search(text)] == []
     # Whatever the words, nothing but the progress, the curve and its SNR differs between spectra.
     assert set.union(*screens) - set.intersection(*screens) == set()
-    assert heights == {True}
+    assert (heights, state.reading.done) == ({True}, 18)
     assert list(viewer.layers) == [own]
     assert not reader.window.centralWidget().isVisible()
     assert not widget.spectrum.plot.getAxis("left").isVisible()

@@ -5,8 +5,8 @@ import pytest
 
 from napari_voxelwise import InputError, mrsi
 from napari_voxelwise.formats.scores import Item
-from napari_voxelwise.gui.mrsi.state import Overlay, ScoringState, Unblinding
-from napari_voxelwise.mrsi.display import View
+from napari_voxelwise.gui.mrsi.state import ScoringState, Unblinding
+from napari_voxelwise.mrsi.display import Overlay, View
 from napari_voxelwise.mrsi.study.order import Plan
 
 

@@ -8,19 +8,25 @@ from napari_voxelwise.gui.mrsi.actions import study as files
 
 
 def test_from_files_to_a_merged_export(newcomer, answers, study_sources, tmp_path):
-    widget, page = newcomer.widget, newcomer.widget.new_study
+    widget, page = newcomer.widget, newcomer.widget.previews.page
     newcomer.click(widget.welcome_buttons["new"])
     not_spectra = shutil.copy(study_sources[0][1], tmp_path / "anatomy.nii")
     answers.give("open_files", [study_sources[0][0], study_sources[1][0], not_spectra])
     newcomer.click(page.add_button)
+    checks = [page.table.item(row, 3).text() for row in range(3)]
+    assert checks[:2] == ["OK", "OK"]
+    assert checks[2].startswith("is an image, not spectroscopy")
     answers.give("save_file", tmp_path / "new")
     newcomer.click(page.create_button)
     assert "anatomy.nii is an image, not spectroscopy" in widget.message.text()
 
     page.table.selectRow(2)
     newcomer.click(page.remove_button)
+    assert newcomer.viewer.layers[0].name == "simulated-02 T2"
     answers.give("ask", "Use none")
     page.table.cellClicked.emit(1, 1)
+    newcomer.settle()
+    assert newcomer.viewer.layers[0].name == "simulated-02 (no T2)"
     answers.give("save_file", tmp_path / "new")
     newcomer.click(page.create_button)
     study = newcomer.state.study
@@ -59,19 +65,11 @@ def test_a_study_that_cannot_be_opened_leaves_the_reading_as_it_is(reader, study
             assert words in reader.widget.message.text()
     reader.menu("new")
     reader.press("1")
-    reader.click(reader.widget.new_study.cancel_button)
+    reader.click(reader.widget.previews.page.close_button)
     assert reader.viewer.layers[0].name == "case-01 T2"
     reader.widget.setFocus()
     reader.press("2")
     assert reader.scores() == [2]
-
-
-def test_dropped_spectra_begin_a_study(viewer, study_sources):
-    viewer.open([str(files[0]) for files in study_sources], plugin="napari-voxelwise")
-    widget = plugin.show_scoring_widget()
-    assert widget.pages.currentWidget() is widget.new_study
-    assert list(map(tuple, widget.new_study.rows)) == study_sources
-    assert plugin.get_study_reader(str(study_sources[0][1])) is None
 
 
 def test_closing_the_dock_frees_the_study(reader, study_path):

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from qtpy.QtCore import QEvent, QPoint, QPointF, Qt
-from qtpy.QtGui import QKeyEvent, QMouseEvent
+from qtpy.QtCore import QEvent, QPoint, Qt
+from qtpy.QtGui import QKeyEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication, QLineEdit
 
@@ -13,28 +13,6 @@ from napari_voxelwise.geometry import Image
 from napari_voxelwise.gui.mrsi.layers.mouse import Drag
 
 Key, LEFT, PLAIN = Qt.Key, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
-
-
-def canvas(reader):
-    return reader.viewer.window._qt_viewer.canvas.native
-
-
-def drag(reader, *voxels, flick=False):
-    """Press on the first voxel of an axial slice, move over the others, and let go."""
-    camera, target = reader.viewer.scene.camera, canvas(reader)
-    kinds = [QEvent.Type.MouseButtonPress] + [QEvent.Type.MouseMove] * (len(voxels) - 1)
-    for kind, voxel in [
-        *zip(kinds, voxels, strict=True),
-        (QEvent.Type.MouseButtonRelease, voxels[-1]),
-    ]:
-        down, right = (
-            np.subtract(reader.state.grid.position(voxel)[1:], camera.center[1:]) * camera.zoom
-        )
-        point = QPointF(target.width() / 2 + right, target.height() / 2 + down)
-        held = Qt.MouseButton.NoButton if kind == QEvent.Type.MouseButtonRelease else LEFT
-        if not (flick and kind == QEvent.Type.MouseMove):
-            QApplication.sendEvent(target, QMouseEvent(kind, point, point, LEFT, held, PLAIN))
-        reader.qtbot.wait(30)
 
 
 def test_a_whole_reading_by_keyboard(reader):
@@ -79,23 +57,23 @@ def test_arrows_clicks_and_regions(reader):
     reader.viewer.dims.set_point(0, state.grid.position((0, 0, 2))[0])
     assert state.item.z == 2
 
-    drag(reader, (1, 4, 2))
+    reader.drag((1, 4, 2))
     assert state.item == Item("case-01", 1, 4, 2)
     expected = state.neighbour((0, -1, 0))
     QTest.mouseClick(anatomy.neighbours, LEFT, pos=QPoint(anatomy.neighbours.width() // 2, 5))
     assert state.item == expected != Item("case-01", 1, 4, 2)
 
-    drag(reader, (1, 1, 2), (2, 2, 2), (3, 2, 2))
+    reader.drag((1, 1, 2), (2, 2, 2), (3, 2, 2))
     assert anatomy.place.text() == "Selected voxels: 6"
     reader.press("o")
     box = {(x, y, 2) for x in (1, 2, 3) for y in (1, 2)}
     assert {score.item.voxel for score in state.study.scores()} == box
     reader.press("u")
     anatomy.tool.setCurrentText(Drag.PAINT.value)
-    drag(reader, (1, 1, 2), (4, 1, 2), (4, 3, 2))
+    reader.drag((1, 1, 2), (4, 1, 2), (4, 3, 2))
     reader.click(reader.widget.pad.buttons[5])
     assert reader.scores() == [5] * 6
-    drag(reader, (1, 1, 2), (4, 1, 2))
+    reader.drag((1, 1, 2), (4, 1, 2))
     reader.press(Key.Key_Escape)
     assert state.region is None
 
@@ -114,7 +92,7 @@ def test_a_held_key_scores_once_and_typing_scores_nothing(reader):
     field.setFocus()
     reader.press(*"12")
     assert (field.text(), reader.scores()) == ("12", [3])
-    canvas(reader).setFocus()
+    reader.canvas.setFocus()
     reader.press("2")
     assert reader.scores() == [3, 2]
     labels = reader.viewer.add_labels(np.zeros((4, 4, 4), np.uint8))
@@ -174,7 +152,7 @@ def test_the_t2_lies_under_the_right_voxel_of_a_tilted_grid(newcomer, study_sour
 def test_a_drag_too_quick_for_any_move_to_arrive_selects_its_box(reader):
     reader.begin("an")
     z = reader.state.item.z
-    drag(reader, (1, 1, z), (3, 2, z), flick=True)
+    reader.drag((1, 1, z), (3, 2, z), flick=True)
     assert reader.state.region.sum() == reader.state.region[1:4, 1:3, z].sum() == 6
 
 

@@ -1,7 +1,8 @@
 """What the scoring widget shows, and the rules by which that changes. It has no widgets."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from qtpy.QtCore import QObject, Signal
 from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.scores import OUTSIDE, REJECT, WORDS, Item, Value
-from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.display import ShownCase, StoredCase, View
+from napari_voxelwise.geometry import Array, Image
+from napari_voxelwise.mrsi.display import Overlay, ShownCase, StoredCase, View
+from napari_voxelwise.mrsi.loading import CaseFiles, gather
+from napari_voxelwise.mrsi.preview import Preview, with_drawing
 from napari_voxelwise.mrsi.study import Reading, Study, StudyCase, Unblinding
 from napari_voxelwise.mrsi.study.order import Plan
 
@@ -21,29 +24,24 @@ KEYS |= {"skip": "S", "back": "B", "undo": "U", "view": "V"}
 Step = tuple[int, int, int]  # slices, rows and columns on screen
 
 
-@dataclass(frozen=True, eq=False)
-class Overlay:
-    """A map (x, y, z) over the shown case: floats within `limits`, or else score `CODES`."""
-
-    title: str
-    values: Array
-    limits: tuple[float, float] | None = None
-    like_scores: bool = False
-
-
 class ScoringState(QObject):
     """`item` is the voxel on screen, in `shown`. Without a `reading` it cannot be scored.
 
     `region` is boolean (x, y, z): what the next score goes to, if it has any. `overlay`,
     `other_scores` and `fit` (a `Quantification`'s record) belong to the shown case, and go with it.
+
+    `drafts` are files that are not yet in a study, and `checks` says what is wrong with each.
+    While `previewing`, the `chosen` one is shown, as soon as its `preview` has been made.
     """
 
     opened = Signal()
     mode_changed = Signal()
+    leaving_case = Signal()  # the last moment to hand in what was drawn on it
     case_changed = Signal()
     item_changed = Signal()
     display_changed = Signal()  # the region, the view, the contrast or an overlay
     scores_changed = Signal()
+    drafts_changed = Signal()
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
@@ -57,6 +55,12 @@ class ScoringState(QObject):
         self.other_scores: Overlay | None = None
         self.fit: dict[str, Any] | None = None
         self.view, self.contrast, self.spectra_on_image = View.PROCESSED, 1.0, False
+        self.tool, self.brush_size = "", 15
+        self.drafts: list[CaseFiles] = []
+        self.checks: dict[CaseFiles, str] = {}
+        self.chosen: int | None = None
+        self.previewing = False
+        self._put_down: Reading | None = None
         self._guide: Callable[[str], list[Item]] | None = None
         self._guided_case: str | None = None
         self._recorded: set[Unblinding] = set()
@@ -74,6 +78,21 @@ class ScoringState(QObject):
     def given(self) -> Value | None:
         """The score that this reading has given to the item on screen."""
         return self.reading.given.get(self.item) if self.reading and self.item else None
+
+    @property
+    def scores(self) -> Overlay | None:
+        """The scores to lay over the case."""
+        if self.other_scores or self.reading is None or self.case is None:
+            return self.other_scores
+        return Overlay(self.reading.reader, self.reading.score_map(self.case.name))
+
+    @property
+    def draft(self) -> CaseFiles | None:
+        return None if self.chosen is None else self.drafts[self.chosen]
+
+    @property
+    def preview(self) -> Preview | None:
+        return self.shown if isinstance(self.shown, Preview) else None
 
     def open(self, study: Study | None) -> None:
         """Close the study, and take over another. Nothing is shown until a mode is chosen."""
@@ -94,13 +113,72 @@ class ScoringState(QObject):
         new = plan and blinded and self.study.reader_name(reader) not in self.study.plans()
         self.set_reading(self.study.reading(reader, blinded, **asdict(plan) if new else {}))
 
-    def set_reading(self, reading: Reading | None) -> None:
+    def set_reading(self, reading: Reading | None, previewing: bool = False) -> None:
         self._show(None)
+        if self.previewing:
+            self.spectra_on_image = False
+        self._put_down = self.reading if previewing else None
+        self.previewing = previewing
         self.reading, self.view, self._guide, self._recorded = reading, View.PROCESSED, None, set()
         self.mode_changed.emit()
         if reading is not None:
             self._show(reading.current or (None if reading.blinded else self._middle()))
         self.scores_changed.emit()
+        self.drafts_changed.emit()
+
+    def add_drafts(self, paths: list[Path]) -> None:
+        """Turn to the files that are not in a study, and choose the first of those at `paths`."""
+        known = [files.spectra for files in self.drafts]
+        found = gather(paths)
+        self.drafts += [with_drawing(files) for files in found if files.spectra not in known]
+        if not self.previewing:
+            self.set_reading(None, previewing=True)
+        listed = [files.spectra for files in self.drafts]
+        self.choose_draft(listed.index(found[0].spectra) if found else self.chosen)
+
+    def choose_draft(self, number: int | None) -> None:
+        if number != self.chosen:
+            self._show(None)
+            self.chosen = number if number is not None and 0 <= number < len(self.drafts) else None
+        self.drafts_changed.emit()
+
+    def replace_draft(self, files: CaseFiles) -> None:
+        """Give the chosen spectra another T2 or gland mask."""
+        if self.chosen is not None and files != (before := self.draft):
+            self._show(None)  # which may hand in a drawing
+            changed = {k: v for k, v in files._asdict().items() if v != getattr(before, k)}
+            self.drafts[self.chosen] = self.drafts[self.chosen]._replace(**changed)
+            self.drafts_changed.emit()
+
+    def remove_draft(self) -> None:
+        if (number := self.chosen) is not None:
+            self.choose_draft(None)
+            self.checks.pop(self.drafts.pop(number), None)
+            self.choose_draft(min(number, len(self.drafts) - 1))
+
+    def close_drafts(self) -> None:
+        """Forget the files, and return to the reading that they interrupted."""
+        self._show(None)
+        self.drafts, self.checks, self.chosen = [], {}, None
+        self.set_reading(self._put_down)
+
+    def note_check(self, files: CaseFiles, problem: str) -> None:
+        self.checks[files] = problem
+        self.drafts_changed.emit()
+
+    def show_preview(self, preview: Preview) -> None:
+        self._show(_middle(preview.info), preview)
+        self.note_check(preview.files, preview.warning)
+
+    def keep_gland(self, preview: Preview, drawn: Image) -> None:
+        preview.keep_drawing(drawn)
+        self.drafts = [
+            preview.files if files.spectra == preview.files.spectra else files
+            for files in self.drafts
+        ]
+        self.checks[preview.files] = preview.warning
+        self.drafts_changed.emit()
+        self.display_changed.emit()
 
     def leave_early(self) -> None:
         assert self.reading is not None
@@ -216,23 +294,29 @@ class ScoringState(QObject):
             self._show(self.reading.current or (None if self.blinded else self.item))
             self.scores_changed.emit()
 
-    def _show(self, item: Item | None) -> None:
-        shown = None if item is None else self.shown
+    def _show(self, item: Item | None, preview: Preview | None = None) -> None:
+        shown = None if item is None else preview or self.shown
         if item is not None:
             if shown is None or shown.info.name != item.case:
                 assert self.study is not None
                 shown = StoredCase(self.study, item.case)
             shown.spectrum(item.voxel)  # if it cannot be read, say so before any view asks for it
-        changed, self.shown, self.item = shown is not self.shown, shown, item
+        if changed := shown is not self.shown:
+            self.leaving_case.emit()
+        self.shown, self.item = shown, item
         if changed and not self.blinded:
             self.grid = DisplayGrid(shown.info.shape, shown.info.affine) if shown else None
             self.region = self.overlay = self.other_scores = self.fit = None
+            self.tool = ""
             self.case_changed.emit()
         self.item_changed.emit()
 
     def _middle(self, name: str | None = None) -> Item:
         assert self.study is not None
-        case = self.study.cases[name or next(iter(self.study.cases))]
-        voxels = np.argwhere(case.pool)
-        middle = voxels[((voxels - voxels.mean(axis=0)) ** 2).sum(axis=1).argmin()]
-        return Item(case.name, *middle.tolist())
+        return _middle(self.study.cases[name or next(iter(self.study.cases))])
+
+
+def _middle(case: StudyCase) -> Item:
+    voxels = np.argwhere(case.pool)
+    middle = voxels[((voxels - voxels.mean(axis=0)) ** 2).sum(axis=1).argmin()]
+    return Item(case.name, *middle.tolist())

@@ -7,7 +7,6 @@ from qtpy.QtWidgets import QMenu, QSizePolicy, QSplitter, QStackedWidget, QTabWi
 
 from napari_voxelwise.gui.mrsi.spectrum import SpectrumView
 from napari_voxelwise.gui.mrsi.state import ScoringState
-from napari_voxelwise.gui.mrsi.tabs.new_study import NewStudyPage
 from napari_voxelwise.gui.mrsi.tabs.score import MODE_WORDS, AnatomyPanel, ScorePad, StartPanel
 from napari_voxelwise.gui.widgets.controls import (
     MessageLine,
@@ -20,16 +19,29 @@ from napari_voxelwise.gui.widgets.controls import (
 from napari_voxelwise.gui.widgets.tasks import TaskBar, TaskRunner
 
 WIDTH = 590
-MENU = {
-    "new": "New study…",
-    "open": "Open study…",
-    "sample": "Open the simulated sample",
-    "merge": "Merge copies…",
-    "import": "Import scores…",
-    "export": "Export scores…",
-    "close": "Close study",
-}
-WITHOUT_STUDY = ("new", "open", "sample")
+# Groups of entries; a group with a title is a submenu.
+MENU = [
+    (
+        "",
+        {
+            "spectra": "Look at spectra…",
+            "new": "New study…",
+            "open": "Open study…",
+            "sample": "Open the simulated sample",
+        },
+    ),
+    ("", {"merge": "Merge copies…", "import": "Import scores…", "export": "Export scores…"}),
+    (
+        "Save",
+        {
+            "spectrum": "Spectrum as a picture…",
+            "slice": "Slice as a picture…",
+            "gland": "Gland mask…",
+        },
+    ),
+    ("", {"close": "Close study"}),
+]
+WITHOUT_STUDY = MENU[0][1]
 WELCOME = (
     "Score prostate spectra from 1 (no tumour) to 5 (tumour), with anatomy or blinded. "
     "A study is one file that holds the cases and every reader's scores."
@@ -72,9 +84,9 @@ class ScoringView(QWidget):
             MessageLine(),
         )
         self.spectrum, self.pad = SpectrumView(self.state), ScorePad()
-        self.anatomy, self.start, self.new_study = AnatomyPanel(), StartPanel(), NewStudyPage()
+        self.anatomy, self.start = AnatomyPanel(), StartPanel()
         self.welcome, score_tab = QWidget(), QWidget()
-        self.welcome_buttons = {name: button(MENU[name]) for name in WITHOUT_STUDY}
+        self.welcome_buttons = {name: button(text) for name, text in WITHOUT_STUDY.items()}
         column(self.welcome, plain_label(WELCOME), margin=9)
         for each in self.welcome_buttons.values():
             each.setMinimumHeight(32)
@@ -88,8 +100,9 @@ class ScoringView(QWidget):
         self.splitter = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)
         self.splitter.addWidget(self.spectrum)
         self.splitter.addWidget(self.tabs)
+        self.preview_page: QWidget | None = None
         self.pages = QStackedWidget()
-        for page in (self.welcome, self.new_study, self.splitter):
+        for page in (self.welcome, self.splitter):
             self.pages.addWidget(page)
         layout = column(self, self._header(), self.warning, self.pages, self.task_bar, self.message)
         layout.setContentsMargins(6, 2, 6, 4)
@@ -100,14 +113,21 @@ class ScoringView(QWidget):
     def sizeHint(self) -> QSize:
         return QSize(WIDTH, 640)
 
+    def add_preview_page(self, page: QWidget) -> None:
+        self.preview_page = page
+        self.splitter.addWidget(page)
+        self.arrange()
+
     def arrange(self) -> None:
         """Show the parts that belong to the state's mode."""
         study, reading, blinded = self.state.study, self.state.reading, self.state.blinded
-        self.pages.setCurrentWidget(self.splitter if study else self.welcome)
-        self.header.setVisible(study is not None)
+        previewing = self.state.previewing
+        self.pages.setCurrentWidget(self.splitter if study or previewing else self.welcome)
+        self.header.setVisible(study is not None or previewing)
+        self.tabs.setVisible(not previewing)
+        if self.preview_page is not None:
+            self.preview_page.setVisible(previewing)
         self.tabs.setCurrentIndex(0)
-        for name, action in self.menu_actions.items():
-            action.setEnabled(name == "close" or not blinded)
         for tab in range(1, self.tabs.count()):
             self.tabs.setTabVisible(tab, not blinded)
         self.tabs.tabBar().setVisible(not blinded and self.tabs.count() > 1)
@@ -127,23 +147,42 @@ class ScoringView(QWidget):
             cases = [state.case] if state.case else study.cases.values()
             title = f"{reading.reader}, {MODE_WORDS[reading.mode]}"
             title += " (simulated data)" * all(case.simulated for case in cases)
+        elif state.previewing:
+            title = f"{state.case.name}, not in a study" if state.case else "Not in a study"
+            self.spectrum.setVisible(bool(state.drafts))
+            self.share_height()
         elif study:
             title = f"{study.path.stem}: {study.summary()}"
             warning = shortened(study.warnings())
         self.title.setText(title)
+        for name, action in self.menu_actions.items():
+            action.setEnabled(self._is_offered(name))
         self.warning.show_error(state.shown.warning if state.shown and state.case else warning)
 
     def share_height(self) -> None:
         """The spectrum gets all that the pad does not need, or less beside results."""
         needed = self.pad.sizeHint().height() + 16
         self.tabs.setMaximumHeight(needed if self.state.blinded else 2**24 - 1)
-        self.splitter.setSizes([570, 430] if self.tabs.currentIndex() == 0 else [400, 600])
+        scoring = self.tabs.currentIndex() == 0
+        self.splitter.setSizes([570, 430, 570] if scoring else [400, 600, 0])
+
+    def _is_offered(self, entry: str) -> bool:
+        state = self.state
+        if state.blinded:
+            return entry == "close"
+        if entry in ("spectrum", "slice"):
+            return state.case is not None
+        if entry in ("gland", "maps"):
+            return state.preview is not None
+        return entry in WITHOUT_STUDY or (state.study is not None and not state.previewing)
 
     def _header(self) -> QWidget:
         menu = QMenu(self)
-        self.menu_actions = {name: menu.addAction(text) for name, text in MENU.items()}
-        for name in ("merge", "close"):
-            menu.insertSeparator(self.menu_actions[name])
+        self.menu_actions = {}
+        for title, entries in MENU:
+            parent = menu.addMenu(title) if title else menu
+            self.menu_actions |= {name: parent.addAction(text) for name, text in entries.items()}
+            menu.addSeparator()
         self.menu_button, self.leave_button, self.title = button("Study"), button(""), plain_label()
         self.menu_button.setMenu(menu)
         self.menu_button.setMinimumWidth(76)

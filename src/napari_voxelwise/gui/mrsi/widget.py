@@ -1,6 +1,6 @@
 """The "MRSI scoring" dock widget: wires its views, layers and actions to the state."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import napari
@@ -9,7 +9,9 @@ from qtpy.QtWidgets import QApplication, QWidget
 
 from napari_voxelwise.formats.scores import WORDS, Value
 from napari_voxelwise.gui.mrsi.actions.docking import Docking
+from napari_voxelwise.gui.mrsi.actions.figures import FigureActions
 from napari_voxelwise.gui.mrsi.actions.keys import ScoringKeys
+from napari_voxelwise.gui.mrsi.actions.preview import PreviewActions
 from napari_voxelwise.gui.mrsi.actions.study import StudyActions
 from napari_voxelwise.gui.mrsi.layers.case import CaseLayers
 from napari_voxelwise.gui.mrsi.layers.mouse import VoxelPointer
@@ -31,6 +33,7 @@ class ScoringWidget(ScoringView):
         self.layers = CaseLayers(self.viewer, self.state, self.tasks)
         self.pointer = VoxelPointer(self.layers)
         self.files = StudyActions(self, self.layers)
+        self.figures = FigureActions(self, self.layers)
         self.readers: ReaderActions | None = None
         self.begin = self.files.begin
         self.docking, self.keys = Docking(self), ScoringKeys(self, self._listening)
@@ -41,10 +44,17 @@ class ScoringWidget(ScoringView):
         self.arrange()
         self.tasks.refresh(lambda: lambda _: compat.preload())
 
+    @cached_property
+    def previews(self) -> PreviewActions:
+        self.layers.prepare()
+        return PreviewActions(self, self.layers)
+
     @property
     def busy(self) -> bool:
         """Whether anything asked for is not yet on screen."""
-        waiting = self._guide_timer.isActive() or self.spectrum.fit_timer.isActive()
+        timers = [self._guide_timer, self.spectrum.fit_timer]
+        timers += [self.previews.drawing.timer] if self.state.previewing else []
+        waiting = any(timer.isActive() for timer in timers)
         return waiting or self.layers.group.updates.busy or not self.tasks.idle
 
     def request(self, request: Value) -> None:
@@ -69,6 +79,7 @@ class ScoringWidget(ScoringView):
         state.opened.connect(self._study_opened)
         state.mode_changed.connect(self._mode_changed)
         state.case_changed.connect(self.show_case)
+        state.drafts_changed.connect(self.show_case)
         state.case_changed.connect(self._guide_timer.start)
         state.item_changed.connect(self._show_voxel)
         state.display_changed.connect(self._show_voxel)
@@ -79,12 +90,16 @@ class ScoringWidget(ScoringView):
     def _connect_views(self) -> None:
         state, files, anatomy, attempt = self.state, self.files, self.anatomy, self.message.attempt
         commands = {
-            "new": lambda: files.gather([]),
+            "spectra": lambda: self.previews.choose_spectra(),
+            "new": lambda: self.previews.open([]),
             "open": files.choose,
             "sample": files.open_sample,
             "merge": files.merge,
             "import": files.import_scores,
             "export": files.export,
+            "spectrum": self.figures.save_spectrum,
+            "slice": self.figures.save_slice,
+            "gland": lambda: self.previews.save_gland(),
             "close": files.close,
         }
         for name, command in commands.items():
@@ -93,8 +108,6 @@ class ScoringWidget(ScoringView):
             button.clicked.connect(commands[name])
         self.tasks.failed.connect(self.message.show_error)
         self.tasks.busy_changed.connect(self._busy_changed)
-        self.new_study.create_requested.connect(files.create)
-        self.new_study.cancelled.connect(self._mode_changed)
         self.start.reading_requested.connect(files.begin)
         self.leave_button.clicked.connect(files.leave)
         self.tabs.allowed = self._may_open_results
@@ -112,18 +125,17 @@ class ScoringWidget(ScoringView):
 
     def _listening(self, target: QWidget, request: object) -> bool:
         """Outside this widget, a digit belongs to a layer of the user's while that is selected."""
-        taker = self.spectrum if request == "view" else self.pad
+        browsing = self.state.previewing and isinstance(request, tuple)
+        taker = self.spectrum if request == "view" or browsing else self.pad
         if self.state.item is None and self.state.reading is None:
             return False
         active = self.viewer.layers.selection.active
         ours = active is None or self.layers.group.key_of(active) not in (None, "drawing")
         inside = target is self or self.isAncestorOf(target)
-        return taker.isVisibleTo(self.window()) and (inside or ours)
+        return taker.isVisibleTo(self.window()) and (inside or ours or self.state.blinded)
 
     def _study_opened(self) -> None:
         self.tasks.cancel()
-        self.pointer.listen(self.state.study is not None)
-        self.new_study.clear()
         self.start.reader.clear()
         if self.state.study and self.readers is None:
             # Slow to import, and not needed until now.
@@ -137,9 +149,9 @@ class ScoringWidget(ScoringView):
         study, reading = self.state.study, self.state.reading
         if self.state.blinded:
             self.tasks.cancel()
-            self.new_study.clear()
             # These keep the last layer's name and the last position under the mouse.
             self.viewer.status, self.viewer.help, self.viewer.tooltip.text = "Ready", "", ""
+        self.pointer.listen(study is not None or self.state.previewing)
         self.message.inform("")
         with reported(self.message):
             self.arrange()
@@ -180,7 +192,7 @@ class ScoringWidget(ScoringView):
         self.share_height()
 
     def _busy_changed(self, busy: bool) -> None:
-        for page in (self.welcome, self.new_study, self.start):
+        for page in (self.welcome, self.start, self.preview_page or self.start):
             page.setEnabled(not busy)
         if busy:
             self.message.inform("")

@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from qtpy.QtCore import QObject
 
 from napari_voxelwise.formats.common.files import data_folder
 from napari_voxelwise.gui.mrsi.layers.case import CaseLayers
-from napari_voxelwise.gui.mrsi.view import ScoringView, shortened
+from napari_voxelwise.gui.mrsi.view import ScoringView
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.gui.widgets.controls import reported
-from napari_voxelwise.mrsi.study import SUFFIX, Study, Unblinding, key_path
+from napari_voxelwise.mrsi.study import SUFFIX, Study, Unblinding
 from napari_voxelwise.mrsi.study.order import Plan
 from napari_voxelwise.mrsi.study.study import SAMPLE_CASES
 from napari_voxelwise.progress import Progress
@@ -87,19 +86,6 @@ class StudyActions(Actions):
             self.message.attempt(self.state.leave_early)
         return not self.state.blinded
 
-    def create(self, sources: list[Any]) -> None:
-        def created(study: Study) -> None:
-            self.state.open(study)
-            self.view.warning.show_error(shortened(study.warnings([each[0] for each in sources])))
-            self.message.inform(
-                f"Keep {key_path(study.path).name} private: it links the pseudonyms to your "
-                f"files. Other readers need only {study.path.name}."
-            )
-
-        start = Path(f"study{SUFFIX}")
-        if chosen := dialogs.save_path(self.view, "Save the study", "MRSI study", start, [SUFFIX]):
-            self.tasks.run(partial(Study.create, chosen[0], sources, 0, None), created)
-
     def open_sample(self) -> None:
         if sample_path().exists():
             self.open(sample_path())
@@ -124,14 +110,6 @@ class StudyActions(Actions):
             self.message.inform("That study is already open here.")
         elif not self.state.blinded or self.leave():
             self.tasks.run(work, self.state.open, "Opening")
-
-    def gather(self, paths: list[Path]) -> None:
-        """Put spectroscopy files on the page for a new study."""
-        if self.state.blinded:
-            self.message.inform("Finish or close this study before beginning another.")
-        else:
-            self.view.new_study.add(paths)
-            self.view.pages.setCurrentWidget(self.view.new_study)
 
     def close(self) -> None:
         self.state.open(None)

@@ -12,25 +12,17 @@ from napari.utils.colormaps.standardize_color import transform_color
 from napari_voxelwise.display import DisplayGrid, edges
 from napari_voxelwise.formats.scores import COLOURS, Item
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.gui.mrsi.state import Overlay, ScoringState
+from napari_voxelwise.gui.mrsi.state import ScoringState
 from napari_voxelwise.gui.viewer.compat import load_units
 from napari_voxelwise.gui.viewer.layers import LayerGroup, SourceGrid, source_of
 from napari_voxelwise.gui.viewer.overlays import OrientationLetters
 from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
-from napari_voxelwise.mrsi.backdrop import Backdrop, backdrop, grid_lines, spectra_lines
-from napari_voxelwise.mrsi.display import ShownCase
+from napari_voxelwise.mrsi.backdrop import LINES, Backdrop, backdrop, grid_lines, spectra_lines
+from napari_voxelwise.mrsi.display import Overlay, ShownCase
 
 PALETTE = np.vstack([[0, 0, 0, 0], transform_color(list(COLOURS.values())) * 255]).astype(np.uint8)
 # The paper's green to red would be lost on colour-blind readers.
 LIKE_SCORES = Colormap([COLOURS[score] for score in range(1, 6)], name="no tumour to tumour")
-# Name, colour, width in mm and opacity, from the bottom up.
-LINES = {
-    "grid": ("Voxel grid", "#7fb2d6", 0.3, 0.55),
-    "excited": ("Excited volume", "#ffffff", 0.5, 0.9),
-    "gland": ("Gland", "#2fd0a2", 0.5, 0.9),
-    "spectra": ("Spectra", "#ffe94f", 0.25, 1.0),
-    "cursor": ("Current voxel", "#ff4fe1", 0.8, 1.0),
-}
 STACK = ("example", "t2", "map", "scores", "drawing", *LINES)
 BORDER = 14.0  # mm in view beyond the grid, both sides together
 
@@ -144,19 +136,16 @@ class CaseLayers:
     def _parts(self) -> dict[str, tuple[object, Callable[[], None]]]:
         """By role: what the layer shows, as a value to compare, and how to draw it."""
         state = self.state
-        shown, grid, item, reading = state.shown, state.grid, state.item, state.reading
+        shown, grid, item = state.shown, state.grid, state.item
         assert shown and grid and item and self.behind  # noqa: PT018
         (behind, fine), case, self.group.reference = self.behind, shown.info, grid
         marked = state.region
         if marked is None:
             marked = np.zeros(case.shape, bool)
             marked[item.voxel] = True
-        source: object = shown, state.contrast, state.spectra_on_image
+        source: object = shown, state.contrast, state.spectra_on_image, not state.tool
         parts = {"t2": (source, partial(self._t2, shown, behind, fine))}
-        scores = state.other_scores or (
-            reading and Overlay(reading.reader, reading.score_map(case.name))
-        )
-        if scores:
+        if scores := state.scores:
             source = shown, scores.title, scores.values.tobytes()
             parts["scores"] = source, partial(self._scores, scores, grid)
         if state.overlay:
@@ -165,11 +154,11 @@ class CaseLayers:
         if behind.excited is not None:
             parts["excited"] = shown, partial(self._outline, "excited", behind.excited, fine)
         if case.gland is not None:
-            parts["gland"] = shown, partial(self._outline, "gland", case.pool, grid)
-        if state.spectra_on_image:
+            parts["gland"] = case, partial(self._outline, "gland", case.pool, grid)
+        if state.spectra_on_image and not state.tool:
             level = grid.position(item.voxel)[grid.slice_axis]
             lines = partial(spectra_lines, shown, grid, item.voxel)
-            parts["spectra"] = (shown, level), lambda: self._lines("spectra", lines(), grid)
+            parts["spectra"] = (case, level), lambda: self._lines("spectra", lines(), grid)
         parts["cursor"] = (shown, marked.tobytes()), partial(self._outline, "cursor", marked, grid)
         return parts
 
@@ -194,11 +183,12 @@ class CaseLayers:
 
     def _t2(self, shown: ShownCase, behind: Backdrop, fine: DisplayGrid) -> None:
         image = fine.to_display(behind.with_contrast(self.state.contrast))
-        layer = self._put(
-            "t2", Image, image, fine, contrast_limits=(0, 1), interpolation2d="linear"
-        )
-        layer.name = f"{shown.info.name} {'T2' if shown.t2 else '(no T2)'}"
-        layer.opacity = 0.55 if self.state.spectra_on_image else 1  # lines vanish on bright tissue
+        name = f"{shown.info.name} {'T2' if shown.t2 else '(no T2)'}"
+        look = {"name": name, "contrast_limits": (0, 1), "interpolation2d": "linear"}
+        layer = self._put("t2", Image, image, fine, **look)
+        layer.name = name
+        dimmed = self.state.spectra_on_image and not self.state.tool  # or lines vanish in it
+        layer.opacity = 0.55 if dimmed else 1
 
     def _scores(self, scores: Overlay, grid: DisplayGrid) -> None:
         added, colours = "scores" not in self.layers, PALETTE[grid.to_display(scores.values)]

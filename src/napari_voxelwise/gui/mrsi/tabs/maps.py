@@ -12,13 +12,14 @@ from qtpy.QtWidgets import QCheckBox, QLabel, QWidget
 from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.formats.scores import AUTOMATIC, COLOURS, Item, describe
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.gui.mrsi.layers.case import LINES, PALETTE
-from napari_voxelwise.gui.mrsi.state import Overlay, ScoringState
+from napari_voxelwise.gui.mrsi.layers.case import PALETTE
+from napari_voxelwise.gui.mrsi.state import ScoringState
 from napari_voxelwise.gui.mrsi.tabs.base import ResultTab
 from napari_voxelwise.gui.widgets.controls import ComboBox, MessageLine, plain_label
 from napari_voxelwise.gui.widgets.tasks import TaskRunner
 from napari_voxelwise.mrsi.agreement import named_readers
-from napari_voxelwise.mrsi.readers.assisted import TITLES, describe_voxel, limits_of
+from napari_voxelwise.mrsi.backdrop import LINES
+from napari_voxelwise.mrsi.display import TITLES, Overlay, describe_voxel, limits_of
 from napari_voxelwise.mrsi.study import Study
 
 GAP = 6
@@ -62,6 +63,10 @@ class MapsTab(ResultTab):
     def fill(self, study: Study) -> None:
         names = self._names = named_readers(study)
         self._scores = {key: study.score_maps(*key) for key in names}
+        for (_, mode), maps in self._scores.items():
+            for case, codes in maps.items():
+                if mode == AUTOMATIC and not study.verdict(case).prostate:
+                    codes[...] = 0  # an earlier version scored whatever it was given
         order = sorted(names, key=lambda key: key[1] != AUTOMATIC)
         self.case.offer((name, name) for name in study.cases)
         self.reader.offer((names[key], key) for key in order)
@@ -83,7 +88,8 @@ class MapsTab(ResultTab):
         if study and case and self.reader.value:
             reader, mode = self.reader.value
             self.case.setCurrentText(case.name)
-            self.maps = study.run_maps(reader, case.name) if mode == AUTOMATIC else {}
+            measured = mode == AUTOMATIC and study.verdict(case.name).prostate
+            self.maps = study.run_maps(reader, case.name) if measured else {}
             self.maps["score"] = self._scores[reader, mode][case.name]
         if self.maps or not self._scores:
             offered = [(title, name) for name, title in TITLES.items() if name in self.maps]

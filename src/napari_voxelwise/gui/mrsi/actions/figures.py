@@ -1,0 +1,83 @@
+"""Saving what is on screen as a picture."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from napari_voxelwise.geometry import Image
+from napari_voxelwise.gui.mrsi.actions.study import Actions
+from napari_voxelwise.gui.mrsi.spectrum import SLIDERS
+from napari_voxelwise.gui.viewer.layers import source_of
+from napari_voxelwise.gui.widgets import dialogs
+from napari_voxelwise.mrsi.backdrop import LINES
+from napari_voxelwise.progress import Progress
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class FigureActions(Actions):
+    """matplotlib is slow to import, so the worker does that."""
+
+    def save(self, make: Callable[[], "Figure"], name: str) -> None:
+        def write(overwrite: bool, progress: Progress) -> None:
+            from napari_voxelwise.reports.comparison.figures import save_figure
+
+            save_figure(make(), path, overwrite)
+
+        start = Path(f"{name}.png")
+        if chosen := dialogs.save_path(self.view, "Save", "Picture", start, [".png", ".svg"]):
+            path = chosen[0]
+            self.tasks.write(write, lambda _: self.message.inform(f"Wrote {path.name}."), chosen[1])
+
+    def save_spectrum(self) -> None:
+        def make() -> "Figure":
+            from napari_voxelwise.reports.spectra import spectrum_figure
+
+            assert trace is not None
+            return spectrum_figure(trace, view, title)
+
+        state, trace, adjustment = (
+            self.state,
+            self.view.spectrum.trace(),
+            self.view.spectrum.adjustment,
+        )
+        assert state.shown and state.item  # noqa: PT018
+        changes = {each.name: getattr(adjustment, each.name) for each in fields(adjustment)}
+        parts = [
+            f"{self._case_title()}, voxel {state.item.voxel}",
+            state.shown.caption(state.item.voxel, blinded=False),
+            *(SLIDERS[name][0].format(value) for name, value in changes.items() if value),
+        ]
+        view, title = state.view, "; ".join(parts)
+        self.save(make, "_".join(map(str, state.item[:4])))
+
+    def save_slice(self) -> None:
+        """With the layers that are visible."""
+
+        def make() -> "Figure":
+            from napari_voxelwise.reports.spectra import slice_figure
+
+            assert grid is not None
+            return slice_figure(image, grid, level, overlay, scores, lines, title)
+
+        state, grid, title = self.state, self.state.grid, self._case_title()
+        if self.layers.behind is None or grid is None:
+            return
+        visible = {role: layer for role, layer in self.layers.layers.items() if layer.visible}
+        behind, level = self.layers.behind[0], self.layers.viewer.dims.point[grid.slice_axis - 3]
+        brightness = self.layers.layers["t2"].opacity if "t2" in visible else 0
+        image = Image(brightness * behind.with_contrast(state.contrast), behind.image.affine)
+        overlay = state.overlay if "map" in visible else None
+        scores = state.scores if "scores" in visible else None
+        lines = {
+            role: (visible[role].data.copy(), source.grid)
+            for role in LINES
+            if role in visible and (source := source_of(visible[role]))
+        }
+        self.save(make, f"{state.item.case if state.item else ''}_slice")
+
+    def _case_title(self) -> str:
+        case = self.state.case
+        return case.name + " (simulated)" * case.simulated if case else ""
