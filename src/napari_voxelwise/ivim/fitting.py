@@ -166,7 +166,7 @@ def _columns(curves: Curves, estimate: Estimate, run: Run) -> dict[str, Array]:
             amplitude, rss = estimate.amplitude[batch], estimate.rss[batch]
         images = np.einsum("nm->n", some.count).clip(1)
         s0[batch] = amplitude * curves.scale
-        rmse[batch] = np.sqrt((rss + some.scatter.sum(axis=1)) / images) * curves.scale
+        rmse[batch] = np.sqrt((rss + some.within_ss.sum(axis=1)) / images) * curves.scale
         # Many repeats would hide a curve that misses their means.
         worst[batch] = np.maximum(rmse[batch] / curves.scale, np.sqrt(rss / len(curves.b_values)))
 

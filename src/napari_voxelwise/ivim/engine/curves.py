@@ -35,7 +35,7 @@ class Curves:
     """The n voxels with signal, at m distinct ascending `b_values` in s/mm2.
 
     `mean` (n, m) is the average over repeats divided by `scale`, the mean signal at the lowest b.
-    `count` (n, m) is the number of valid repeats. `scatter` is their sum of squares about the
+    `count` (n, m) is the number of valid repeats. `within_ss` is their sum of squares about the
     mean, without what anisotropy adds: (n, m), or (n, 0) when no b is repeated. `voxels` (n,) are
     ascending flat indices into a grid of `shape` (slices, rows, columns), whose voxels measure
     `spacing` mm. `notes` say what was left out.
@@ -44,7 +44,7 @@ class Curves:
     b_values: Array
     mean: Array
     count: Array
-    scatter: Array
+    within_ss: Array
     scale: float
     voxels: Array
     shape: Shape
@@ -66,7 +66,7 @@ class Curves:
             b_values=self.b_values[chosen],
             mean=self.mean[:, chosen],
             count=self.count[:, chosen],
-            scatter=self.scatter[:, chosen[: self.scatter.shape[1]]],
+            within_ss=self.within_ss[:, chosen[: self.within_ss.shape[1]]],
         )
 
     def of(self, voxels: Array | slice) -> Self:
@@ -75,7 +75,7 @@ class Curves:
             self,
             mean=self.mean[voxels],
             count=self.count[voxels],
-            scatter=self.scatter[voxels],
+            within_ss=self.within_ss[voxels],
             voxels=self.voxels[voxels],
         )
 
@@ -116,7 +116,7 @@ def gather(
         b_values,
         mean=np.zeros(size, np.float32),
         count=np.zeros(size, np.uint16),
-        scatter=np.zeros((size[0], size[1] if volumes.sum() > size[1] else 0), np.float32),
+        within_ss=np.zeros((size[0], size[1] if volumes.sum() > size[1] else 0), np.float32),
         scale=_scale(signal, mask, group),
         voxels=voxels,
         shape=mask.shape,
@@ -131,7 +131,7 @@ def gather(
         invalid = drop_invalid(values, series)
         if sound is not None:
             values[~sound[place[0]]] = np.nan
-        results = part.mean, part.count, part.scatter, has_signal[batch]
+        results = part.mean, part.count, part.within_ss, has_signal[batch]
         _average_repeats(values, group, b_values, part.scale, *results)
         return invalid
 
@@ -153,13 +153,13 @@ def group_by_b(b_values: Array, volumes: Array) -> tuple[Array, Array]:
 
 
 def average_repeats(values: Array, b_values: Array, group: Array) -> tuple[Array, ...]:
-    """The mean, count and scatter (n, m) of `Curves` for `values` (n, volumes) of about 1.
+    """The mean, count and within_ss (n, m) of `Curves` for `values` (n, volumes) of about 1.
 
     The last array (n,) says which rows have signal.
     """
     size = len(values), len(b_values)
-    mean, scatter = np.zeros((2, *size), np.float32)
-    results = mean, np.zeros(size, np.uint16), scatter, np.empty(len(values), bool)
+    mean, within_ss = np.zeros((2, *size), np.float32)
+    results = mean, np.zeros(size, np.uint16), within_ss, np.empty(len(values), bool)
     _average_repeats(np.ascontiguousarray(values, float), group, b_values, 1.0, *results)
     return results
 
@@ -237,7 +237,9 @@ def _drop_invalid(
 
 
 @numba.njit(inline="always")
-def _anisotropy(b_values: Array, mean: Array, count: Array, scatter: Array) -> tuple[float, float]:
+def _anisotropy(
+    b_values: Array, mean: Array, count: Array, within_ss: Array
+) -> tuple[float, float]:
     """From 0 to 1, how surely one voxel's repeats are directions that differ; and its noise.
 
     It needs neither the directions nor their order. The noise is a variance, taken where
@@ -247,9 +249,9 @@ def _anisotropy(b_values: Array, mean: Array, count: Array, scatter: Array) -> t
     for k in range(len(b_values)):
         if count[k] > 1:
             effect = b_values[k] * mean[k]
-            product += np.sqrt(scatter[k] * (count[k] - 1)) * effect
+            product += np.sqrt(within_ss[k] * (count[k] - 1)) * effect
             norm += (count[k] - 1) * effect**2
-            total += scatter[k]
+            total += within_ss[k]
             strongest = max(strongest, effect)
     if product <= 0 or product**2 <= ISOTROPIC * norm * total:
         return 0.0, 0.0
@@ -257,7 +259,7 @@ def _anisotropy(b_values: Array, mean: Array, count: Array, scatter: Array) -> t
     for k in range(len(b_values)):
         if count[k] > 1:
             weight = ((b_values[k] * mean[k] / strongest) ** 2 + 0.001) ** -2
-            noise += weight * scatter[k]
+            noise += weight * within_ss[k]
             weights += weight * (count[k] - 1)
     explained = product**2 / (norm * total)
     return min((explained - ISOTROPIC) / (ANISOTROPIC - ISOTROPIC), 1.0), noise / weights
@@ -271,7 +273,7 @@ def _average_repeats(
     scale: float,
     mean: Array,
     count: Array,
-    scatter: Array,
+    within_ss: Array,
     has_signal: Array,
 ) -> None:
     """Reduce `values` (voxels, volumes) / `scale` to the fields of `Curves`, which start at zero.
@@ -280,7 +282,7 @@ def _average_repeats(
     left out too. Directions of anisotropic tissue get their geometric mean, which decays with the
     mean diffusivity; their arithmetic mean has two rates, and would read as perfusion.
     """
-    columns, repeated = mean.shape[1], scatter.shape[1] > 0
+    columns, repeated = mean.shape[1], within_ss.shape[1] > 0
     total, squares, logs = np.empty(columns), np.empty(columns), np.empty(columns)
     for voxel in range(len(values)):
         total[:] = 0
@@ -298,11 +300,11 @@ def _average_repeats(
                 measured, overall = measured + 1, overall + total[k]
                 mean[voxel, k] = first
                 if repeated:
-                    scatter[voxel, k] = max(squares[k] - first * total[k], 0.0)
+                    within_ss[voxel, k] = max(squares[k] - first * total[k], 0.0)
         has_signal[voxel] = measured > 1 and (first > 0 or overall > 0)
         if not repeated:
             continue
-        share, noise = _anisotropy(b_values, mean[voxel], count[voxel], scatter[voxel])
+        share, noise = _anisotropy(b_values, mean[voxel], count[voxel], within_ss[voxel])
         if not share:
             continue
         logs[:] = 0
@@ -313,5 +315,5 @@ def _average_repeats(
         for k in range(columns):
             if count[voxel, k] >= FEWEST_DIRECTIONS and b_values[k] > 0:
                 mean[voxel, k] *= np.exp(share * min(logs[k] / count[voxel, k], 0.0))
-                excess = scatter[voxel, k] - noise * (count[voxel, k] - 1)
-                scatter[voxel, k] -= share * max(excess, 0.0)
+                excess = within_ss[voxel, k] - noise * (count[voxel, k] - 1)
+                within_ss[voxel, k] -= share * max(excess, 0.0)

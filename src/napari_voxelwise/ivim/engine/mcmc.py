@@ -132,7 +132,7 @@ class _Chain:
         self._rng = Random(int(seed.generate_state(1, np.uint64)[0]))
         # Each voxel spends one measurement on S0.
         self._terms = int(problem.curves.count.sum()) - len(problem.curves)
-        self._within_b = float(problem.curves.scatter.sum(dtype=float))
+        self._within_b = float(problem.curves.within_ss.sum(dtype=float))
         for j, prior in self.free.items():
             unit, row = TO_ENGINE[j], self.priors[j]
             row[car_prior.FREE], row[car_prior.PRECISION] = 1, (prior.sd * unit) ** -2

@@ -150,9 +150,9 @@ def _allowed(x: Vector, priors: Array) -> Mask:
 
 @inline
 def _load_linearisation(linearisations: Array, block: int) -> Linearisation:
-    squares, amplitude, norm = load_vector(linearisations, block, 0)
+    rss, amplitude, norm = load_vector(linearisations, block, 0)
     curvature = load_vector(linearisations, block, 6) + load_vector(linearisations, block, 9)
-    return Linearisation(squares, amplitude, norm, load_vector(linearisations, block, 3), curvature)
+    return Linearisation(rss, amplitude, norm, load_vector(linearisations, block, 3), curvature)
 
 
 @inline
@@ -169,8 +169,8 @@ def _record(summary: Array, block: int, row: int, x: Lanes, draw: int) -> None:
     mean = load(summary, block, row + MEAN, 0)
     updated = mean + (x - mean) * (1 / (draw + 1))
     store(summary, block, row + MEAN, 0, updated)
-    squares = load(summary, block, row + SQUARES, 0) + (x - mean) * (x - updated)
-    store(summary, block, row + SQUARES, 0, squares)
+    total = load(summary, block, row + SQUARES, 0) + (x - mean) * (x - updated)
+    store(summary, block, row + SQUARES, 0, total)
     for first, value in ((row + LOWEST, x), (row + HIGHEST, -x)):
         for rank in range(first, first + TAIL):
             held = load(summary, block, rank, 0)

@@ -4,7 +4,7 @@ import numpy as np
 
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine.curves import Curves
-from napari_voxelwise.ivim.engine.least_squares import Solver
+from napari_voxelwise.ivim.engine.least_squares import Solution, Solver
 from napari_voxelwise.ivim.models import SignalModel
 from napari_voxelwise.ivim.models.base import rician_mean
 
@@ -32,6 +32,14 @@ def noise_sd(curves: Curves, model: SignalModel) -> float:
     for _ in range(FLOOR_ROUNDS * model.noise_floor):
         sd = _sd(sample, model, floor_sd(curves, sd), bool(lag))
     return sd
+
+
+def voxel_sd(curves: Curves, found: Solution, otherwise: float) -> Array:
+    """(n, 1): each voxel's own, from its fit; `otherwise` where that leaves no residual."""
+    spare = np.einsum("nm->n", curves.count).astype(np.float32) - found.values.shape[1] - 1
+    sd = np.sqrt((found.rss + curves.within_ss.sum(axis=1)) / np.maximum(spare, 1))
+    sd[spare < 1] = otherwise
+    return sd[:, None]
 
 
 def floor_sd(curves: Curves, sd: float) -> float:

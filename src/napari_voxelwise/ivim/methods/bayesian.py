@@ -10,6 +10,7 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import mcmc, mcmc_kernel
 from napari_voxelwise.ivim.engine.curves import BATCH, Curves
 from napari_voxelwise.ivim.engine.least_squares import Solver
+from napari_voxelwise.ivim.engine.noise import voxel_sd
 from napari_voxelwise.ivim.engine.problem import Posterior, Prior, Problem, neighbour_table
 from napari_voxelwise.ivim.methods.b_values import from_threshold
 from napari_voxelwise.ivim.methods.base import (
@@ -202,9 +203,7 @@ def _estimate(
     def judge(batch: slice) -> None:
         mean, sd, part = posterior.mean[batch], posterior.sd[batch], curves.of(batch)
         free = Solver(part).full()
-        spare = np.maximum(part.count.sum(axis=1, dtype=float) - len(priors) - 1, 1)
-        noise = np.sqrt((free.rss + part.scatter.sum(axis=1)) / spare).clip(run.noise_sd)
-        margin = OVERRULED * noise[:, None] * free.se
+        margin = OVERRULED * voxel_sd(part, free, 0).clip(run.noise_sd) * free.se
         # Neighbours can carry an estimate far beyond the prior, whose width is then no measure.
         reach = np.maximum(mean / (centre + 2 * width), 1)
         capped = (posterior.high[batch] > 0.99 * cap) | (free.values - margin > cap)

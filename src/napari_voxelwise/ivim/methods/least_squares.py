@@ -8,6 +8,7 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine.curves import BATCH, Curves
 from napari_voxelwise.ivim.engine.least_squares import Solver
+from napari_voxelwise.ivim.engine.noise import voxel_sd
 from napari_voxelwise.ivim.methods.b_values import from_threshold
 from napari_voxelwise.ivim.methods.base import (
     DIFFUSIVITY,
@@ -95,15 +96,11 @@ def _fit(curves: Curves, settings: AdcSettings, run: Run) -> Estimate:
         part = curves.of(batch)
         solver = Solver(part, model, run.floor_sd)
         found = solver.full(bounds) if high_b is None else solver.segmented(high_b, bounds)
-        spare = np.einsum("nm->n", part.count).astype(np.float32) - len(model.estimated) - 1
-        noise = np.sqrt((found.rss + part.scatter.sum(axis=1)) / np.maximum(spare, 1))
-        noise[spare < 1] = run.noise_sd
+        se = voxel_sd(part, found, run.noise_sd) * found.se
         values[batch], converged[batch] = found.values, found.converged
         amplitude[batch], rss[batch] = found.amplitude, found.rss
         at_bound[batch] = (found.values <= low) | (found.values >= high)
-        undetermined[batch] = model.undetermined(
-            found.values, noise[:, None] * found.se, part.b_values
-        )
+        undetermined[batch] = model.undetermined(found.values, se, part.b_values)
 
     run.pool.map(fit_batch, batches(size, BATCH), run.progress, "Fitting")
     return Estimate(

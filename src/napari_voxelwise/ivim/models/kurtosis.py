@@ -26,7 +26,7 @@ MODEL = SignalModel(
     equation="S(b) = S0 exp(-b D + (b D)² K / 6).",
     function=decay,
     estimated=(D, K),
-    starts=((1.2, 0.5), (2, 1.2)),
+    starts=((1.2, 0.5),),
     needs=(HIGH_B_NEED,),
     b_range=(PERFUSION_B, math.inf),
     dicom=("113252", "Kurtosis diffusion model"),

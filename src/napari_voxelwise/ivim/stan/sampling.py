@@ -172,7 +172,7 @@ def stan_inputs(problem: Problem) -> tuple[dict[str, Any], dict[str, Any]]:
         "b": curves.b_values,
         "signal": curves.mean,
         "count": curves.count,
-        "scatter": curves.scatter.sum(dtype=float),
+        "scatter": curves.within_ss.sum(dtype=float),
         "noise_shape": NOISE_SHAPE,
         "noise_floor": NOISE_FLOOR,
         "spatial": int(spatial),

@@ -186,7 +186,7 @@ def _repeats(curves: Curves) -> tuple[Array, Array]:
     )
     if not curves.count.all():
         repeats -= np.count_nonzero(curves.count[:, :half] == 0, axis=1)
-    return np.einsum("nm->n", curves.scatter[:, half:]), repeats
+    return np.einsum("nm->n", curves.within_ss[:, half:]), repeats
 
 
 @cache
