@@ -162,6 +162,14 @@ def test_filters_and_minor_metabolites_do_not_disqualify_a_prostate(protocol):
         assert mrsi.quantify(one)["rejected"].mean() < 0.1
 
 
+@both_fields
+@pytest.mark.parametrize("count", [1, 40])
+def test_narrow_lipid_beside_strong_water_does_not_disqualify_a_prostate(protocol, count):
+    lipid = [(40, 1.3, 0.07), (6, 2.05, 0.07), (4, 2.25, 0.07)]
+    truth = spectra(count, **protocol, water=3000, seed=39)
+    assert mrsi.assess(with_lines(truth, lipid, keep=1)).prostate
+
+
 def test_a_hump_in_a_few_voxels_costs_only_those():
     truth = spectra(60, **HIGH_FIELD, snr=(20, 30), seed=37)
     fids = truth.case.fids.copy()

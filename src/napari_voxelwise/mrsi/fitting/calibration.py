@@ -109,15 +109,7 @@ def calibrate(case: Case) -> CalibratedBasis:
         if best.clear.any() and _learn(case, best, shapes).cause in ("", "brain"):
             return replace(shapes.likeliest, cause="mirrored")
         best = direct
-    shift = best.typical_shift
-    offset = case.centre - best.case.centre + shift
-    offset = float(np.clip(offset, best.reference.offset - 0.14, best.reference.offset + 0.14))
-    if (
-        abs(shift) > OFF_CENTRE / 2
-        and abs(_rounded(offset) + best.case.centre - case.centre) > 0.05
-    ):
-        best = _sample(case, voxels, replace(best.reference, offset=offset), shapes)
-    basis = _learn(case, best, shapes)
+    basis = _learn(case, _centred(case, voxels, best, shapes), shapes)
     if basis.cause in ("", "brain"):
         return basis
     # What the templates found means nothing here, so only water can give the reference.
@@ -136,6 +128,15 @@ def _samples(case: Case, voxels: Array, shapes: CitrateLineShapes) -> tuple[Samp
     best = max(others, key=lambda sample: sample.explained.sum(), default=direct)
     margin = 1.03 + 0.1 / np.sqrt(len(direct.explained))
     return direct, best if best.explained.sum() > margin * direct.explained.sum() else direct
+
+
+def _centred(case: Case, voxels: Array, sample: Sample, shapes: CitrateLineShapes) -> Sample:
+    """Sampled again if the templates move the reference. They may refine it, but not replace it."""
+    used, first, shift = case.centre - sample.case.centre, sample.reference, sample.typical_shift
+    offset = float(np.clip(used + shift, first.offset - OFF_CENTRE, first.offset + OFF_CENTRE))
+    if abs(shift) <= OFF_CENTRE / 2 or np.isclose(_rounded(offset), used):
+        return sample
+    return _sample(case, voxels, replace(first, offset=offset), shapes)
 
 
 def _rounded(offset: float) -> float:
@@ -225,7 +226,7 @@ def _learn(case: Case, sample: Sample, shapes: CitrateLineShapes) -> CalibratedB
         basis = replace(basis, widths=pipeline.basis.widths)
     goodness = goodness_of(pipeline, fitted.solution)
     lipid_snr = sample.cleaned.lipid_snr[clear]
-    cause = _cause_if_poor(goodness, lipid_snr, unsuppressed)
+    cause = _cause_if_poor(goodness, lipid_snr, reference, unsuppressed)
     citrate_seen = np.mean(goodness.citrate > CLEAR)
     if not cause and citrate_seen < 0.1:
         cause = _cause_without_citrate(sample, fitted, lipid_snr, offset)
@@ -244,7 +245,7 @@ def _with_shifts(basis: CalibratedBasis, shifts: Array) -> CalibratedBasis:
 
 def _mostly_water(reference: Reference, unsuppressed: bool) -> bool:
     """Whether water is at least 150 times as tall as any other peak."""
-    return unsuppressed and reference.water > reference.others + 10
+    return unsuppressed and not reference.fatty and reference.water > reference.others + 10
 
 
 def _cause_if_faint(sample: Sample, unsuppressed: bool) -> str:
@@ -254,16 +255,20 @@ def _cause_if_faint(sample: Sample, unsuppressed: bool) -> str:
         return "water"
     if many and 0 < max(reference.choline, reference.citrate) < STRONG_PEAK:
         return ""
-    if many and reference.others < STRONG_PEAK:
-        return "water" if reference.water > STRONG_WATER else "empty"
-    return "other" if reference.others > STRONG_PEAK else ""
+    if reference.others > STRONG_PEAK and not reference.fatty:
+        return "other"
+    if not many:
+        return ""
+    return "water" if reference.water > STRONG_WATER and not reference.fatty else "empty"
 
 
-def _cause_if_poor(goodness: Goodness, lipid_snr: Array, unsuppressed: bool) -> str:
+def _cause_if_poor(
+    goodness: Goodness, lipid_snr: Array, reference: Reference, unsuppressed: bool
+) -> str:
     """From the fits of the clear voxels. A quarter of them suffices to show a prostate."""
     limit = LARGEST_REST_IN_WATER if unsuppressed else LARGEST_REST
     # Strong lipid has side peaks, which are no fault of the case.
-    excused = (lipid_snr**2 > goodness.explained) & (not unsuppressed)
+    excused = (lipid_snr**2 > goodness.explained) & (reference.fatty or not unsuppressed)
     if np.mean((goodness.unexplained < limit * goodness.explained) | excused) < 0.25:
         return "other"
     shaped = goodness.single < 0.8 * goodness.citrate - CLEAR

@@ -18,7 +18,7 @@ NEAR = 0.25  # ppm; larger errors are rare, and need more evidence
 # last two are lipid, or N-acetylaspartate and lactate in the brain.
 EXPECTED = np.array([WATER_PPM, 3.17, 2.6, 2.06, 1.32])
 TOLERANCE = np.array([0.17, 0.08, 0.09, 0.09, 0.13])
-WATER, CHOLINE, CITRATE = range(3)
+WATER, CHOLINE, CITRATE, _, LIPID = range(5)
 WINDOW = 12  # cycles per ppm
 MOST_VOXELS = 400
 NOISE_MEAN, NOISE_SD = 0.596, 0.42  # of log(1 + power), where noise has a mean power of 1
@@ -36,10 +36,16 @@ class Reference:
     water: float = 0
     choline: float = 0
     citrate: float = 0
+    lipid: float = 0
     others: float = 0
     """The height of the tallest peak between lipid and water."""
     water_offset: float = 0
     """As `offset`, by water alone."""
+
+    @property
+    def fatty(self) -> bool:
+        """Whether lipid is so tall that the other peaks could be its side peaks."""
+        return self.lipid > self.others + 2
 
 
 def referenced(case: Case, offset: float) -> Case:
@@ -113,7 +119,7 @@ def _readings(
         if supported and spans_metabolites(case.centre - offset, case.dwell, case.frequency):
             between = heights[abs(ppm - offset - 2.9) < 1.2].max(initial=0)
             water = ppm[heights == at[WATER]] - WATER_PPM if at[WATER] else [offset]
-            marks = at[WATER], at[CHOLINE], at[CITRATE]
+            marks = at[WATER], at[CHOLINE], at[CITRATE], at[LIPID]
             reading = Reference(offset, mirrored, *marks, between, float(water[0]))
             weight = 1 if abs(offset) < NEAR else 0.85
             readings.append((weight * total[index], weight * scores[index, 1:].sum(), reading))
