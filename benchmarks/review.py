@@ -1,4 +1,4 @@
-"""Reviewing: motion, statistics and the report, in Python, by command and in the widget.
+"""Reviewing: statistics and the report, in Python, by command and in the widget.
 
 The last table needs a display.
 """
@@ -11,71 +11,29 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage
-from skimage.registration import phase_cross_correlation
 
 from benchmarks.fitting_widget import SHAPES, pause, watch
 from benchmarks.harness import best_time, command_time, print_table
+from benchmarks.motion import displaced
 from napari_voxelwise import ivim
 from napari_voxelwise.formats.nifti import write_image, write_rois
 from napari_voxelwise.geometry import Image
-from napari_voxelwise.ivim import decay, motion
+from napari_voxelwise.ivim import decay
 from napari_voxelwise.ivim.statistics import roi_table
 from napari_voxelwise.reports.comparison.report import Report
 
 METHODS = ("adc", "lsq-full", "lsq-seg")
-SEEDS = range(10)
-
-
-def displaced(series, seed):
-    """Every volume but the first moved by up to 3 voxels along each axis, and the shifts (n, 2)."""
-    shifts = np.random.default_rng(seed).uniform(-3, 3, (len(series.b_values), 2))
-    shifts[0] = 0
-    signal = series.signal.copy()
-    for z, volume in np.ndindex(signal.shape[2:]):
-        image = signal[:, :, z, volume]
-        image[:] = ndimage.shift(image, shifts[volume], mode="nearest")
-    return ivim.Series(signal, series.b_values, series.affine), shifts
-
-
-def plain_correlation(series):
-    """What scikit-image finds by itself, each volume against the first."""
-    images = np.moveaxis(series.signal[:, :, 0], -1, 0)
-    find = partial(phase_cross_correlation, upsample_factor=20, normalization=None)
-    return -np.array([find(images[0], image)[0] for image in images])
-
-
-def motion_accuracy():
-    cases = [("abdomen", snr) for snr in (10, 20, 40)]
-    cases += [(kind, snr) for kind in ("head-neck", "pelvis") for snr in (40, 400)]
-    for kind, snr in cases:
-        errors, measured, changed = [], [], 0
-        for seed in SEEDS:
-            still = ivim.phantoms.make(kind, snr, seed, (128, 128, 1)).series
-            changed += motion.estimate(still).shifts.any()
-            moved, shifts = displaced(still, seed)
-            found = motion.estimate(moved)
-            left = np.array([found.shifts[0], plain_correlation(moved)]) - shifts
-            if kind != "abdomen":  # the rings are blank at b = 0, which then fixes no frame
-                left = left[:, 1:] - np.median(left[:, found.measured[0]], axis=1, keepdims=True)
-            errors.append(np.linalg.norm(left, axis=2))
-            measured.append(found.measured[0, 1:].mean())
-        ours, plain = (f"{np.median(e):.2f} / {e.max():.2f}" for e in np.stack(errors, axis=1))
-        yield kind, snr, ours, plain, f"{np.mean(measured):.0%}", f"{changed} of {len(SEEDS)}"
 
 
 def python_times(phantom, folder):
     series, rois = phantom.series, phantom.rois
     fits = [ivim.fit(series, method) for method in METHODS]
-    moved, _ = displaced(series, 0)
     voxel = np.argwhere(rois[0].mask)[0]
     steps = {
         "ROI table": lambda: roi_table(fits, rois, phantom.truth),
         "A voxel's decay": lambda: decay.voxel_decay(series, fits, voxel),
         "The liver's decay": lambda: decay.roi_decay(series, fits, rois[0].mask),
         "Report": lambda: Report(series, fits, rois).write(folder / "report.html", True),
-        "Check for motion": lambda: motion.estimate(moved, quick=True),
-        "Register": lambda: motion.correct(moved, threads=1),
     }
     return {f"{title} (CPU)": 1e3 * best_time(step, 2) for title, step in steps.items()}
 
@@ -185,8 +143,6 @@ def widget_table(phantoms, folder):
 
 
 def main():
-    columns = ["Phantom", "SNR", "Ours", "Plain correlation", "Measured", "Still series changed"]
-    print_table("Motion left, in voxels (median / worst)", columns, motion_accuracy())
     phantoms = {name: ivim.phantoms.make("abdomen", shape=shape) for name, shape in SHAPES.items()}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

@@ -23,7 +23,6 @@ def contrast_kept():
         cases["liver 1"][1],
     )
     cases |= {f"prostate {number} (ADC)": scans.prostate(number) for number in (1, 2)}
-    cases["spinal cord"] = scans.spinal_cord()
     for name, (series, organ) in cases.items():
         shares = []
         for radius in scans.RADII:
@@ -36,13 +35,9 @@ def contrast_kept():
         yield name, *shares
 
 
-def halves(series, rng=None):
-    """Alternate repeats of each b-value, or random ones."""
-    b = series.b_values
-    first = np.array([np.sum(b[:k] == b[k]) % 2 for k in range(len(b))], bool)
-    for value in np.unique(b) if rng else ():
-        first[b == value] = rng.permutation(first[b == value])
-    return [ivim.Series(series.signal[..., h], b[h], series.affine) for h in (first, ~first)]
+def shuffled(series, rng):
+    order = rng.permutation(len(series.b_values))
+    return ivim.Series(series.signal[..., order], series.b_values[order], series.affine)
 
 
 def distance(one, other, name):
@@ -65,7 +60,8 @@ def half_scans():
         distances = []
         for radius in scans.RADII:
             for index, mask in enumerate(scans.lesions(organs > 0, radius, 3 * DISCS, 5)):
-                pair = [ivim.fit_roi(s, mask) for s in halves(series, rng if index % 2 else None)]
+                halves = scans.halves(shuffled(series, rng) if index % 2 else series)
+                pair = [ivim.fit_roi(half, mask) for half in halves]
                 distances.append([distance(*pair, name) for name in NAMES])
         every += distances
         yield f"volunteer {number}", len(distances), *held(distances)

@@ -4,7 +4,6 @@ import numpy as np
 
 from benchmarks import real_scans as scans
 from benchmarks.harness import best_time, print_table
-from benchmarks.roi_estimates import halves
 from napari_voxelwise import ivim
 from napari_voxelwise.geometry import Roi
 from napari_voxelwise.ivim import visits
@@ -42,7 +41,7 @@ def half_scans():
         series, organs, _ = scans.abdomen(number)
         masks = [m for radius in scans.RADII for m in scans.lesions(organs > 0, radius, 12, 7)]
         rois = [Roi(str(index), mask) for index, mask in enumerate(masks)]
-        first, second = halves(series)
+        first, second = scans.halves(series)
         change = visits.compare_visits(
             first, revisit(second, masks[:1], number)[0], rois, threads=1
         )

@@ -18,3 +18,13 @@ def displaced(series, reach=3, seed=0, by_slice=False):
         image = signal[:, :, z, volume]
         image[:] = ndimage.shift(image, shifts[z, volume], mode="nearest")
     return replace(series, signal=signal), shifts
+
+
+def distorted(series, strains):
+    """What lay at p from the centre of each volume now lies at (1 + strain) p."""
+    signal, centre = series.signal.copy(), (np.array(series.shape[:2]) - 1) / 2
+    for z, volume in np.ndindex(signal.shape[2:]):
+        matrix = np.linalg.inv(np.eye(2) + strains[volume])
+        image = signal[:, :, z, volume]
+        image[:] = ndimage.affine_transform(image, matrix, centre - matrix @ centre, mode="nearest")
+    return replace(series, signal=signal)

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from breathing import displaced
+from breathing import displaced, distorted
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -45,16 +45,6 @@ def test_registration_puts_the_body_back():
     assert (fact.kind, fact.volumes) == (FactKind.REGISTERED, tuple(range(1, 10)))
     assert (registered.registered, moved.registered) == (True, False)
     assert registered.notes == (*moved.notes, fact.text)
-
-
-def distorted(series, strains):
-    """What lay at p from the centre of each volume now lies at (1 + strain) p."""
-    signal, centre = series.signal.copy(), (np.array(series.shape[:2]) - 1) / 2
-    for z, volume in np.ndindex(signal.shape[2:]):
-        matrix = np.linalg.inv(np.eye(2) + strains[volume])
-        image = signal[:, :, z, volume]
-        image[:] = ndimage.affine_transform(image, matrix, centre - matrix @ centre, mode="nearest")
-    return replace(series, signal=signal)
 
 
 @pytest.mark.parametrize(("axis", "size"), [(0, 96), (1, 96), (1, 200)])

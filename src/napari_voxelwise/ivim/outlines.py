@@ -80,7 +80,7 @@ def compare_outlines(
         values[VOLUME, "mm3"] = [float(roi.mask.sum() * voxel) for roi in (one, other)]
         for (name, unit), (a, b) in values.items():
             rest = *map(float, shape), unit, estimates[0].model.name
-            rows.append(OutlineRow(one.name, name, a, b, b - a, *rest))  # type: ignore[arg-type]
+            rows.append(OutlineRow._make((one.name, name, a, b, b - a, *rest)))
     return rows
 
 
@@ -125,8 +125,8 @@ def reader_agreement(rows: Iterable[OutlineRow]) -> list[ReaderAgreement]:
             differences = values[:, 1] - values[:, 0]
             bias, reach = float(differences.mean()), 1.96 * float(differences.std(ddof=1))
             overlap = float(np.median([row.dice for row in cases]))
-            rest = bias, bias - reach, bias + reach, overlap, cases[0].unit
-            found.append(ReaderAgreement(*key, len(cases), *icc(values), *rest))
+            numbers = *icc(values), bias, bias - reach, bias + reach, overlap
+            found.append(ReaderAgreement._make((*key, len(cases), *numbers, cases[0].unit)))
     return found
 
 

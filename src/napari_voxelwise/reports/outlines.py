@@ -1,6 +1,7 @@
 """Two readers' outlines as a folder: a printable page and its tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +65,7 @@ def _pictures(
         roi, limits = Roi(each.roi, np.empty(0)), (each.bias, each.lower, each.upper)
         pair = MapAgreement(roi, each.parameter, each.cases, values[0], values[1], *limits)
         chart = charts.bland_altman_chart([pair], _parameter_of(each), [COLOUR], "first", "second")
-        plots.setdefault(each.roi, []).append(chart)
+        marks = [replace(chart.marks[0], style="points"), *chart.marks[1:]]
+        plots.setdefault(each.roi, []).append(replace(chart, marks=marks))
     for name, own in plots.items():
         yield name, figures.chart_figure([own[row] for row in batches(len(own), CHARTS_IN_A_ROW)])

@@ -71,7 +71,8 @@ def correct(
         )
         facts.append(Fact(FactKind.MOTION, text, _indices(left.voxels >= measuring.NOTICEABLE)))
     kept = {each.name: getattr(series, each.name) for each in fields(Series)}
-    return CorrectedSeries(**kept | {"signal": signal}, motion=motion).noting(*facts)
+    kept["signal"] = signal
+    return CorrectedSeries(**kept, motion=motion).noting(*facts)
 
 
 def uncorrected(series: Series, motion: Motion) -> Series:

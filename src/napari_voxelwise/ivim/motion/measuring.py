@@ -6,7 +6,7 @@ every slice. Whatever is not clearly there is taken as zero, because interpolati
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -106,10 +106,11 @@ def estimate(
         return factor * _shifts(binned(slices[index], factor), b_values, strains, factor)
 
     def residual_of(found: dict[int, Array], strains: Array) -> float:
-        return sum(
+        sums = [
             residuals(binned(slices[k], factor), b_values, strains, np.nan_to_num(each) / factor)
             for k, each in found.items()
-        ).sum()  # type: ignore[union-attr]
+        ]
+        return float(np.sum(sums))
 
     with Pool(threads) as pool:
 
@@ -147,8 +148,8 @@ def bin_factor(images: Array) -> int:
 def binned(images: Array, factor: int) -> Array:
     """Means over squares of `factor` voxels of images (n, u, v); missing values count as zero."""
     rows, columns = (size // factor * factor for size in images.shape[1:])
-    images = sum(images[:, i:rows:factor] for i in range(factor))  # type: ignore[assignment]
-    images = sum(images[..., j:columns:factor] for j in range(factor))  # type: ignore[assignment]
+    images = reduce(np.add, (images[:, i:rows:factor] for i in range(factor)))
+    images = reduce(np.add, (images[..., j:columns:factor] for j in range(factor)))
     return np.ascontiguousarray(np.where(np.isfinite(images), images, 0), np.float32) / factor**2
 
 
@@ -234,7 +235,7 @@ def _strains(slices: Array, chosen: list[int], b_values: Array, factor: int, poo
         variance = errors**2 + np.median(errors[reference] ** 2, axis=0) / reference.sum()
         return (np.eye(2) + strains) @ frame - np.eye(2), 1 / (variance + 1e-10)
 
-    found, weights = np.moveaxis(pool.map(measure, chosen), 1, 0)
+    found, weights = np.array(pool.map(measure, chosen)).swapaxes(0, 1)
     precision = weights.sum(axis=0) + 1e-10
     strains = (found * weights).sum(axis=0) / precision
     # Eddy currents displace along the phase-encoding axis alone, so each axis is judged apart.

@@ -117,7 +117,8 @@ class Change:
                 "days": self.days,
             }
             for name, parameter in self.model.parameters.items():
-                numbers = _numbers(*pair, name) | (self._shares(old) if name == "D" else {})
+                numbers = _numbers(*pair, name)
+                numbers |= self._shares(old) if name == "D" else {}
                 rows.append(ChangeRow(old.name, name, **numbers, **shared, unit=parameter.unit))
             first = float(old.mask.sum() * geometry.voxel_volume(self.before.affine))
             second = float(new.mask.sum() * geometry.voxel_volume(self.after.affine))
@@ -240,7 +241,7 @@ def _differences(before: Series, after: Series) -> list[str]:
     if first.scanner and second.scanner and first.scanner != second.scanner:
         notes.append(f"The scanner differs: {first.scanner}, then {second.scanner}.")
     sizes = [np.sort(geometry.voxel_size(each.affine)) for each in (before, after)]
-    if not np.allclose(*sizes, rtol=0.05):
+    if not np.allclose(sizes[0], sizes[1], rtol=0.05):
         old, new = (" × ".join(f"{mm:.3g}" for mm in size) for size in sizes)
         notes.append(f"The voxel size differs: {old} mm, then {new} mm.")
     return notes
@@ -252,7 +253,7 @@ def _common_b_values(
     """Both at the b-values that they share or, if those are too few, in their shared range."""
     first, second = before.b_values, after.b_values
     same = abs(first[:, None] - second) <= JITTER * np.maximum(first[:, None], second) + 2
-    shared = same.any(axis=1), same.any(axis=0)
+    shared = np.asarray(same.any(axis=1)), np.asarray(same.any(axis=0))
     span = Need(1, max(first.min(), second.min()), min(first.max(), second.max()))
     in_range = span.within(first) | shared[0], span.within(second) | shared[1]
     for chosen in [model_named(model)] if model else [IVIM, ADC]:

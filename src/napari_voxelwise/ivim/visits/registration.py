@@ -86,7 +86,7 @@ class VisitRegistration:
         """Those of earlier voxels among the later ones (3, n)."""
         points = np.array(where, np.float32)
         if self.deformation is not None:
-            points += self.deformation[:, *where]
+            points += [each[where] for each in self.deformation]
         return self.matrix[:3, :3] @ points + self.matrix[:3, 3:]
 
     def _sample(self, values: Array, where: geometry.Voxels, order: int) -> Array:
@@ -104,8 +104,9 @@ class VisitRegistration:
         where = np.reshape(np.meshgrid(*axes, indexing="ij"), (3, -1))
         inverse = np.linalg.inv(self.matrix)
         points = rigid = inverse[:3, :3] @ where + inverse[:3, 3:]
-        for _ in range(5) if self.deformation is not None else ():
-            points = rigid - [_interpolated(each, points, 1, 0) for each in self.deformation]  # type: ignore[union-attr]
+        if self.deformation is not None:
+            for _ in range(5):
+                points = rigid - [_interpolated(each, points, 1, 0) for each in self.deformation]
         share = _interpolated(mask, points, 1, 0)
         # As many voxels as keep the volume. A threshold of a half would shrink small ROIs.
         count = max(round(float(share.sum())), int(share.any()))
@@ -251,8 +252,8 @@ def _best_offset(fixed: Any, moving: Any, between_centres: Array, thin: bool) ->
         )
         for image, offset in ((fixed, np.zeros(3)), (moving, between_centres))
     )
-    masks = (SimpleITK.Cast(image > 0, SimpleITK.sitkFloat32) for image in (first, second))
-    correlation = SimpleITK.MaskedFFTNormalizedCorrelation(first, second, *masks, 0, 0.4)
+    one, other = (SimpleITK.Cast(image > 0, SimpleITK.sitkFloat32) for image in (first, second))
+    correlation = SimpleITK.MaskedFFTNormalizedCorrelation(first, second, one, other, 0, 0.4)
     values = SimpleITK.GetArrayFromImage(correlation).T
     return between_centres - COARSE * (np.unravel_index(values.argmax(), values.shape) - size + 1)
 
