@@ -79,10 +79,10 @@ class DisplayGrid:
             "axis_labels": ("volume",) * extra + AXIS_LABELS,
         }
 
-    def order(self, ndim: int = 3) -> tuple[int, ...]:
-        """The `viewer.dims.order` that shows the acquired plane."""
-        extra = ndim - 3
-        axes = [self.slice_axis, *(axis for axis in range(3) if axis != self.slice_axis)]
+    def order(self, ndim: int = 3, across: int | None = None) -> tuple[int, ...]:
+        """The `viewer.dims.order` for the slices across a display axis, or the acquired ones."""
+        extra, across = ndim - 3, self.slice_axis if across is None else across
+        axes = [across, *(axis for axis in range(3) if axis != across)]
         return (*range(extra), *(axis + extra for axis in axes))
 
     def _flip(self, index: Array) -> Array:

@@ -160,3 +160,14 @@ def fill_ellipse(box: Array, shape: Shape) -> Array:
     angle = np.linspace(0, 2 * np.pi, 720, endpoint=False)[:, None]
     first, second = (box[1] - box[0]) / 2, (box[3] - box[0]) / 2
     return fill_polygon(box.mean(axis=0) + np.cos(angle) * first + np.sin(angle) * second, shape)
+
+
+def central_voxel(mask: Array) -> tuple[int, ...]:
+    """A voxel of a mask that is not empty: in its largest slice, and there in its longest row."""
+    index: list[int] = []
+    while mask.ndim:
+        counts = np.count_nonzero(mask, axis=tuple(range(1, mask.ndim)))
+        largest = np.flatnonzero(counts == counts.max())
+        index.append(int(largest[len(largest) // 2]))
+        mask = mask[index[-1]]
+    return tuple(index)

@@ -298,6 +298,11 @@ class Exam:
         return self.grid.from_display(copy)
 
 
+def computed_image(adc: Maps, b_value: float) -> Array:
+    """(x, y, z): the signal that one exponential gives at `b_value`, and 0 outside the body."""
+    return np.nan_to_num(adc["S0"] * np.exp(adc["D"] * np.float32(-b_value)), copy=False)
+
+
 def _of_scan(scan: Scan) -> dict[str, Any]:
     series = scan.series
     correction = Lazy(partial(_correction, series))

@@ -40,23 +40,33 @@ def names(maps: Maps, parameter: str) -> list[str]:
     return [*maps.parameters, *own, *measures]
 
 
+def title(maps: Maps, name: str, parameter: str) -> str:
+    """Of one of `names`, with its unit. An interval is that of `parameter`."""
+    if name in maps.parameters:
+        return f"{maps.parameter(name).label} ({maps.parameter(name).display_unit})"
+    if name not in MEASURES:
+        return name
+    about = MEASURES[name]
+    subject = f" of {maps.parameter(parameter).label}" if name == "interval" else ""
+    return about.label if name == "flags" else f"{about.label}{subject} ({about.unit})"
+
+
 def overlay(maps: Maps, name: str, parameter: str) -> Overlay:
-    """One of `names`. An interval is that of `parameter`."""
+    """The arguments are those of `title`."""
+    heading = title(maps, name, parameter)
     if name in maps.parameters:
         own = maps.parameter(name)
-        title = f"{own.label} ({own.display_unit})"
-        return Overlay(title, maps[name], own.colour_map, own.display_scale)
+        return Overlay(heading, maps[name], own.colour_map, own.display_scale)
     if name not in MEASURES:
-        return Overlay(name, maps[name], "turbo")
-    about, values = MEASURES[name], measure(maps, name, parameter)
+        return Overlay(heading, maps[name], "turbo")
+    values = measure(maps, name, parameter)
     if name == "flags":
         by_value = [
             next((colour for flag, colour in FLAG_COLOURS.items() if value & flag), "#00000000")
             for value in range(2 ** len(Flag))
         ]
-        return Overlay(about.label, values, by_value)
-    subject = f" of {maps.parameter(parameter).label}" if name == "interval" else ""
-    return Overlay(f"{about.label}{subject} ({about.unit})", values, "cividis")
+        return Overlay(heading, values, by_value)
+    return Overlay(heading, values, "cividis")
 
 
 def colour_limits(shown: Overlay, name: str, fits: Iterable[Maps]) -> tuple[float, float]:

@@ -81,7 +81,7 @@ def test_a_dropped_study_is_picked_joined_corrected_and_exported(
     fitting.data_panel.anatomy_folder_button.click()
     settle()
     assert fitting.layers.images.underlay.name == "Anatomy"
-    fitting.anatomy_button.click()
+    fitting.view_bar.anatomy_button.click()
     assert fitting.layers.images.underlay.name == "Diffusion series"
     clinician.drop(fitting, study / "t2")
     settle()

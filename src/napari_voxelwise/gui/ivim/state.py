@@ -53,6 +53,7 @@ class State(QObject):
     display_changed = Signal()  # fit, parameter, overlay or hidden
     choices_changed = Signal()  # method, model, engine, settings or scope
     tool_changed = Signal()  # or brush_size
+    view_changed = Signal()  # panes or computed_b
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
@@ -63,6 +64,7 @@ class State(QObject):
             name: each.settings() for name, each in ivim.METHODS.items()
         }
         self.tool, self.brush_size = "", 5
+        self.panes, self.computed_b = False, 0  # s/mm², or 0 to show the acquired images
         self.parameter = "D"
         self.overlay: str | None = "D"  # a name for `overlays.overlay`, or None to show no map
         self.limits: Mapping[str, float] = {}  # above which a measure hides a voxel
@@ -282,6 +284,11 @@ class State(QObject):
         """Make the voxels transparent in which any of these measures exceeds its limit."""
         self.limits = limits
         self.show_overlay(self.overlay)
+
+    def view(self, panes: bool | None = None, computed_b: int | None = None) -> None:
+        self.panes = self.panes if panes is None else panes
+        self.computed_b = self.computed_b if computed_b is None else computed_b
+        self.view_changed.emit()
 
     # Saved work
 

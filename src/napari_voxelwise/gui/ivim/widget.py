@@ -23,6 +23,7 @@ from napari_voxelwise.gui.ivim.tabs.data import DataPanel
 from napari_voxelwise.gui.ivim.tabs.facts import Facts
 from napari_voxelwise.gui.ivim.tabs.fit import FitPanel, LoadPanel, MapBar, RoiPanel
 from napari_voxelwise.gui.ivim.tabs.roi_table import RoiResults, RoiTable
+from napari_voxelwise.gui.ivim.view_bar import ViewBar
 from napari_voxelwise.gui.viewer import compat, docks
 from napari_voxelwise.gui.widgets.controls import button, column, reported, row, scrolling
 from napari_voxelwise.gui.widgets.tasks import StatusArea, TaskRunner
@@ -63,6 +64,7 @@ class FittingWidget(QWidget):
         self._enable()
         self.layers.close_exams = self.saving.close
         self.layers.show()
+        self.layers.panes.show()
         self.warming = TaskRunner(self)
         self.warming.refresh(lambda: _warm_up)
 
@@ -162,15 +164,16 @@ class FittingWidget(QWidget):
         self.save_button = button(
             "Save work…", "ROIs, fits and settings as one file, to reopen later.", self.saving.save
         )
-        self.anatomy_button = button("Anatomy", "Switch between the anatomy and the series.")
-        self.anatomy_button.setCheckable(True)
+        self.view_bar = ViewBar(self.layers)
+        compat.put_above_canvas(self.viewer, self.view_bar)
+        self.view_bar.hide()
         self.tabs = QTabWidget()
         for title in TABS:
             column(page := QWidget(), margin=4)
             self.tabs.addTab(scrolling(page), title)
         self._fill_tab("Fit")
         self._fill_tab("Data")
-        foot = row(self.anatomy_button, self.export_button, self.save_button)
+        foot = row(self.export_button, self.save_button)
         column(self, self.tabs, self.facts, self.status, self.map_bar, foot, margin=2).setStretch(
             0, 1
         )
@@ -198,10 +201,10 @@ class FittingWidget(QWidget):
         data.volume_requested.connect(self.layers.images.show_volume)
         data.export_requested.connect(self._export)
         self.fit_panel.fit_requested.connect(self._fit)
-        self.anatomy_button.clicked.connect(self._show_anatomy)
         self.tabs.currentChanged.connect(self._tab_opened)
         self.state.opened.connect(self._opened)
-        for refused in (self.fit_panel.refused, data.refused, self.autosaver.tasks.failed):
+        background = self.autosaver.tasks.failed, self.layers.panes.tasks.failed
+        for refused in (self.fit_panel.refused, data.refused, *background):
             refused.connect(self.message.show_error)
         for signal in (self.layers.visibility_changed, self.tasks.busy_changed):
             signal.connect(self._enable)
@@ -222,9 +225,6 @@ class FittingWidget(QWidget):
             self.data_panel,
         ):
             each.setEnabled(loaded and idle)
-        anatomy = self.layers.group.layers.get("anatomy")
-        self.anatomy_button.setVisible(anatomy is not None)
-        self.anatomy_button.setChecked(anatomy is not None and anatomy.visible)
 
     def _opened(self) -> None:
         if self.state.exam is not None:
@@ -234,9 +234,6 @@ class FittingWidget(QWidget):
         if asking:
             self.open_tab("Fit")
         self.load_panel.ask_for_b_values(asking)
-
-    def _show_anatomy(self, visible: bool) -> None:
-        self.layers.group.layers["anatomy"].visible = visible
 
     def _fit(self, methods: Sequence[str] = (), models: Sequence[str] = ()) -> None:
         self.tasks.when_free(lambda: self.fitting.fit(methods, models, self.imports.before_fit()))
@@ -273,6 +270,8 @@ class FittingWidget(QWidget):
             return
         self.layers.close_exams = None
         self.tasks.cancel()
+        disconnect_events(self.viewer.dims.events, self.view_bar)
+        self.view_bar.deleteLater()
         self.layers.pointer.mark(None)
         disconnect_events(self.viewer.layers.events, self.imports)
         if (pane := self.__dict__.pop("pane", None)) is not None:

@@ -1,6 +1,7 @@
 """Every private napari call, and what works around the behaviour of napari 0.10."""
 
 import weakref
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from qtpy.QtCore import QEvent, QObject, QTimer
@@ -24,6 +25,39 @@ def drop_target(viewer: Any) -> Any:
 
 def canvas_widget(viewer: Any) -> Any:
     return viewer.window._qt_viewer.canvas.native
+
+
+def put_above_canvas(viewer: Any, widget: Any) -> None:
+    layout = viewer.window._qt_viewer.dims.parentWidget().layout()
+    layout.insertWidget(0, widget)
+
+
+def set_grid(
+    viewer: Any, pane_of: Callable[[Any], int] | None, count: int, options: Mapping[str, Any]
+) -> None:
+    """Switch napari's grid on with each layer in the pane that `pane_of` gives, or else off.
+
+    By itself the grid only deals layers out by their places in the list, the same number to each.
+    """
+    grid, canvas = viewer.canvas.grid, viewer.window._qt_viewer.canvas
+    vars(grid).pop("_viewbox_groups", None)
+    if pane_of is not None:
+        vars(grid)["_viewbox_groups"] = lambda layers: (
+            dict(enumerate(map(pane_of, layers))),
+            list(range(count)),
+        )
+    paused, canvas._pause_scene_graph = canvas._pause_scene_graph, True
+    try:
+        for name, value in {**options, "enabled": pane_of is not None}.items():
+            setattr(grid, name, value)
+    finally:
+        canvas._pause_scene_graph = paused
+    update_scene(viewer)
+
+
+def update_scene(viewer: Any) -> None:
+    viewer.window._qt_viewer.canvas._update_scenegraph()
+    paint_later(viewer)
 
 
 def in_stroke(labels: Any) -> bool:

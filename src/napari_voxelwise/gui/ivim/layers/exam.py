@@ -14,13 +14,15 @@ from qtpy.QtCore import QObject, Signal
 from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.gui.ivim.layers import convert, maps
 from napari_voxelwise.gui.ivim.layers.mouse import Drawing, Pointer
+from napari_voxelwise.gui.ivim.layers.outlines import Outlines
+from napari_voxelwise.gui.ivim.layers.panes import PaneLayers
 from napari_voxelwise.gui.ivim.layers.rois import EAGER_LAYERS, LinkedLayer, RoiLayers, describe_roi
 from napari_voxelwise.gui.ivim.state import State
 from napari_voxelwise.gui.viewer import compat
 from napari_voxelwise.gui.viewer.layers import Key, LayerGroup, SourceGrid
 from napari_voxelwise.gui.viewer.overlays import OrientationLetters
 
-STACK = ("series", "anatomy", "map", "roi", "outlines", "pin", "placeholder")
+STACK = ("series", "image", "anatomy", "map", "roi", "outlines", "pin", "placeholder")
 # What captions and colour bars are made of, the first to be needed first.
 CHARACTERS = f"b=s/m²{string.digits}.D(⁻³),{string.ascii_lowercase}*-RMSE%"
 
@@ -38,6 +40,8 @@ class ExamLayers(QObject):
         self.images = maps.ImageLayers(self.group, self.state)
         self.maps = maps.MapLayers(self.group, self.state)
         self.rois = RoiLayers(self.group, self.state)
+        self.panes = PaneLayers(self.group, self.state, self.images)
+        self.outlines = Outlines(self.group, self.state, self.panes)
         self.drawing = Drawing(self.group, self.state, self.rois)
         self.pointer = Pointer(self.group, self.state)
         self._links: dict[Any, LinkedLayer] = {}
@@ -49,11 +53,8 @@ class ExamLayers(QObject):
         texts = [*textwrap.wrap(CHARACTERS, 8), ""]
         drawn = (partial(unseen.update, {"text": text, "visible": bool(text)}) for text in texts)
         self.group.updates.prepare(*self.letters.preparations(), *drawn)
-        self.group.added.connect(self._added)
         self.group.deleted.connect(self._deleted)
-        for name in ("series", "anatomy", "display", "stale"):
-            getattr(self.state, f"{name}_changed").connect(self._describe)
-        viewer.dims.events.point.connect(self._describe)
+        self.panes.retitled.connect(self._describe)
 
     @classmethod
     def of(cls, viewer: Any) -> "ExamLayers":
@@ -61,7 +62,7 @@ class ExamLayers(QObject):
 
     @property
     def busy(self) -> bool:
-        return self.group.updates.busy or self.rois.timer.isActive()
+        return self.group.updates.busy or self.rois.timer.isActive() or not self.panes.tasks.idle
 
     def show(self) -> None:
         """Add whatever layers the exam lacks, if the viewer can be had."""
@@ -102,6 +103,7 @@ class ExamLayers(QObject):
             self.letters.set_visible(False)
         self._links.clear()
         self.group.clear()
+        self.panes.show()
         self.show()
 
     def _release(self) -> bool:
@@ -110,19 +112,16 @@ class ExamLayers(QObject):
             self.close_exams()
             return self.state.exam is None
         self.letters.set_visible(False)
-        self.caption.visible = False
+        self.group.clear()
+        self.panes.show()
         return True
-
-    def _added(self, key: Key, layer: Any) -> None:
-        layer.events.visible.connect(self._describe)
-        self._describe()
 
     def _deleted(self, keys: list[Any]) -> None:
         """What went with the series' layer was not meant to be deleted from the exam."""
         state = self.state
         if "series" in keys:
             self.group.clear()
-            self._describe()
+            self.panes.show()
             if self.close_exams is not None:
                 self.close_exams()
                 self.show()
@@ -135,14 +134,8 @@ class ExamLayers(QObject):
             state.show_overlay(None)
 
     def _describe(self) -> None:
-        """The words on the canvas: the b-value, and what the colours are."""
-        state, lines = self.state, []
-        if "series" in self.group.layers:
-            if self.images.underlay is self.group.layers["series"]:
-                lines.append(f"b = {state.current.series.b_values[self.images.volume]:g} s/mm²")
-            for layer in self.group.of_role("map").values():
-                if layer.visible and state.maps is not None:
-                    stale = ", stale" * (state.maps.name in state.stale)
-                    lines.append(f"{layer.name}, {state.maps.label}{stale}")
-        self.caption.text, self.caption.visible = "\n".join(lines), bool(lines)
+        """The words on a single view: what the image and the colours are."""
+        contents = self.panes.contents
+        text = contents[0].title if len(contents) == 1 else ""
+        self.caption.text, self.caption.visible = text, bool(text)
         self.visibility_changed.emit()

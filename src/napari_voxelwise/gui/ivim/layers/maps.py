@@ -86,6 +86,28 @@ class ImageLayers(QObject):
     def show_volume(self, index: int) -> None:
         self._viewer.dims.set_point(self._viewer.dims.ndim - 4, index)
 
+    def show_highest_b(self) -> None:
+        self.show_volume(int(np.argmax(self._state.current.series.b_values)))
+
+    def show_anatomy(self, visible: bool) -> None:
+        if (layer := self._group.layers.get("anatomy")) is not None and layer.visible != visible:
+            layer.visible = visible
+
+    def show_plane(self, across: int) -> None:
+        """Show the slices across a display axis: through the active ROI, or the view's centre."""
+        dims, camera, grid = self._viewer.dims, self._viewer.scene.camera, self._state.current.grid
+        point, roi = np.array(dims.point), self._state.active_roi
+        point[list(dims.displayed[-2:])] = camera.center[-2:]
+        point[-4], voxel = self.volume, grid.nearest(point.tolist())
+        if roi is not None and roi.mask.any():
+            voxel = geometry.central_voxel(roi.mask)
+        point[-3:] = grid.position(voxel)
+        zoom, dims.ndisplay = camera.zoom, 2
+        dims.point = tuple(point)
+        dims.order = grid.order(dims.ndim, across)
+        dims.last_used = dims.order[-3]
+        camera.center, camera.zoom = tuple(point[list(dims.displayed)]), zoom
+
     def reveal(self, mask: Array) -> None:
         """Go to the slice with most of `mask` (x, y, z), unless some of it is in view."""
         dims, grid = self._viewer.dims, self._state.current.grid

@@ -1,16 +1,14 @@
-"""The ROIs, each a Labels layer of its own so that they may overlap, and their outlines."""
+"""The ROIs, each a Labels layer of its own so that they may overlap."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-from napari.layers import Labels, Vectors
+from napari.layers import Labels
 from napari.utils.colormaps import CyclicLabelColormap
-from napari.utils.colormaps.standardize_color import transform_color
 from qtpy.QtCore import QObject, QTimer
 
-from napari_voxelwise.display import edges
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.common.segments import MAX_SEGMENTS
 from napari_voxelwise.geometry import Array, Roi
@@ -44,16 +42,14 @@ class RoiLayers(QObject):
         super().__init__(group)
         self._group, self._state = group, state
         self._shown: dict[int, TrackedRoi] = {}
-        self._traced: dict[tuple[TrackedRoi, int], Array] = {}
         self._stroke = object()
         self._painted: Any = None
         self.timer = QTimer(self, singleShot=True, interval=STROKE_MS, timeout=self._take_edits)
         group.added.connect(self._added)
         state.rois_changed.connect(self.show)
-        for signal in (state.display_changed, state.tool_changed, state.active_roi_changed):
-            signal.connect(self._restyle)
+        for name in ("display", "tool", "active_roi", "view"):
+            getattr(state, f"{name}_changed").connect(self._restyle)
         group.viewer.layers.events.inserted.connect(self._inserted)
-        group.viewer.dims.events.order.connect(self._outline_soon)
 
     def show(self) -> None:
         """Layers that exist change at once, so that a stroke never starts from an old mask."""
@@ -72,7 +68,6 @@ class RoiLayers(QObject):
         if self._group.has_viewer:
             missing = [key for key in list(rois)[:EAGER_LAYERS] if key not in layers]
             self._group.updates.add(*(partial(self.layer, key) for key in missing))
-            self._outline_soon()
 
     def layer(self, key: int) -> Any:
         """An ROI's layer, made now if need be. None if there is no such ROI."""
@@ -86,14 +81,11 @@ class RoiLayers(QObject):
         )
 
     def _added(self, key: Any, layer: Any) -> None:
-        if key == "series":
-            self._outline_soon()
-        elif key[0] == "roi" and (roi := self._state.roi(key[1])) is not None:
+        if key[0] == "roi" and (roi := self._state.roi(key[1])) is not None:
             self._shown[roi.key] = roi
             for name in ("paint", "labels_update", "set_data", "data"):
                 layer.events[name].connect(self._edited)
             layer.events.name.connect(self._renamed)
-            layer.events.visible.connect(self._outline_soon)
             layer.events.selected_label.connect(_keep_binary)
             layer.undo, layer.redo = self._state.undo, self._state.redo  # napari's keys call these
             self._restyle()
@@ -139,47 +131,12 @@ class RoiLayers(QObject):
     def _restyle(self) -> None:
         """A fill would falsify a map's colours, so over a map only the ROI in hand has one."""
         state = self._state
-        over_map = state.maps is not None and state.overlay is not None
+        over_map = state.panes or (state.maps is not None and state.overlay is not None)
         for key, layer in self._group.of_role("roi").items():
             in_hand = state.tool and state.roi(key) is state.active_roi
             opacity = FILL_OPACITY if in_hand or not over_map else 0.0
             if layer.opacity != opacity:
                 layer.opacity = opacity
-
-    def _outline_soon(self) -> None:
-        layers = self._group.layers
-        if "series" in layers and (self._state.rois or "outlines" in layers):
-            self._group.updates.add(self._outline)
-
-    def _outline(self) -> None:
-        """Along voxel borders. napari's own contours would cover the border voxels."""
-        if "series" not in self._group.layers:
-            return
-        grid, dims = self._state.current.grid, self._group.viewer.dims
-        across, layers = dims.order[-3] - (dims.ndim - 3), self._group.of_role("roi")
-        known, self._traced = self._traced, {}
-        runs, colours = [np.empty((0, 2, 3))], [np.empty((0, 4))]
-        for roi in self._state.rois if across >= 0 else ():
-            if roi.key not in layers or layers[roi.key].visible:
-                key = roi, across
-                runs.append(
-                    known[key] if key in known else edges(grid.to_display(roi.mask), across)
-                )
-                colours.append(np.repeat(transform_color(roi.colour), len(runs[-1]), axis=0))
-                self._traced[key] = runs[-1]
-        layer = self._group.put(
-            "outlines",
-            Vectors,
-            np.concatenate(runs),
-            name="ROI outlines",
-            edge_width=max(grid.shape) / 400,
-            opacity=1,
-            blending="translucent_no_depth",
-            vector_style="line",
-            projection_mode="none",
-        )
-        if len(layer.data):
-            layer.edge_color = np.concatenate(colours)
 
 
 class LinkedLayer:

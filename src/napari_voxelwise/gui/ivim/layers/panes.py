@@ -1,0 +1,249 @@
+"""Which image is in which pane, and the images that are made only to be looked at."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from napari.layers import Image
+from qtpy.QtCore import QObject, Signal
+
+from napari_voxelwise import ivim
+from napari_voxelwise.geometry import Array, Roi
+from napari_voxelwise.gui.ivim.layers.maps import Description, ImageLayers, describe_anatomy
+from napari_voxelwise.gui.ivim.state import State
+from napari_voxelwise.gui.viewer.layers import Key, LayerGroup, SourceGrid
+from napari_voxelwise.gui.viewer.panes import Pane, Panes
+from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
+from napari_voxelwise.ivim.exam import computed_image
+from napari_voxelwise.reports import overlays
+from napari_voxelwise.reports.colours import white_level
+
+ADC_WINDOW = (0, 2.5)  # 10⁻³ mm²/s
+
+
+class Content(NamedTuple):
+    """What a pane shows. `keys` are layers that exist anyway, and `images` those made for it.
+
+    An image is (what it is made from, a function that describes it). It is made again when the
+    first is another object or value. `rois` are outlined; None stands for the current exam's.
+    """
+
+    name: str
+    title: str
+    keys: tuple[Key, ...] = ()
+    images: Sequence[tuple[object, Callable[[], Description]]] = ()
+    rois: Sequence[Roi] | None = None
+
+    @property
+    def all_keys(self) -> tuple[Key, ...]:
+        own = (("image", f"{self.name} {index}") for index in range(len(self.images)))
+        return *own, *self.keys
+
+
+class PaneLayers(QObject):
+    """Follows the state. Set `instead` to a function that lists other panes, and call `show`."""
+
+    changed = Signal()  # `contents`
+    retitled = Signal()  # also with `changed`
+
+    def __init__(self, group: LayerGroup, state: State, images: ImageLayers) -> None:
+        super().__init__(group)
+        self._group, self._state, self._images = group, state, images
+        self.grid, self.tasks = Panes(group), TaskRunner(self)
+        self.instead: Callable[[], Sequence[Content]] | None = None
+        self.contents: list[Content] = []  # one for a single view; none without a series
+        self._made: dict[Key, object] = {}
+        self._adc: tuple[ivim.Series, ivim.Maps] | None = None
+        self.grid.closed.connect(partial(state.view, panes=False))
+        self.grid.entered.connect(self._entered)
+        group.added.connect(self._added)
+        for name in ("view", "series", "anatomy", "display", "stale"):
+            getattr(state, f"{name}_changed").connect(self.show)
+        group.viewer.dims.events.point.connect(self._retitle)
+
+    @property
+    def under_mouse(self) -> Content | None:
+        """During a drag, the pane in which it began."""
+        pane = self.grid.under_mouse
+        named = (each for each in self.contents if pane is None or each.name == pane.name)
+        return next(named, None)
+
+    def layers_of(self, content: Content) -> list[Any]:
+        """Its visible images, from the lowest up."""
+        own = [self._group.layers.get(key) for key in content.all_keys]
+        return [each for each in self._group.viewer.layers if each.visible and each in own]
+
+    def image_under_mouse(self, voxel: tuple[int, ...] | None = None) -> Array | None:
+        """The uppermost image of that pane that has a value at `voxel`, on the series' grid.
+
+        It is (x, y, z), in the unit on screen, and NaN where a map was not fitted.
+        """
+        content, grid = self.under_mouse, self._state.current.grid
+        for layer in reversed(self.layers_of(content) if content else []):
+            data = layer.data[self._images.volume] if layer.ndim == 4 else layer.data
+            if data.shape != grid.shape:  # the anatomy's pixels divide the series' evenly
+                split = np.floor_divide(data.shape, grid.shape)
+                data = sum(
+                    data[i :: split[0], j :: split[1], k :: split[2]]
+                    for i, j, k in np.ndindex(*split)
+                ) / int(split.prod())
+            if voxel is None or np.isfinite(grid.from_display(data)[voxel]):
+                return grid.from_display(data)
+        return None
+
+    def show(self) -> None:
+        """Add what is missing, a step at a time."""
+        group = self._group
+        self.contents = self._listed()
+        wanted = {
+            key: image
+            for content in self.contents
+            for key, image in zip(content.all_keys, content.images, strict=False)
+        }
+        for name, layer in group.of_role("image").items():
+            if ("image", name) not in wanted and layer.visible:
+                layer.visible = False
+        self._arrange()
+        group.updates.add(*(partial(self._put, key, *image) for key, image in wanted.items()))
+        self.changed.emit()
+
+    def _arrange(self) -> None:
+        panes = [
+            Pane(each.name, each.title, (*each.all_keys, outlines_key(index)))
+            for index, each in enumerate(self.contents)
+        ]
+        self.grid.arrange(panes if panes[1:] else [])
+        self.retitled.emit()
+
+    def _retitle(self) -> None:
+        if self.contents and "series" in self._group.layers:
+            self.contents = self._listed()
+            self._arrange()
+
+    def _added(self, key: Key, layer: Any) -> None:
+        if key in ("series", "anatomy"):
+            self._group.updates.add(self.show)
+            layer.events.visible.connect(self._retitle)
+
+    def _entered(self, name: str) -> None:
+        """A polygon's corners are drawn with the ROI's layer, which can be in one pane only."""
+        if self._state.tool:
+            self.grid.move_home(name)
+
+    def _listed(self) -> list[Content]:
+        state = self._state
+        if "series" not in self._group.layers or state.exam is None:
+            return []
+        if self.instead is not None:
+            return list(self.instead())
+        diffusion, mapped = self._diffusion(), self._map()
+        if state.panes:
+            return [self._anatomy(), diffusion, mapped or self._adc_map()]
+        on_anatomy = self._images.underlay is not self._group.layers["series"]
+        under = self._anatomy() if on_anatomy else diffusion
+        title = "\n".join(each.title for each in (under, mapped) if each)
+        keys = ("series", "anatomy", *(mapped.keys if mapped else ()))
+        return [Content("diffusion", title, keys, diffusion.images)]
+
+    def _anatomy(self) -> Content:
+        exam = self._state.current
+        if exam.anatomy is not None:
+            return Content("anatomy", "Anatomy", ("anatomy",))
+        title = b_title(exam.series.b_values.min())
+        return Content("anatomy", title, images=[self._underlay()])
+
+    def _diffusion(self) -> Content:
+        b_value = self._state.computed_b
+        if b_value and (adc := self._fitted_adc()):
+            title = f"Computed {b_title(b_value)}"
+            image = (adc, b_value), lambda: self._grey(title, computed_image(adc, b_value))
+            return Content("diffusion", title, ("series",), [image])
+        b_values = self._state.current.series.b_values
+        return Content("diffusion", b_title(b_values[self._images.volume]), ("series",))
+
+    def _map(self) -> Content | None:
+        state, maps = self._state, self._state.maps
+        if maps is None or state.overlay is None:
+            return None
+        title = overlays.title(maps, state.overlay, state.parameter)
+        title += f", {maps.label}" * (not title.startswith(maps.label))
+        keys = tuple(("map", name) for name in overlays.names(maps, state.parameter))
+        stale = ", stale" * (maps.name in state.stale)
+        return Content("map", title + stale, keys, [self._underlay()])
+
+    def _adc_map(self) -> Content:
+        if (adc := self._fitted_adc()) is None:
+            return Content("map", "ADC")
+        shown = overlays.overlay(adc, "D", "D")
+
+        def describe() -> Description:
+            return self._grey(shown.title, shown.values * np.float32(shown.scale), ADC_WINDOW)
+
+        return Content("map", shown.title, images=[(adc, describe)])
+
+    def _underlay(self) -> tuple[object, Callable[[], Description]]:
+        series, anatomy = self._state.current.series, self._state.current.anatomy
+        if anatomy is not None:
+            return anatomy, lambda: describe_anatomy(anatomy) | {"name": "Anatomy under the map"}
+        lowest = int(np.argmin(series.b_values))
+        return series, lambda: self._grey("Lowest b-value", series.signal[..., lowest])
+
+    def _grey(self, name: str, values: Array, window: Any = None) -> Description:
+        grid = self._state.current.grid
+        return {
+            "kind": Image,
+            "data": grid.to_display(values),
+            "source": SourceGrid(grid),
+            "name": name,
+            "contrast_limits": window or (0, white_level(values)),
+            "rgb": False,
+        }
+
+    def _put(self, key: Key, origin: object, describe: Callable[[], Description]) -> None:
+        layer = self._group.layers.get(key)
+        if not any(key in each.all_keys for each in self.contents):
+            return
+        if layer is None or not _same(self._made[key], origin):
+            self._made[key], description = origin, describe()
+            layer = self._group.put(key, **description)
+            layer.name, layer.colormap = description["name"], description.get("colormap", "gray")
+            layer.interpolation2d = description.get("interpolation2d", "nearest")
+            low, high = description["contrast_limits"]
+            layer.contrast_limits_range = (low, 4 * high - 3 * low)
+            layer.contrast_limits = (low, high)
+        if not layer.visible:
+            layer.visible = True
+
+    def _fitted_adc(self) -> ivim.Maps | None:
+        """Of the whole body. It is fitted in the background when it is first wanted."""
+        series = self._state.current.series
+        known = self._adc is not None and self._adc[0].signal is series.signal
+        if self._adc and known and np.array_equal(self._adc[0].b_values, series.b_values):
+            return self._adc[1]
+        if self.tasks.idle:
+            self.tasks.refresh(self._prepare, self._take_adc)
+        return None
+
+    def _prepare(self) -> Work | None:
+        series = self._state.series
+        return series and (lambda progress: (series, ivim.fit(series, "adc", progress=progress)))
+
+    def _take_adc(self, result: tuple[ivim.Series, ivim.Maps] | None) -> None:
+        if result is not None:
+            self._adc = result
+            self._group.updates.add(self.show)
+
+
+def b_title(b_value: float) -> str:
+    return f"b = {b_value:g} s/mm²"
+
+
+def outlines_key(pane: int) -> Key:
+    return ("outlines", pane) if pane else "outlines"
+
+
+def _same(one: Any, other: Any) -> bool:
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return len(one) == len(other) and all(map(_same, one, other))
+    return one is other or (isinstance(one, float | int | str) and one == other)

@@ -1,0 +1,150 @@
+"""Linked panes on napari's grid, each with its title, and one cursor in all."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from qtpy.QtCore import QEvent, QObject, QPoint, QRect, Qt, Signal
+from qtpy.QtGui import QColor, QPainter, QPen
+from qtpy.QtWidgets import QLabel, QWidget
+
+from napari_voxelwise.gui.viewer import compat
+from napari_voxelwise.gui.viewer.layers import Key, LayerGroup
+
+GAP, ARM = 2, 10  # pixels: between panes, and of the cursor
+TITLE_STYLE = "color: white; background: rgba(0, 0, 0, 170); padding: 1px 4px"
+
+
+class Pane(NamedTuple):
+    """`keys` are those of its layers in the group. They need not have been added yet."""
+
+    name: str
+    title: str
+    keys: tuple[Key, ...]
+
+
+class Panes(QObject):
+    """A row of panes. A layer that belongs to none is shown in the pane named `home`.
+
+    The camera and the sliders are shared, and the selected layer gets the mouse in every pane.
+    """
+
+    entered = Signal(str)  # the name of the pane that the mouse has come into
+    closed = Signal()  # with napari's own grid button
+
+    def __init__(self, group: LayerGroup) -> None:
+        super().__init__(group)
+        self._group, self._viewer = group, group.viewer
+        self._canvas = compat.canvas_widget(self._viewer)
+        self.shown: list[Pane] = []
+        self.home = self._hovered = ""
+        self._usual: dict[str, Any] = {}
+        self._marks: list[tuple[QLabel, _Cross]] = []
+        self._viewer.cursor.events.position.connect(self._follow_mouse)
+        self._viewer.canvas.events.size.connect(self._place_titles)
+        self._viewer.canvas.grid.events.enabled.connect(self._grid_switched)
+        self._canvas.installEventFilter(self)
+
+    @property
+    def under_mouse(self) -> Pane | None:
+        """During a drag, the pane in which it began. None in a single view."""
+        place = self._viewer.cursor.viewbox
+        return self.shown[place[1]] if place and place[1] < len(self.shown) else None
+
+    def area(self, index: int) -> QRect:
+        """Of a pane, or of the single view, in the canvas' pixels."""
+        step = (self._canvas.width() + GAP) / max(len(self.shown), 1)
+        return QRect(round(index * step), 0, round(step) - GAP, self._canvas.height())
+
+    def arrange(self, panes: Sequence[Pane]) -> None:
+        """With none, go back to a single view. As much of the image stays in sight as before."""
+        before, size = self.shown, self.area(0).size()
+        self.shown, grid = list(panes), self._viewer.canvas.grid
+        if [pane.keys for pane in before] != [pane.keys for pane in panes]:
+            if panes and not before:
+                self._usual = {name: getattr(grid, name) for name in ("shape", "spacing")}
+            options = {"shape": (1, len(panes)), "spacing": GAP} if panes else self._usual
+            compat.set_grid(self._viewer, self._index if panes else None, len(panes), options)
+            now = self.area(0).size()
+            self._viewer.scene.camera.zoom *= max(min(now.width(), now.height()), 1) / max(
+                min(size.width(), size.height()), 1
+            )
+        while len(self._marks) < len(panes):
+            title = QLabel(self._canvas, styleSheet=TITLE_STYLE, wordWrap=True)
+            title.setTextFormat(Qt.TextFormat.PlainText)
+            title.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+            self._marks.append((title, _Cross(self._canvas)))
+        if before != self.shown:
+            self._hide_cursor()
+            self._place_titles()
+
+    def move_home(self, name: str) -> None:
+        if name != self.home:
+            self.home = name
+            compat.update_scene(self._viewer)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Leave:
+            self._hide_cursor()
+        return False
+
+    def _index(self, layer: Any) -> int:
+        key, places = self._group.key_of(layer), list(enumerate(self.shown))
+        home = next((at for at, pane in places if pane.name == self.home), 0)
+        return next((at for at, pane in places if key in pane.keys), home)
+
+    def _grid_switched(self) -> None:
+        if self.shown and not self._viewer.canvas.grid.enabled:
+            self.closed.emit()
+
+    def _place_titles(self) -> None:
+        for index, (title, _) in enumerate(self._marks):
+            if index < len(self.shown):
+                area = self.area(index)
+                title.setText(self.shown[index].title)
+                wanted = title.fontMetrics().size(0, title.text()).width() + 16
+                width = min(wanted, area.width() - 8)
+                title.setGeometry(area.left() + 4, 4, width, title.heightForWidth(width))
+            title.setVisible(index < len(self.shown))
+
+    def _follow_mouse(self) -> None:
+        if (pane := self.under_mouse) is None:
+            return
+        camera, dims = self._viewer.scene.camera, self._viewer.dims
+        signs = [1 if str(way) in ("down", "right") else -1 for way in camera.orientation2d]
+        down, along = (
+            round(sign * (self._viewer.cursor.position[axis] - centre) * camera.zoom)
+            for sign, axis, centre in zip(
+                signs, dims.displayed[-2:], camera.center[-2:], strict=True
+            )
+        )
+        for index, each in enumerate(self.shown):
+            area, cross = self.area(index), self._marks[index][1]
+            point = area.center() + QPoint(along, down)
+            cross.move(point - QPoint(ARM, ARM))
+            cross.setVisible(each is not pane and area.contains(point) and dims.ndisplay == 2)
+        if pane.name != self._hovered:
+            self._hovered = pane.name
+            self.entered.emit(pane.name)
+
+    def _hide_cursor(self) -> None:
+        self._hovered = ""
+        for _, cross in self._marks:
+            cross.hide()
+
+
+class _Cross(QWidget):
+    """Open in the middle, so that the voxel stays in sight."""
+
+    def __init__(self, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+        self.setFixedSize(2 * ARM + 1, 2 * ARM + 1)
+        self.hide()
+
+    def paintEvent(self, event: object) -> None:
+        painter, centre = QPainter(self), QPoint(ARM, ARM)
+        for colour, width in (("black", 3), ("#ffe000", 1)):
+            painter.setPen(QPen(QColor(colour), width))
+            for arm in (QPoint(1, 0), QPoint(-1, 0), QPoint(0, 1), QPoint(0, -1)):
+                painter.drawLine(centre + arm * 4, centre + arm * (ARM - 1))
+        painter.end()
