@@ -25,7 +25,7 @@ class ViewBar(QWidget):
         for each in (self.panes_button, self.anatomy_button):
             each.setCheckable(True)
         computed = [(f"Computed b = {b_value}", b_value) for b_value in COMPUTED_B]
-        self.b_value = ComboBox([("Acquired b", 0), *computed], characters=13)
+        self.b_value = ComboBox([("Acquired b", 0), *computed], characters=15)
         self.b_value.setToolTip("An image at a higher b-value, computed from each voxel's ADC")
         self.planes = Choice()
         for plane in PLANES:

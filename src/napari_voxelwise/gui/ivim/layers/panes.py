@@ -178,7 +178,7 @@ class PaneLayers(QObject):
         shown = overlays.overlay(adc, "D", "D")
 
         def describe() -> Description:
-            return self._grey(shown.title, shown.values * np.float32(shown.scale), ADC_WINDOW)
+            return self._grey("ADC image", shown.values * np.float32(shown.scale), ADC_WINDOW)
 
         return Content("map", shown.title, images=[(adc, describe)])
 
