@@ -65,7 +65,8 @@ class DisplayGrid:
 
     def placement(self, ndim: int = 3, reference: "DisplayGrid | None" = None) -> dict[str, Any]:
         """Arguments that put a layer on this grid where it lies on the viewer's `reference`."""
-        extra, origin = ndim - 3, (0.0,) * 3
+        extra = ndim - 3
+        origin: tuple[float, ...] = (0.0, 0.0, 0.0)
         if reference is not None and reference is not self:
             corners = [self._flip(index[list(self._display_axes)]) for index in np.eye(4, 3, -1)]
             to_reference = np.linalg.inv(reference.affine) @ self.affine
