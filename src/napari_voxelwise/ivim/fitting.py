@@ -172,6 +172,9 @@ def _columns(curves: Curves, estimate: Estimate, run: Run) -> dict[str, Array]:
 
     run.pool.map(measure, batches(len(curves), BATCH), run.progress, "Making the maps")
     columns = model.columns(estimate.values) | {"S0": s0, "rmse": rmse}
+    if model.upturn:
+        rising = model.rising(estimate.values, curves.b_values[-1])
+        estimate = replace(estimate, at_bound=estimate.at_bound | rising)
     columns |= _flags(estimate, model, worst > POOR_FIT_SDS * run.noise_sd)
     if estimate.low is not None and estimate.high is not None:
         for name, low, high in zip(model.names, estimate.low.T, estimate.high.T, strict=True):

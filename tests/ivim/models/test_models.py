@@ -105,6 +105,25 @@ def test_the_noise_floor_does_not_pass_for_kurtosis(name):
     assert median_k(0.8) == pytest.approx(0.8, abs=0.06)
 
 
+def test_the_floor_of_averaged_magnitudes_is_found_where_the_signal_stops_falling():
+    b, rng = np.arange(0, 3501, 250.0), np.random.default_rng(0)
+    clean = np.tile(np.exp(-b * 2.5e-3), (16, 16, 1))
+    averaged = np.mean([equations.scan(clean, b, 50, rng).signal for _ in range(8)], axis=0)
+    maps = ivim.fit(
+        ivim.Series(averaged, b, np.eye(4)), "lsq-full", np.ones((16, 16, 1)), model="kurtosis"
+    )
+    assert maps.record["noise_floor_sd"] == pytest.approx(20, rel=0.05)
+    assert np.median(maps["K"]) < 0.05
+
+
+@pytest.mark.parametrize(("k", "share"), [(0.8, 0), (1.6, 1)])
+def test_a_curve_that_turns_upwards_is_flagged(k, share):
+    clean = equations.curves("kurtosis", WIDE_B, np.tile([1.3, k], (8, 8, 1)))
+    series = equations.scan(clean, WIDE_B, 200, np.random.default_rng(0))
+    maps = ivim.fit(series, "lsq-full", np.ones(series.shape), model="kurtosis")
+    assert (maps.at_bound("K").mean(), maps.at_bound("D").mean()) == (share, 0)
+
+
 def test_the_faster_term_comes_first():
     series = equations.roi("triexp", ABDOMEN_B, np.random.default_rng(0), snr=20)
     maps = ivim.fit(series, "lsq-full", np.ones(series.shape), model="triexp")

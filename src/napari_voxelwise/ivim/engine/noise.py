@@ -6,7 +6,7 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine.curves import Curves
 from napari_voxelwise.ivim.engine.least_squares import Solution, Solver
 from napari_voxelwise.ivim.models import SignalModel
-from napari_voxelwise.ivim.models.base import rician_mean
+from napari_voxelwise.ivim.models.base import HIGH_B, rician_mean
 
 PAIRS = 512
 # Voxels this far apart share their tissue and its motion, but hardly any interpolated noise.
@@ -15,8 +15,11 @@ LAG = 3
 FLOOR_ROUNDS = 3
 # In the curves' units. Noise-free data still carry the rounding of float32.
 LEAST_SD = 1e-4
-# The median magnitude of noise alone, in SDs.
-RAYLEIGH_MEDIAN = 1.177
+# The magnitude of noise alone, in SDs.
+RAYLEIGH_MEDIAN, RAYLEIGH_MEAN = 1.177, 1.253
+# A signal is at its floor if, from this share of the highest b on, it keeps this share of itself,
+# and is then below this share of the first image.
+PLATEAU_FROM, PLATEAU_SHARE, GONE = 0.75, 0.85, 0.1
 
 
 def noise_sd(curves: Curves, model: SignalModel) -> float:
@@ -43,11 +46,19 @@ def voxel_sd(curves: Curves, found: Solution, otherwise: float) -> Array:
 
 
 def floor_sd(curves: Curves, sd: float) -> float:
-    """How much of a noise `sd` can have raised a floor under the highest b's magnitudes."""
-    last = curves.mean[:: len(curves) // (8 * PAIRS) + 1, -1]
-    if (last < 0).any():  # real-valued images have no floor
+    """The SD of the Rician noise whose floor lies under the highest b, given the noise's `sd`.
+
+    Averaged or combined magnitudes have a higher floor than their noise suggests. It shows where
+    the signal has all but gone, and yet has stopped falling.
+    """
+    sample = curves.mean[:: len(curves) // (8 * PAIRS) + 1]
+    if (sample[:, -1] < 0).any():  # real-valued images have no floor
         return 0.0
-    return min(sd, float(np.median(last)) / RAYLEIGH_MEDIAN)
+    signal, b = sample.mean(axis=0), curves.b_values
+    start = max(int(np.searchsorted(b, PLATEAU_FROM * b[-1], "right")) - 1, 0)
+    if b[-1] > HIGH_B and PLATEAU_SHARE * signal[start] < signal[-1] < GONE * signal[0]:
+        return float(signal[-1]) / RAYLEIGH_MEAN
+    return min(sd, float(np.median(sample[:, -1])) / RAYLEIGH_MEDIAN)
 
 
 def _sd(sample: Curves, model: SignalModel, floor: float, paired: bool) -> float:

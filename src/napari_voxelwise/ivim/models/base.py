@@ -81,7 +81,7 @@ class SignalModel:
 
     b-values outside `b_range` are left out if the others meet `needs`. `tissue` is the model that
     remains above the perfusion range. `canonical` picks one of several sets of values (..., p)
-    that give the same curve.
+    that give the same curve. `upturn` names a parameter that can make the curve rise again.
     """
 
     name: str
@@ -94,6 +94,7 @@ class SignalModel:
     needs: tuple[Need, ...] = ()
     b_range: tuple[float, float] = (0, math.inf)
     tissue: "SignalModel | None" = None
+    upturn: str | None = None
     canonical: Callable[[Array], Array] = np.asarray
     dicom: tuple[str, str] | None = None
 
@@ -163,6 +164,14 @@ class SignalModel:
                 known &= values[..., k] > 2 * sd[..., k]
             unknown[..., j] = ~known
         return unknown
+
+    def rising(self, values: Array, highest_b: float) -> Array:
+        """Where `values` (..., p) of `upturn` are beyond what the equation allows up to this b."""
+        marked = np.zeros_like(values, bool)
+        if self.upturn:
+            ends = self.decay(np.array([0.8 * highest_b, highest_b], values.dtype), values)
+            marked[..., self.names.index(self.upturn)] = ends[..., 1] >= ends[..., 0]
+        return marked
 
     def lack(self, b_values: Array) -> str | None:
         """Why a series' `b_values` do not suffice, or None if they do."""

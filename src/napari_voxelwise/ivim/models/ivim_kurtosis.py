@@ -23,4 +23,5 @@ MODEL = SignalModel(
     ),
     needs=(Need(2, high=PERFUSION_B), Need(3, low=PERFUSION_B), kurtosis.HIGH_B_NEED),
     tissue=kurtosis.MODEL,
+    upturn="K",
 )

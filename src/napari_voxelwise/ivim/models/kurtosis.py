@@ -29,5 +29,6 @@ MODEL = SignalModel(
     starts=((1.2, 0.5),),
     needs=(HIGH_B_NEED,),
     b_range=(PERFUSION_B, math.inf),
+    upturn="K",
     dicom=("113252", "Kurtosis diffusion model"),
 )
