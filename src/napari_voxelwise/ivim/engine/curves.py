@@ -99,12 +99,12 @@ def gather(
     volumes: Array,
     pool: Pool,
     progress: Progress = silent,
-    sound: Array | None = None,
+    valid: Array | None = None,
     keep: Array | None = None,
 ) -> Curves:
     """The curves of a boolean (x, y, z) `mask`, from the `volumes` (boolean) to be used.
 
-    Images where `sound` (slices, volumes) is false are left out. Voxels without signal are
+    Images where `valid` (slices, volumes) is false are left out. Voxels without signal are
     dropped, unless they are among the ascending flat indices `keep`.
     """
     axes = grid_axes(series)
@@ -129,8 +129,8 @@ def gather(
         place = np.unravel_index(part.voxels, part.shape)
         values = np.ascontiguousarray(signal[place], float)
         invalid = drop_invalid(values, series)
-        if sound is not None:
-            values[~sound[place[0]]] = np.nan
+        if valid is not None:
+            values[~valid[place[0]]] = np.nan
         results = part.mean, part.count, part.within_ss, has_signal[batch]
         _average_repeats(values, group, b_values, part.scale, *results)
         return invalid

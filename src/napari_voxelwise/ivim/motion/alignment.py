@@ -18,7 +18,7 @@ MARGIN = 5  # voxels: anatomy enters and leaves at the border, and padding draws
 REACH = 0.1  # of the image's width
 PARTNERS = 8  # neighbours in b
 CONTRASTS = 3  # principal components of the partners
-RIVAL = 0.5  # a second match that explains this share of the best one makes it ambiguous
+SECOND_PEAK = 0.5  # a second match that explains this share of the best one makes it ambiguous
 MATCH = 5.0  # standard errors by which a likeness must exceed none
 BLOCK = 4  # half-resolution pixels across which errors are taken to be correlated
 NEWTON_STEPS, STRAIN_STEPS = 4, 3
@@ -117,7 +117,7 @@ class _Stack:
         likeness = (self.trials[0] @ products @ self.trials[1].T).real
         explained = (likeness**2).sum(axis=0)
         best = tuple(map(int, np.unravel_index(explained.argmax(), explained.shape)))
-        if not explained[best] or _has_rival(explained, best):
+        if not explained[best] or _is_ambiguous(explained, best):
             return None
         product = np.tensordot(likeness[:, *best], products, 1)
         shift = start = self.offsets[list(best)]
@@ -219,11 +219,11 @@ def _contrasts(spectra: Array) -> Array:
     return (weights.T @ flat).view(np.complex64).reshape(-1, *spectra.shape[1:])
 
 
-def _has_rival(surface: Array, peak: tuple[int, ...]) -> bool:
+def _is_ambiguous(surface: Array, peak: tuple[int, ...]) -> bool:
     """Whether another peak of a surface is high enough to make the highest one ambiguous."""
-    rivals = surface > RIVAL * surface[peak]
-    rivals[peak] = False
-    return bool((rivals & (surface == ndimage.maximum_filter(surface, 5))).any())
+    high = surface > SECOND_PEAK * surface[peak]
+    high[tuple(slice(max(place - 2, 0), place + 3) for place in peak)] = False
+    return bool(high.any() and (high & (surface == ndimage.maximum_filter(surface, 5))).any())
 
 
 def _block_sums(products: Array) -> Array:

@@ -13,9 +13,6 @@ from napari_voxelwise.ivim.series import Fact, FactKind, Series
 from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress, part, silent
 
-# Moving a slice's images must leave at most this share of their residual sum of squares.
-MEASURABLY = 0.99
-
 
 @dataclass(frozen=True, eq=False)
 class CorrectedSeries(Series):
@@ -52,7 +49,7 @@ def correct(
         checking, moving = part(progress, 0.7, 0.8), part(progress, 0.8, 1)
         found = pool.map(residuals, range(len(source)), checking, "Checking the correction")
         before, after = np.transpose(found)
-        better = after < MEASURABLY * before
+        better = after < measuring.MEASURABLY * before
         signal = _moved(series, motion, better, pool, moving) if better.any() else series.signal
     facts = []
     if better.any():

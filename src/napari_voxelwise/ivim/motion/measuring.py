@@ -32,8 +32,9 @@ MATCHED_SIZE = 96  # images of twice this size or more are binned: they are most
 CHECKED_SLICES = 3
 # A strain is stated as the displacement that it causes this share of the image from the centre.
 BODY_RADIUS = 0.4
-# Strains must leave at most this share of the sum of squares that shifts alone leave.
-MEASURABLY = 0.97
+# A correction must leave at most this share of the residual sum of squares. Strains must do better
+# than shifts alone by more, since a small gain can come from following contrast in noisy images.
+MEASURABLY, MEASURABLY_STRAINED = 0.99, 0.97
 # Across a larger step from the lowest b, fluid that vanishes around an organ passes for scaling.
 LARGEST_B_STEP = 500
 
@@ -121,7 +122,7 @@ def estimate(
         found = measure(few, strains, 0, 0.1)
         if not quick and (proposed := _strains(slices, few, b_values, factor, pool)).any():
             strained = measure(few, proposed, 0.2, 0.3)
-            if residual_of(strained, proposed) < MEASURABLY * residual_of(found, strains):
+            if residual_of(strained, proposed) < MEASURABLY_STRAINED * residual_of(found, strains):
                 found, strains = strained, proposed
         found |= measure(rest, strains, 0.3, 1)
     shifts = np.array([found[index] for index in sorted(found)])
