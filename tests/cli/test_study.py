@@ -38,6 +38,7 @@ def test_amendments_are_confirmed_and_listed(study_path, study_sources, capsys):
     _, t2, gland = study_sources[0]
     assert run("rename", study_path, "el", "e1") == 2
     assert run("replace", study_path, "case-01", "--t2", "none", "--gland", "absent.nii") == 2
+    reference = "the reference standard “histology” of case-01"
     steps = {
         ("join", "el", "e1"): "joined el to e1",
         ("withdraw", "e1"): "withdrew e1",
@@ -46,6 +47,9 @@ def test_amendments_are_confirmed_and_listed(study_path, study_sources, capsys):
         ("include", "case-02"): "included case-02 again",
         ("replace", "case-01", "--gland", gland): "replaced the gland mask of case-01",
         ("diffusion", "case-01", f"adc={t2}"): "added a map of ADC to case-01",
+        ("diffusion", "case-01", "none"): "removed the map of ADC from case-01",
+        ("reference", "none", "--case", "case-01"): f"set {reference}",
+        ("reference", "unknown", "--case", "case-01"): f"removed {reference}",
     }
     for (command, *rest), said in steps.items():
         assert run(command, study_path, *rest) == 0
@@ -53,6 +57,8 @@ def test_amendments_are_confirmed_and_listed(study_path, study_sources, capsys):
     assert run("status", study_path) == 0
     listed = capsys.readouterr().out.splitlines()[2:]
     assert [line.partition(": ")[2] for line in listed] == list(steps.values())
+    with mrsi.Study.open(study_path) as study:
+        assert (study.underlays("case-01"), study.references()) == ({}, [])
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def test_a_study_without_scores_gets_labelled_readers(study_path, tmp_path, caps
         "pattern (trained on simulation)",
         "context (trained on simulation)",
     ]
-    assert "holds simulated cases" in (tmp_path / "agreement/report.html").read_text("utf-8")
+    assert "These are simulated cases" in (tmp_path / "agreement/report.html").read_text("utf-8")
 
 
 def test_thresholds_from_the_command_line(study_path, capsys):

@@ -78,12 +78,16 @@ def diffusion(study: Path, case: str, /, *maps: str) -> None:
     case
         The case's pseudonym.
     maps
-        The folder that `voxelwise fit` wrote, or files by name, as in D=d.nii.gz f=f.nii.gz.
+        The folder that `voxelwise fit` wrote, or files by name, as in D=d.nii.gz f=f.nii.gz;
+        or "none" to remove the case's maps.
     """
     is_folder = len(maps) == 1 and ("=" not in maps[0] or Path(maps[0]).is_dir())
     named = {name: file for name, _, file in (each.partition("=") for each in maps)}
     with _amending(study) as opened:
-        opened.add_underlays(case, maps[0] if is_folder else named)
+        if maps == ("none",):
+            opened.remove_underlays(case)
+        else:
+            opened.add_underlays(case, maps[0] if is_folder else named)
 
 
 def reference(
@@ -103,7 +107,7 @@ def reference(
         The study file.
     file
         A table with the columns case, x, y, z and tumour (yes or no) or score. With --case, a mask
-        of that case's tumours, or "none" if it has none.
+        of that case's tumours, "none" if it has none, or "unknown" to remove what was imported.
     case
         The pseudonym of the case that the mask belongs to.
     name
@@ -111,11 +115,13 @@ def reference(
     reversed_scale
         In the table's scores, 1 is tumour and 5 is no tumour.
     """
-    if case is None and file.name.lower().endswith((".nii", ".nii.gz", ".nrrd", ".dcm", "none")):
+    if case is None and file.name.lower().endswith((".nii", ".gz", ".nrrd", ".dcm")):
         raise InputError("A mask belongs to one case. Name that after --case.")
     with _amending(study) as opened:
         if case is None:
             opened.import_reference(file, name, reversed_scale)
+        elif str(file) == "unknown":
+            opened.remove_reference(case, name)
         else:
             opened.add_reference_mask(case, _or_none(file), name)
 

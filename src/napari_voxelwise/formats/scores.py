@@ -183,25 +183,31 @@ def read_scores(path: PathLike, reversed_scale: bool = False, counted: bool = Fa
 def read_reference(path: PathLike, name: str, reversed_scale: bool = False) -> list[Score]:
     """A table with the columns case, x, y, z and either tumour (yes or no, 1 or 0) or score.
 
-    If it has a column of several readers, the rows of the one called `name` are taken.
+    If it has a column of several readers, the rows of the one called `name` are taken. Of
+    several biopsy cores in one voxel, one with tumour is enough.
     """
+    found: dict[tuple[str, ...], str] = {}
 
     def parse(cells: list[str]) -> Score | None:
         *place, reader, text, meaning = cells
         if column != "score" and text.lower() not in NO_SCORE:
             if text.lower() not in TUMOUR:
                 raise InputError(f"{column} is yes or no, or 1 or 0, not {text[:40]!r}.")
-            text = TUMOUR[text.lower()]
+            voxel = tuple(map(folded, (*place, reader)))
+            text = found[voxel] = max(TUMOUR[text.lower()], found.get(voxel, ""))
         row = [*place, reader or name, text, "", "", meaning, "", ""]
         return _parse_row(row, reversed_scale and column == "score")
 
-    for column in ("score", "tumor", "tumour"):
+    # Beside a column tumour, one named score is likely a histological grade.
+    errors = []
+    for column in ("tumour", "tumor", "score"):
         try:
             scores = _read(path, (*VOXEL, column), (*VOXEL, "reader", column, "meaning"), parse)
             break
-        except MissingColumns:
-            if column == "tumour":
-                raise
+        except MissingColumns as error:
+            errors.append(error)
+    else:
+        raise errors[0]
     readers = {score.reader for score in scores}
     chosen = known_spelling(name, readers) if len(readers) > 1 else readers.pop()
     if not (scores := [score for score in scores if score.reader == chosen]):
@@ -240,9 +246,9 @@ def _spelt_alike(scores: Sequence[Score], file: str) -> list[Score]:
     """Names that differ only in case take their commonest spelling."""
     spellings: list[dict[str, str]] = []
     people = Counter(score.reader for score in scores if score.mode != AUTOMATIC)
-    for names in (Counter(score.case for score in scores), people):
-        commonest = {folded(name): name for name, _ in reversed(names.most_common())}
-        spellings.append({name: commonest[folded(name)] for name in names})
+    for counts in (Counter(score.case for score in scores), people):
+        commonest = {folded(name): name for name, _ in reversed(counts.most_common())}
+        spellings.append({name: commonest[folded(name)] for name in counts})
     cases, readers = spellings
     if all(typed == name for each in spellings for typed, name in each.items()):
         return list(scores)

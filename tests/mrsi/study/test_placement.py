@@ -34,6 +34,7 @@ def test_a_histology_mask_is_placed_by_its_world_coordinates(study, tmp_path):
     "text",
     [
         "case,x,y,z,tumour\ncase-01,1,2,3,yes\ncase-01,2,2,3,0\ncase-01,3,2,3,\n",
+        "case,x,y,z,tumour,score\ncase-01,1,2,3,1,7\ncase-01,1,2,3,0,\ncase-01,2,2,3,0,\n",
         "Biopsies\nTumor;Case;X;Y;Z\n1;CASE-01;1;2;3\nNo;case-01;2;2;3\n",
         "case,x,y,z,reader,score\ncase-01,1,2,3,Biopsy,5\ncase-01,2,2,3,Biopsy,1\n"
         "case-01,4,2,3,e1,5\n",

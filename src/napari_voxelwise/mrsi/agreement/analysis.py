@@ -123,8 +123,8 @@ def compare(
         if too_few := _too_few_patients(blocks["patients"]):
             del blocks["patients"]
             notes.append(
-                f"{too_few}, too few to resample whole patients: that needs {FEWEST_PATIENTS}. "
-                "The SD over voxels says nothing about other patients."
+                f"{too_few}, too few to resample whole patients for tau: that needs "
+                f"{FEWEST_PATIENTS}. The SD over voxels says nothing about other patients."
             )
         random = np.random.default_rng(seed)
         for turn, (unit, block) in enumerate(blocks.items()):

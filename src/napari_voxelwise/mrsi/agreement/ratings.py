@@ -174,7 +174,8 @@ def study_ratings(study: Study) -> Ratings:
     names, runs = named_readers(study), study.runs()
     ratings = counted_ratings(study, references=study.references())
     codes, notes = dict(ratings.codes), list(ratings.notes)
-    ratios, measures = {}, {}
+    ratios: dict[str, Array] = {}
+    measures = {}
     remarks: dict[str, list[str]] = {name: [] for name in names.values()}
     for (reader, mode), name in names.items():
         if study.is_consensus(reader, mode):
@@ -230,16 +231,16 @@ def counted_ratings(
             if study.verdict(case).prostate:
                 wanted = (codes > 0) & (study.cases[case].pool | (codes >= 4))
                 values = zip(np.argwhere(wanted).tolist(), codes[wanted].tolist(), strict=True)
-                counted += [Score(case, *at, name, REFERENCE, 0, VALUES[c]) for at, c in values]
+                counted += [
+                    Score(case, x, y, z, name, REFERENCE, 0, VALUES[c]) for (x, y, z), c in values
+                ]
     names = named_readers(study) | {(name, REFERENCE): name for name in references}
     return replace(Ratings.from_scores(counted, names), notes=tuple(notes))
 
 
 def named_readers(study: Study) -> dict[tuple[str, str], str]:
     """The name of each (reader, mode), without loading any score."""
-    # A copy that did not know of a reference standard may have had a reader of that name.
-    names = study.named_readers().items()
-    return {key: f"{name} ({key[1]})" if study.is_reference(name) else name for key, name in names}
+    return study.named_readers()
 
 
 def _adjudicated(study: Study, reader: str, ratings: Ratings) -> Array:

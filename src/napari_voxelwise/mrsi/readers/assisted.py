@@ -2,29 +2,19 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.scores import Item, evaluable
-from napari_voxelwise.mrsi.agreement import named_readers
-from napari_voxelwise.mrsi.agreement.ratings import counted_ratings
-from napari_voxelwise.mrsi.study import Study
+from napari_voxelwise.mrsi.study import Study, consensus
+from napari_voxelwise.mrsi.study.consensus import Disagreement
 
 ORDERS = {
     "both": "Suspicious and uncertain in turn",
     "suspicious": "Most suspicious first",
     "uncertain": "Most uncertain first",
 }
-
-
-class Disagreement(NamedTuple):
-    """A voxel, the classes between its lowest and highest score, and the scores by reader."""
-
-    item: Item
-    spread: int
-    scores: dict[str, int]
 
 
 def guides(study: Study) -> list[str]:
@@ -62,22 +52,7 @@ def assisted_order(study: Study, reader: str, case: str, order: str = "both") ->
 
 def disagreements(study: Study, readers: Sequence[str] = (), apart: int = 2) -> list[Disagreement]:
     """The voxels where two of `readers` (default: all) differ by `apart` or more, widest first."""
-    names = named_readers(study)
-    ratings = counted_ratings(study)
-    # A reader who has taken back every score is still one of the study's.
-    silent = set(names.values()) - set(ratings.readers)
-    readers = [name for name in readers or ratings.readers if name not in silent]
-    scores = ratings.scores(readers)
-    spread = np.fmax.reduce(scores, initial=1) - np.fmin.reduce(scores, initial=5)
-    found = np.flatnonzero(spread >= apart)
-    found = found[np.lexsort((*ratings.voxels[found].T[[1, 2, 3, 0]], -spread[found]))]
-    return [
-        Disagreement(
-            Item(ratings.cases[case], x, y, z),
-            int(width),
-            {name: int(score) for name, score in zip(readers, given, strict=True) if score >= 1},
-        )
-        for (case, x, y, z), width, given in zip(
-            ratings.voxels[found].tolist(), spread[found], scores.T[found].tolist(), strict=True
-        )
-    ]
+    chosen = (
+        consensus.panel(study, consensus.choose(study, readers)) if readers else study.readers()
+    )
+    return consensus.widest_first(study, chosen, apart)

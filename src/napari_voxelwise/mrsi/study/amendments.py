@@ -80,6 +80,24 @@ class Amendable(Store):
         self.refresh()
         return list(images)
 
+    def remove_underlays(self, name: str) -> None:
+        """Take all diffusion maps from a case, as when they were another patient's."""
+        if not (keys := list(self.amendments(Kind.UNDERLAY, self.info(name).name))):
+            raise InputError(f"{name} has no diffusion maps.")
+        with self.database.transaction():
+            for key in keys:
+                details = {"case": self.case_id(name), "name": key, "removed": True}
+                self.add_event(Kind.UNDERLAY, f"removed the map of {key} from {name}", details)
+        self.refresh()
+
+    def remove_reference(self, case: str, name: str = HISTOLOGY) -> None:
+        """Make a case unknown to a reference standard."""
+        known = self.amendments(Kind.REFERENCE, self.info(case).name)
+        if (name := scale.known_spelling(name, known)) not in known:
+            raise InputError(f"{case} has no reference standard named “{name}”.")
+        what = f"removed the reference standard “{name}” of {case}"
+        self._amend(Kind.REFERENCE, what, case, name=name, removed=True)
+
     def add_reference_mask(
         self, case: str, mask: PathLike | Image | None, name: str = HISTOLOGY
     ) -> None:

@@ -18,6 +18,14 @@ PRACTICE_COUNT = 30
 Reader = tuple[str, str]  # name and mode
 
 
+class Disagreement(NamedTuple):
+    """A voxel, the classes between its lowest and highest score, and the scores by reader."""
+
+    item: Item
+    spread: int
+    scores: dict[str, int]
+
+
 class Feedback(NamedTuple):
     """A practice score beside that of `source`."""
 
@@ -51,21 +59,23 @@ def panel(store: Store, chosen: Sequence[Sequence[str]] = ()) -> list[Reader]:
     return [each for each in store.readers() if each in named]
 
 
-def widest_first(store: Store, readers: Sequence[Reader], apart: int) -> list[tuple[Item, int]]:
-    """The voxels where two readers are `apart` classes apart or more, each with that number."""
-    found = []
+def widest_first(store: Store, readers: Sequence[Reader], apart: int) -> list[Disagreement]:
+    """The voxels where two of `readers` are `apart` classes apart or more."""
+    names, found = store.named_readers(), []
     for case, scores in _stacked(store, readers).items():
         width = np.fmax.reduce(scores, initial=1) - np.fmin.reduce(scores, initial=5)
-        if store.verdict(case).prostate:
-            for z, y, x in np.argwhere(apart <= width.T).tolist():
-                found.append((Item(case, x, y, z), int(width[x, y, z])))
-    return sorted(found, key=lambda each: -each[1])
+        for z, y, x in np.argwhere(apart <= width.T).tolist():
+            if store.verdict(case).prostate:
+                given = zip(readers, scores[:, x, y, z].tolist(), strict=True)
+                named = {names[reader]: int(score) for reader, score in given if score >= 1}
+                found.append(Disagreement(Item(case, x, y, z), int(width[x, y, z]), named))
+    return sorted(found, key=lambda each: -each.spread)
 
 
 def disputed(store: Store, settings: Mapping[str, Any]) -> list[Item]:
     """What an adjudication with these details offers."""
     readers = panel(store, settings.get("readers", ()))
-    return [item for item, _ in widest_first(store, readers, settings.get("apart", APART))]
+    return [each.item for each in widest_first(store, readers, settings.get("apart", APART))]
 
 
 def consensus_maps(

@@ -83,7 +83,8 @@ def add_cases(
         row.digest or cases.digest_of(cases.load_case(store.database, row.id)): name
         for name, row in store.case_rows.items()
     }
-    names, problems = [], []
+    names: list[str] = []
+    problems = []
     for source, case in zip(sources, _tried(sources, part(progress, 0, CHECKING)), strict=True):
         if isinstance(case, InputError):
             problems.append(str(case))

@@ -21,8 +21,8 @@ class Kind(StrEnum):
     EXCLUSION = auto()  # case, reason (empty when it is included again)
     T2 = auto()  # case
     GLAND = auto()  # case
-    UNDERLAY = auto()  # case, name
-    REFERENCE = auto()  # case, name
+    UNDERLAY = auto()  # case, name, and perhaps removed
+    REFERENCE = auto()  # case, name, and perhaps removed
     RENAMING = auto()  # readers, name
     JOINING = auto()  # readers, of which the first gives the name
     WITHDRAWAL = auto()  # readers, withdrawn

@@ -11,6 +11,7 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.scores import (
+    ADJUDICATION,
     ANATOMY,
     BLINDED,
     OUTSIDE_CODE,
@@ -224,6 +225,7 @@ def _strata(store: Store, plan: Plan) -> list[Array]:
     readers = store.readers()
     if plan.balance_by:
         modes = [mode for reader, mode in readers if reader == plan.balance_by]
+        modes.sort(key=lambda mode: mode == ADJUDICATION)
         if not modes:
             raise InputError(f"The study has no scores by {plan.balance_by} to balance by.")
         maps = store.score_maps(plan.balance_by, modes[0]).values()

@@ -51,6 +51,9 @@ class Store:
         self._stored = cases.load_rows(self.database, self._stored)
         self.case_names = cases.pseudonyms(self._stored.values())
         self.case_rows = {self.case_names[row.id]: row for row in reversed(self._stored.values())}
+        self._identities: dict[str, list[str]] = {}
+        for identity, name in self.case_names.items():
+            self._identities.setdefault(name, []).append(identity)
         events = read_events(self.database)
         self._amended: dict[tuple[str, str], dict[str, StoredEvent]] = {}
         for event in events:
@@ -59,7 +62,7 @@ class Store:
                     (event.kind, self.case_names[event.details["case"]]), {}
                 )
                 named[event.details.get("name", "")] = event
-        found = {name: self._masked(name) for name in dict.fromkeys(self.case_names.values())}
+        found = {name: self._masked(name) for name in self._identities}
         self.cases = {name: case for name, case in found.items() if not self.exclusion(name)}
         self.excluded = {name: case for name, case in found.items() if self.exclusion(name)}
         keys = self.database.rows(
@@ -91,7 +94,8 @@ class Store:
 
     def amendments(self, kind: Kind, case: str) -> dict[str, StoredEvent]:
         """A case's standing events of one kind, by the name in their details or else under ""."""
-        return self._amended.get((kind, case), {})
+        events = self._amended.get((kind, case), {})
+        return {name: event for name, event in events.items() if not event.details.get("removed")}
 
     def exclusion(self, name: str) -> str:
         """The key of the reason why a case is excluded; empty if it is not."""
@@ -216,7 +220,9 @@ class Store:
 
     def named_readers(self) -> dict[tuple[str, str], str]:
         """The name in reports of each of `readers`."""
-        return scale.names_of(self.readers())
+        # A copy that did not know of a reference standard may have had a reader of that name.
+        names = scale.names_of(self.readers()).items()
+        return {key: f"{n} ({key[1]})" if self.is_reference(n) else n for key, n in names}
 
     def name_of(self, key: str, mode: str) -> str:
         """The present name of the reader of a stored row."""
@@ -307,7 +313,7 @@ class Store:
             return scale.VALUES.get(int(self.score_maps(reader, mode)[item.case][item.voxel]))
         where: dict[str, Sequence[object]] = {
             "reader": self.roster.keys_of(reader),
-            "case_name": [each for each, name in self.case_names.items() if name == item.case],
+            "case_name": self._identities[item.case],
         }
         where |= {"mode": [mode], "x": [item.x], "y": [item.y], "z": [item.z], "repeat": [0]}
         entries = records.history(self.database, self.case_names, self.name_of, where)
@@ -364,8 +370,10 @@ class Store:
     def run_maps(self, reader: str, case: str) -> dict[str, Array]:
         """What `add_run` was given for a case; empty if nothing."""
         run = self.runs().get(reader)
-        identity = self._cases_of(run).get(case) if run else None
-        return self.database.arrays(run.id, identity) if run and identity else {}
+        if run is None or case not in self.cases:
+            return {}
+        found = (self.database.arrays(run.id, each) for each in self._identities[case])
+        return next(filter(None, found), {})
 
     def amended_since(self, run: ReaderRun) -> list[str]:
         """The cases that a run did not know, or whose gland mask has been replaced since."""

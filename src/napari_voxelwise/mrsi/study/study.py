@@ -139,7 +139,7 @@ class Study(Amendable):
         """
         reader = self._admitted(reader, unblinded=True)
         before = self.latest_details(Kind.ADJUDICATION, reader, ADJUDICATION)
-        details = {
+        details: dict[str, Any] = {
             "readers": consensus.choose(self, readers) or before.get("readers", []),
             "apart": before.get("apart", consensus.APART) if apart is None else apart,
         }

@@ -18,8 +18,9 @@ from napari_voxelwise.gui.widgets.controls import (
 )
 from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
 from napari_voxelwise.mrsi.agreement import named_readers
-from napari_voxelwise.mrsi.readers.assisted import ORDERS, Disagreement, disagreements, guides
+from napari_voxelwise.mrsi.readers.assisted import ORDERS, disagreements, guides
 from napari_voxelwise.mrsi.study import Study
+from napari_voxelwise.mrsi.study.consensus import Disagreement
 
 COLUMNS = ("Case", "Voxel", "Lowest score", "Highest score")
 MOST_READERS_IN_PAIRS = 12
