@@ -8,7 +8,7 @@ from cyclopts import App, Parameter
 
 from napari_voxelwise.cli.terminal import progress_bar
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.scores import timestamp
+from napari_voxelwise.formats.scores import ADJUDICATION, ANATOMY, BLINDED, PRACTICE, timestamp
 from napari_voxelwise.mrsi.study import Study, key_path
 from napari_voxelwise.mrsi.study.study import SAMPLE_CASES
 
@@ -118,6 +118,8 @@ def score(
     *,
     reader: str | None = None,
     blinded: bool = False,
+    adjudicate: bool = False,
+    practice: bool = False,
     subsample: int | None = None,
     repeats: float = 0.0,
     balance_by: str | None = None,
@@ -132,6 +134,10 @@ def score(
         Begin or resume this reader's reading at once.
     blinded
         Show only spectra, in random order.
+    adjudicate
+        Decide the voxels where other readers disagree, worst first.
+    practice
+        Score with feedback, which never counts.
     subsample
         Blinded: read this many spectra, drawn equally from each case.
     repeats
@@ -141,14 +147,18 @@ def score(
     """
     if not blinded and (subsample is not None or repeats or balance_by):
         raise InputError("--subsample, --repeats and --balance-by need --blinded.")
-    if blinded and reader is None:
-        raise InputError("--blinded needs --reader.")
+    chosen = {BLINDED: blinded, ADJUDICATION: adjudicate, PRACTICE: practice}
+    mode, *more = [mode for mode, given in chosen.items() if given] or [ANATOMY]
+    if more or (mode != ANATOMY and reader is None):
+        raise InputError(
+            "Give at most one of --blinded, --adjudicate and --practice. It needs --reader."
+        )
     with Study.open(study) as opened:
         if blinded and reader is not None:
             opened.reading(reader, True, subsample, repeats, balance_by)
         from napari_voxelwise.gui.plugin import run_scoring
 
-        run_scoring(opened, reader, blinded)
+        run_scoring(opened, reader, mode)
 
 
 @app.command

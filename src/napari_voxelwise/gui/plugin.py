@@ -149,7 +149,7 @@ def show_scoring_widget() -> Any:
     return show_docked(viewer, SCORING_WIDGET)
 
 
-def run_scoring(study: Study, reader: str | None, blinded: bool) -> None:
+def run_scoring(study: Study, reader: str | None, mode: str) -> None:
     """Show an open study in a new window, until that is closed."""
     require_screen()
     import napari
@@ -159,7 +159,7 @@ def run_scoring(study: Study, reader: str | None, blinded: bool) -> None:
     widget.window().showMaximized()
     widget.state.open(study)
     if reader is not None:
-        widget.begin(reader, blinded)
+        widget.files.begin(reader, mode)
     gc.freeze()  # napari collects garbage whenever layers go; spare it all that was imported
     napari.run()
     del viewer

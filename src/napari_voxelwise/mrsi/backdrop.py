@@ -1,6 +1,7 @@
 """What is drawn of a case: the anatomy behind its voxels, and lines over it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +18,15 @@ LEAST_CONTRAST = 0.25
 LESION_RADIUS = 20.0  # mm; narrower dark patches are filled where no gland is marked
 CAPSULE_RADIUS = 1.6  # mm; dark lines as thin as this are kept
 SHORTEST_LINE = 8.0  # mm
+# Each diffusion map's title, the factor from its stored unit to that title's, and its white level.
+UNDERLAYS = {
+    "D": ("D (10⁻³ mm²/s)", 1e3, 2.5),
+    "ADC": ("ADC (10⁻³ mm²/s)", 1e3, 2.5),
+    "f": ("f", 1, 0.4),
+    "Dstar": ("D* (10⁻³ mm²/s)", 1e3, 100),
+    "fDstar": ("fD* (10⁻³ mm²/s)", 1e3, 10),
+    "K": ("K", 1, 2),
+}
 # The lines over the image: name, colour, width in mm and opacity, from the bottom up.
 LINES = {
     "grid": ("Voxel grid", "#7fb2d6", 0.3, 0.55),
@@ -32,12 +42,14 @@ class Backdrop:
     """An image along the axes of a case's grid, with the T2's own pixel size and slices.
 
     `image.data` runs from 0 to 1. `gland` and `excited` are boolean on the same pixels, or None.
+    `underlays` are diffusion maps on those pixels too, in the units of `UNDERLAYS`.
     """
 
     image: Image
     gland: Array | None
     excited: Array | None
     across: int
+    underlays: dict[str, Array] = field(default_factory=dict)
 
     def with_contrast(self, contrast: float) -> Array:
         """The image from `contrast` 1, as acquired, down to 0, where lesions cannot be seen.
@@ -104,19 +116,24 @@ def _closed(data: Array, radii: Array) -> Array:
     ]
 
 
-def backdrop(case: StudyCase, t2: Image | None) -> Backdrop:
+def backdrop(
+    case: StudyCase, t2: Image | None, maps: Mapping[str, Image] | None = None
+) -> Backdrop:
     """The T2 or, without one, the voxels to score in grey."""
     across = geometry.slice_axis(case.shape, case.affine)
     margin = np.ceil(MARGIN / geometry.voxel_size(case.affine))
     # From the backdrop's voxels to the case's, before its pixels are split.
     to_case, shape = np.eye(4), case.shape + 2 * margin
     to_case[:3, 3] = -margin
-    slices = _slices(case, t2, across, margin[across])
+    maps, offered = maps or {}, Image(0.3 * case.pool, case.affine)
+    finest = t2 or next(iter(maps.values()), None)
+    slices = _slices(case, finest, across, margin[across])
     to_case[across, across], to_case[across, 3], shape[across] = slices
-    source = t2 or Image(0.3 * case.pool, case.affine)
-    image = underlay(source, tuple(shape.astype(int).tolist()), case.affine @ to_case)
+    image = underlay(finest or offered, tuple(shape.astype(int).tolist()), case.affine @ to_case)
     data, grid = image.data, (image.data.shape, image.affine)
-    if t2 is not None:
+    if t2 is None:
+        data = geometry.resample(offered, *grid)
+    else:
         sample = data[data != 0]
         low, high = np.percentile(sample, [0.5, 99.5]) if sample.size else (0, 1)
         low = min(low, 0)
@@ -126,7 +143,15 @@ def backdrop(case: StudyCase, t2: Image | None) -> Backdrop:
         None if case.gland is None else geometry.resample(Image(case.pool, case.affine), *grid),
         None if case.excited is None else inside_box(case.excited, *grid),
         across,
+        {name: UNDERLAYS[name][1] * _nearest(each, *grid) for name, each in maps.items()},
     )
+
+
+def _nearest(image: Image, shape: geometry.Shape, affine: Array) -> Array:
+    """Values that were really fitted, and NaN where there is none."""
+    inside = geometry.resample(Image(np.isfinite(image.data), image.affine), shape, affine)
+    values = geometry.resample(Image(np.nan_to_num(image.data), image.affine), shape, affine)
+    return np.where(inside, values, np.nan).astype(np.float32)
 
 
 def _slices(

@@ -16,6 +16,7 @@ from napari_voxelwise.mrsi.metabolites import METABOLITES
 from napari_voxelwise.mrsi.preprocessing import ppm_axis, to_spectra
 from napari_voxelwise.mrsi.quantification import fit_voxel
 from napari_voxelwise.mrsi.study import Study, StudyCase
+from napari_voxelwise.mrsi.study.events import Kind
 
 PIVOT = 3.0  # ppm
 SHOWN_PPM, METABOLITE_PPM, THUMBNAIL_PPM = (1.8, 3.9), (2.3, 3.5), (2.1, 3.6)
@@ -107,6 +108,14 @@ class ShownCase(ABC):
     @property
     @abstractmethod
     def warning(self) -> str: ...
+
+    @property
+    def underlay_names(self) -> list[str]:
+        return []
+
+    def underlays(self) -> dict[str, Image]:
+        """Diffusion maps, each on its own grid."""
+        return {}
 
     @abstractmethod
     def slice(self, z: int) -> Array:
@@ -204,6 +213,13 @@ class StoredCase(ShownCase):
     @cached_property
     def warning(self) -> str:
         return self.info.warning(self._study.verdict(self.info.name))
+
+    @property
+    def underlay_names(self) -> list[str]:
+        return list(self._study.amendments(Kind.UNDERLAY, self.info.name))
+
+    def underlays(self) -> dict[str, Image]:
+        return self._study.underlays(self.info.name)
 
     def slice(self, z: int) -> Array:
         return self._slice(z)

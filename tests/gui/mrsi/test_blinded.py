@@ -7,6 +7,7 @@ from small_study import PATIENTS, SHAPE
 
 from napari_voxelwise import mrsi
 from napari_voxelwise.formats.scores import Item
+from napari_voxelwise.geometry import Image
 
 GETTERS = [
     "text",
@@ -66,7 +67,11 @@ def test_nothing_on_screen_betrays_a_blinded_spectrum(reader):
     widget, state, viewer = reader.widget, reader.state, reader.viewer
     maps = {"score": np.full(SHAPE, 5, np.int8), "ratio": np.full(SHAPE, 7.77)}
     state.study.add_run("robot", dict.fromkeys(state.study.cases, maps))
+    for name, case in state.study.cases.items():
+        state.study.add_reference_mask(name, Image(case.pool, case.affine))
+        state.study.add_underlays(name, {"D": Image(np.full(SHAPE, 1e-3), case.affine)})
     reader.begin("expert")
+    state.show_underlay("D")
     reader.press(*"545")
     for tab in (*range(1, widget.tabs.count()), 0):
         widget.tabs.setCurrentIndex(tab)
@@ -78,7 +83,7 @@ def test_nothing_on_screen_betrays_a_blinded_spectrum(reader):
     viewer.update_status_from_cursor()
     leak = re.compile(
         rf"case-\d|{PATIENTS}|simulated-\d|trial|expert|robot|7\.77|CC/C|\bratio\b|\bT2\b|Scores"
-        r"|\d+, \d+, \d+|S–I"
+        r"|\d+, \d+, \d+|S–I|histology|mm²|noise SD"
     )
     assert len([text for text in everything_shown(reader) if leak.search(text)]) > 5
 

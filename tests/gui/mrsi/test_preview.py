@@ -39,6 +39,9 @@ def test_a_dropped_file_is_shown_with_its_fit_and_maps(newcomer, study_sources, 
     expected = np.interp(ppm, spectra.ppm, spectra.values[state.item.voxel].real)
     assert np.corrcoef(-own[:, 1], expected)[0, 1] > 0.85
 
+    newcomer.menu("maps", open_folder=tmp_path)
+    saved = nibabel.load(tmp_path / "simulated-01_ratio.nii.gz")
+    np.testing.assert_allclose(saved.get_fdata(), shown, rtol=1e-6)
     newcomer.menu("spectrum", save_file=tmp_path / "spectrum.svg")
     title = f"simulated-01 (simulated), voxel {state.item.voxel}"
     assert title in (tmp_path / "spectrum.svg").read_text()

@@ -39,7 +39,8 @@ def test_from_files_to_a_merged_export(newcomer, answers, study_sources, tmp_pat
     newcomer.begin("")
     newcomer.press("1")
     newcomer.menu("merge", open_files=[tmp_path / "second"])
-    assert (widget.message.text(), newcomer.state.reading.reader) == ("New scores: 1.", "<b>an")
+    assert widget.message.text() == "second: 1 new score: 1 by e2 (anatomy)."
+    assert newcomer.state.reading.reader == "<b>an"
     (tmp_path / "old.csv").write_text("case,x,y,z,reader,score\ncase-02,1,1,1,e3,2\n")
     newcomer.menu("import", open_file=tmp_path / "old.csv", ask=files.USUAL)
     for dialog, answer in [("open_file", tmp_path / "old.csv"), ("ask", files.REVERSED)]:

@@ -10,7 +10,18 @@ from qtpy.QtCore import QObject, Signal
 
 from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.formats.scores import OUTSIDE, REJECT, WORDS, Item, Value
+from napari_voxelwise.formats.scores import (
+    ADJUDICATION,
+    ANATOMY,
+    BLINDED,
+    OUTSIDE,
+    PRACTICE,
+    REJECT,
+    WORDS,
+    Item,
+    Value,
+    describe,
+)
 from napari_voxelwise.geometry import Array, Image
 from napari_voxelwise.mrsi.display import Overlay, ShownCase, StoredCase, View
 from napari_voxelwise.mrsi.loading import CaseFiles, gather
@@ -55,7 +66,7 @@ class ScoringState(QObject):
         self.other_scores: Overlay | None = None
         self.fit: dict[str, Any] | None = None
         self.view, self.contrast, self.spectra_on_image = View.PROCESSED, 1.0, False
-        self.tool, self.brush_size = "", 15
+        self.tool, self.brush_size, self.underlay = "", 15, ""
         self.drafts: list[CaseFiles] = []
         self.checks: dict[CaseFiles, str] = {}
         self.chosen: int | None = None
@@ -63,7 +74,7 @@ class ScoringState(QObject):
         self._put_down: Reading | None = None
         self._guide: Callable[[str], list[Item]] | None = None
         self._guided_case: str | None = None
-        self._recorded: set[Unblinding] = set()
+        self._recorded: set[Unblinding | str] = set()
 
     @property
     def blinded(self) -> bool:
@@ -78,6 +89,23 @@ class ScoringState(QObject):
     def given(self) -> Value | None:
         """The score that this reading has given to the item on screen."""
         return self.reading.given.get(self.item) if self.reading and self.item else None
+
+    @property
+    def remark(self) -> str:
+        """In an adjudication the others' scores, and in a practice the answer to the last score."""
+        study, reading, item = self.study, self.reading, self.item
+        if study is None or reading is None or item is None:
+            return ""
+        if reading.mode == ADJUDICATION:
+            others = study.others_scores(item, reading.reader)
+            return "; ".join(f"{name}: {describe(value)}" for name, value in others.items())
+        if reading.mode != PRACTICE:
+            return ""
+        if feedback := study.feedback(reading, item):
+            return f"This voxel. {feedback.describe()}"
+        if feedback := study.feedback(reading, next(reversed(list(reading.given)), item)):
+            return f"The last voxel. {feedback.describe()} Press {KEYS['back']} to see it again."
+        return "Practice does not count. The answer is shown after each score."
 
     @property
     def scores(self) -> Overlay | None:
@@ -107,18 +135,36 @@ class ScoringState(QObject):
         if self.study is not None:
             self.study.close()
 
-    def begin(self, reader: str, blinded: bool, plan: Plan | None = None) -> None:
-        """Begin or resume a reading. `plan` counts only for a blinded one that is new."""
-        assert self.study is not None
-        new = plan and blinded and self.study.reader_name(reader) not in self.study.plans()
-        self.set_reading(self.study.reading(reader, blinded, **asdict(plan) if new else {}))
+    def begin(self, reader: str, mode: str, plan: Plan | None = None, **options: Any) -> None:
+        """Begin or resume a reading. `options` are those of an adjudication or a practice.
+
+        `plan` counts only for a blinded reading that is new, in a study without a fixed protocol.
+        """
+        study = self.study
+        assert study is not None
+        if mode in (ADJUDICATION, PRACTICE):
+            begin = study.adjudication if mode == ADJUDICATION else study.practice
+            self.set_reading(begin(reader, **options))
+            return
+        if plan and not study.protocol and study.reader_name(reader) not in study.plans():
+            options = asdict(plan)
+        self.set_reading(study.reading(reader, mode == BLINDED, **options))
+
+    def resume(self, reading: Reading | None) -> None:
+        """After a change to the study, unless that has renamed or withdrawn the reader."""
+        study = self.study
+        if self.reading is not None or self.previewing or study is None:
+            return
+        same = reading and study.reader_name(reading.reader) == reading.reader
+        counts = reading and reading.reader not in study.withdrawn
+        self.set_reading(reading if same and counts and study.cases else None)
 
     def set_reading(self, reading: Reading | None, previewing: bool = False) -> None:
         self._show(None)
         if self.previewing:
             self.spectra_on_image = False
         self._put_down = self.reading if previewing else None
-        self.previewing = previewing
+        self.previewing, self.underlay = previewing, ""
         self.reading, self.view, self._guide, self._recorded = reading, View.PROCESSED, None, set()
         self.mode_changed.emit()
         if reading is not None:
@@ -160,6 +206,7 @@ class ScoringState(QObject):
         """Forget the files, and return to the reading that they interrupted."""
         self._show(None)
         self.drafts, self.checks, self.chosen = [], {}, None
+        self.previewing = self.spectra_on_image = False
         self.set_reading(self._put_down)
 
     def note_check(self, files: CaseFiles, problem: str) -> None:
@@ -204,7 +251,7 @@ class ScoringState(QObject):
 
     def browse(self) -> None:
         """Show some voxel with its anatomy, if none is shown."""
-        if self.item is None:
+        if self.item is None and self.study and self.study.cases:
             self.go_to(self._middle())
 
     def go_to(self, item: Item) -> None:
@@ -237,7 +284,7 @@ class ScoringState(QObject):
         from napari_voxelwise.mrsi.readers import assisted_order  # slow to import
 
         study, reading = self.study, self.reading
-        if study is None or reading is None or reading.blinded:
+        if study is None or reading is None or reading.mode != ANATOMY:
             raise InputError("Begin a reading with anatomy first, on the Score tab.")
         self._guide = self._guided_case = None
         if reader is None:
@@ -253,6 +300,13 @@ class ScoringState(QObject):
             self._guided_case = self.case.name
             items = self._guide(self.case.name)
             self._follow(lambda reading: reading.set_order(items))
+
+    def show_underlay(self, name: str) -> None:
+        """A diffusion map in place of the T2, in every case that has it; with "", the T2."""
+        if name and self.reading and name not in self._recorded:
+            self.reading.record(f"read with the diffusion map of {name} in view")
+            self._recorded.add(name)
+        self.display(underlay=name)
 
     def select(self, region: Array | None) -> None:
         self.display(region=region if region is not None and region.any() else None)

@@ -30,18 +30,36 @@ MENU = [
             "sample": "Open the simulated sample",
         },
     ),
+    (
+        "Amend",
+        {
+            "add_cases": "Add cases…",
+            "exclude_case": "Exclude a case…",
+            "include_case": "Include a case again…",
+            "replace_t2": "Replace a T2…",
+            "replace_gland": "Replace a gland mask…",
+            "add_diffusion": "Add diffusion maps…",
+            "add_reference_mask": "Reference standard from a mask…",
+            "import_reference": "Reference standard from a table…",
+            "rename_reader": "Rename or join a reader…",
+            "withdraw_reader": "Withdraw a reader…",
+            "reinstate_reader": "Reinstate a reader…",
+            "show_record": "Show the record…",
+        },
+    ),
     ("", {"merge": "Merge copies…", "import": "Import scores…", "export": "Export scores…"}),
     (
         "Save",
         {
             "spectrum": "Spectrum as a picture…",
             "slice": "Slice as a picture…",
-            "gland": "Gland mask…",
+            "gland": "Gland mask of this file…",
+            "maps": "Maps of this file…",
         },
     ),
     ("", {"close": "Close study"}),
 ]
-WITHOUT_STUDY = MENU[0][1]
+WITHOUT_STUDY, AMENDMENTS = MENU[0][1], MENU[1][1]
 WELCOME = (
     "Score prostate spectra from 1 (no tumour) to 5 (tumour), with anatomy or blinded. "
     "A study is one file that holds the cases and every reader's scores."

@@ -1,5 +1,6 @@
 """The "MRSI scoring" dock widget: wires its views, layers and actions to the state."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +8,8 @@ import napari
 from qtpy.QtCore import QEvent, QTimer
 from qtpy.QtWidgets import QApplication, QWidget
 
-from napari_voxelwise.formats.scores import WORDS, Value
+from napari_voxelwise.formats.scores import ANATOMY, BLINDED, WORDS, Value
+from napari_voxelwise.gui.mrsi.actions.amend import AmendActions
 from napari_voxelwise.gui.mrsi.actions.docking import Docking
 from napari_voxelwise.gui.mrsi.actions.figures import FigureActions
 from napari_voxelwise.gui.mrsi.actions.keys import ScoringKeys
@@ -16,7 +18,7 @@ from napari_voxelwise.gui.mrsi.actions.study import StudyActions
 from napari_voxelwise.gui.mrsi.layers.case import CaseLayers
 from napari_voxelwise.gui.mrsi.layers.mouse import VoxelPointer
 from napari_voxelwise.gui.mrsi.state import ScoringState
-from napari_voxelwise.gui.mrsi.view import ScoringView
+from napari_voxelwise.gui.mrsi.view import AMENDMENTS, ScoringView
 from napari_voxelwise.gui.viewer import compat
 from napari_voxelwise.gui.widgets import theme
 from napari_voxelwise.gui.widgets.controls import reported
@@ -35,7 +37,7 @@ class ScoringWidget(ScoringView):
         self.files = StudyActions(self, self.layers)
         self.figures = FigureActions(self, self.layers)
         self.readers: ReaderActions | None = None
-        self.begin = self.files.begin
+        self.amendments = AmendActions(self, self.layers)
         self.docking, self.keys = Docking(self), ScoringKeys(self, self._listening)
         self._guide_timer = QTimer(self, singleShot=True, timeout=self._follow_guide)
         self._connect_state()
@@ -56,6 +58,9 @@ class ScoringWidget(ScoringView):
         timers += [self.previews.drawing.timer] if self.state.previewing else []
         waiting = any(timer.isActive() for timer in timers)
         return waiting or self.layers.group.updates.busy or not self.tasks.idle
+
+    def begin(self, reader: str, blinded: bool) -> None:
+        self.files.begin(reader, BLINDED if blinded else ANATOMY)
 
     def request(self, request: Value) -> None:
         """Carry out a key or a button."""
@@ -89,7 +94,9 @@ class ScoringWidget(ScoringView):
 
     def _connect_views(self) -> None:
         state, files, anatomy, attempt = self.state, self.files, self.anatomy, self.message.attempt
-        commands = {
+        commands: dict[str, Callable[[], object]] = {
+            **{name: getattr(self.amendments, name) for name in AMENDMENTS if name != "add_cases"},
+            "add_cases": lambda: self.previews.open([]),
             "spectra": lambda: self.previews.choose_spectra(),
             "new": lambda: self.previews.open([]),
             "open": files.choose,
@@ -100,15 +107,17 @@ class ScoringWidget(ScoringView):
             "spectrum": self.figures.save_spectrum,
             "slice": self.figures.save_slice,
             "gland": lambda: self.previews.save_gland(),
+            "maps": lambda: self.previews.save_maps(),
             "close": files.close,
         }
         for name, command in commands.items():
-            self.menu_actions[name].triggered.connect(command)
+            self.menu_actions[name].triggered.connect(lambda *_, run=command: attempt(run))
         for name, button in self.welcome_buttons.items():
-            button.clicked.connect(commands[name])
+            button.clicked.connect(self.menu_actions[name].trigger)
         self.tasks.failed.connect(self.message.show_error)
         self.tasks.busy_changed.connect(self._busy_changed)
         self.start.reading_requested.connect(files.begin)
+        self.start.protocol_requested.connect(self.amendments.fix_protocol)
         self.leave_button.clicked.connect(files.leave)
         self.tabs.allowed = self._may_open_results
         self.tabs.switched.connect(self._tab_changed)
@@ -120,6 +129,9 @@ class ScoringWidget(ScoringView):
         anatomy.cases.textActivated.connect(lambda name: attempt(partial(state.go_to_case, name)))
         anatomy.contrast.valueChanged.connect(lambda value: state.display(contrast=value / 100))
         anatomy.spectra.clicked.connect(lambda shown: state.display(spectra_on_image=shown))
+        anatomy.image.activated.connect(
+            lambda: attempt(partial(state.show_underlay, anatomy.image.value))
+        )
         anatomy.tool.currentIndexChanged.connect(self._set_tool)
         anatomy.consensus.clicked.connect(self._mark_consensus)
 

@@ -1,10 +1,11 @@
 """Source files into a study's file, and the key to its pseudonyms."""
 
+import csv
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
 
 from napari_voxelwise.errors import InputError
@@ -116,6 +117,12 @@ def extend_key(study: Path, lines: Sequence[str]) -> None:
     before = key_lines(study) or table_text(KEY_COLUMNS, []).splitlines()
     if new := [line for line in lines if line not in before]:
         write_text(key_path(study), "\n".join([*before, *new, ""]), overwrite=True)
+
+
+def source_names(study: Path) -> dict[str, str]:
+    """Each pseudonym's file and its folder, as far as a key beside the study gives them."""
+    rows = (row for row in csv.reader(key_lines(study)) if len(row) > 1)
+    return {row[0]: "/".join(PureWindowsPath(row[1]).parts[-2:]) for row in rows}
 
 
 def key_lines(study: Path) -> list[str]:

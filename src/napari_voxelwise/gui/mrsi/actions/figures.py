@@ -5,12 +5,14 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from napari_voxelwise.geometry import Image
 from napari_voxelwise.gui.mrsi.actions.study import Actions
 from napari_voxelwise.gui.mrsi.spectrum import SLIDERS
 from napari_voxelwise.gui.viewer.layers import source_of
 from napari_voxelwise.gui.widgets import dialogs
-from napari_voxelwise.mrsi.backdrop import LINES
+from napari_voxelwise.mrsi.backdrop import LINES, UNDERLAYS
 from napari_voxelwise.progress import Progress
 
 if TYPE_CHECKING:
@@ -69,6 +71,10 @@ class FigureActions(Actions):
         behind, level = self.layers.behind[0], self.layers.viewer.dims.point[grid.slice_axis - 3]
         brightness = self.layers.layers["t2"].opacity if "t2" in visible else 0
         image = Image(brightness * behind.with_contrast(state.contrast), behind.image.affine)
+        if "underlay" in visible:
+            words, _, white = UNDERLAYS[state.underlay]
+            image = Image(np.nan_to_num(behind.underlays[state.underlay]) / white, image.affine)
+            title += f"; {words} from 0, black, to {white:g}, white"
         overlay = state.overlay if "map" in visible else None
         scores = state.scores if "scores" in visible else None
         lines = {

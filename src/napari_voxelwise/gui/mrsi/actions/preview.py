@@ -14,6 +14,7 @@ from napari_voxelwise.gui.widgets.tasks import Work
 from napari_voxelwise.mrsi.loading import CaseFiles
 from napari_voxelwise.mrsi.preview import Preview, check
 from napari_voxelwise.mrsi.study import SUFFIX, Study, key_path
+from napari_voxelwise.mrsi.study.export import write_maps
 
 SPECTRA = "Spectroscopy (*.nii *.nii.gz *.rda *.RDA *.sdat *.SDAT *.ima *.IMA *.dcm);;All files (*)"
 CHOOSE_FILE, CHOOSE_FOLDER, CLEAR = "Choose a file", "Choose a DICOM folder", "Use none"
@@ -31,6 +32,7 @@ class PreviewActions(Actions):
         page.remove_button.clicked.connect(self.state.remove_draft)
         page.close_button.clicked.connect(self.state.close_drafts)
         page.create_button.clicked.connect(self.create)
+        page.add_cases_button.clicked.connect(self.add_to_study)
         page.undo_button.clicked.connect(self.drawing.undo)
         page.table.currentCellChanged.connect(lambda row: self.state.choose_draft(row))
         page.table.cellClicked.connect(self._choose_companion)
@@ -74,6 +76,34 @@ class PreviewActions(Actions):
         drafts, start = list(self.state.drafts), Path(f"study{SUFFIX}")
         if chosen := dialogs.save_path(self.view, "Save the study", "MRSI study", start, [SUFFIX]):
             self.tasks.run(partial(Study.create, chosen[0], drafts, 0, None), created)
+
+    def add_to_study(self) -> None:
+        def added(names: list[str]) -> None:
+            if self.state.study is study:
+                self.state.close_drafts()
+                self.view.warning.show_error(shortened(study.warnings([f.spectra for f in drafts])))
+                pairs = (f"{f.spectra.name} is {n}" for f, n in zip(drafts, names, strict=True))
+                self.message.inform(f"Added, and noted in the key: {', '.join(pairs)}.")
+
+        self.drawing.keep()
+        study, drafts = self.study, list(self.state.drafts)
+        self.tasks.write(lambda _, progress: study.add_cases(drafts, None, progress), added)
+
+    def save_maps(self) -> None:
+        def done(written: list[Path]) -> None:
+            self.message.inform(f"Wrote {len(written)} NIfTI maps to {folder}.")
+
+        preview = self.state.preview
+        if preview is None or preview.fitted is None or not preview.prostate:
+            self.message.inform("These spectra have not been fitted, so they have no maps.")
+        elif folder := dialogs.open_folder(self.view, "Save to", preview.files.spectra.parent):
+            case, about = (
+                preview.info,
+                preview.fitted.record | {"simulated": preview.info.simulated},
+            )
+            self.tasks.write(
+                partial(write_maps, folder, case.name, preview.fitted, case.affine, about), done
+            )
 
     def save_gland(self) -> None:
         self.drawing.keep()

@@ -2,8 +2,9 @@
 
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from napari_voxelwise.gui.mrsi.actions.study import Actions
+from napari_voxelwise.gui.mrsi.actions.figures import FigureActions
 from napari_voxelwise.gui.mrsi.layers.case import CaseLayers
 from napari_voxelwise.gui.mrsi.tabs.agreement import AgreementTab, ReportWindow
 from napari_voxelwise.gui.mrsi.tabs.assist import AssistTab
@@ -12,10 +13,14 @@ from napari_voxelwise.gui.mrsi.tabs.maps import MapsTab
 from napari_voxelwise.gui.mrsi.view import ScoringView
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.mrsi.readers import run_readers
+from napari_voxelwise.mrsi.study import Unblinding
 from napari_voxelwise.progress import Progress
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-class ReaderActions(Actions):
+
+class ReaderActions(FigureActions):
     def __init__(self, view: ScoringView, layers: CaseLayers) -> None:
         super().__init__(view, layers)
         shared = self.state, self.tasks, self.message
@@ -36,6 +41,8 @@ class ReaderActions(Actions):
         self.automatic.on(self.automatic.run_button.clicked, self._run)
         self.assist.guided.connect(self._read_on)
         self.agreement.report_button.clicked.connect(self._make_report)
+        self.agreement.figure_button.clicked.connect(self._draw_figures)
+        self.agreement.may_see_reference = partial(self.may_see, Unblinding.REFERENCE)
         self.agreement.export_button.clicked.connect(self._export)
 
     def _run(self) -> None:
@@ -65,6 +72,20 @@ class ReaderActions(Actions):
 
         agreement = self.agreement.agreement
         self.tasks.run(work, self._show_report, "Drawing the report")
+
+    def _draw_figures(self) -> None:
+        def work(progress: Progress) -> dict[str, "Figure"]:
+            from napari_voxelwise.reports.agreement.report import report_figures
+
+            assert agreement is not None
+            return report_figures(agreement)
+
+        agreement = self.agreement.agreement
+        self.tasks.run(work, self._choose_figure, "Drawing the figures")
+
+    def _choose_figure(self, figures: dict[str, "Figure"]) -> None:
+        for index in dialogs.choose(self.view, "Which figure?", titles := list(figures)):
+            self.save(partial(figures.__getitem__, titles[index]), "figure")
 
     def _show_report(self, made: tuple[str, dict[str, str]]) -> None:
         self._close_report()

@@ -17,13 +17,20 @@ from napari_voxelwise.gui.viewer.compat import load_units
 from napari_voxelwise.gui.viewer.layers import LayerGroup, SourceGrid, source_of
 from napari_voxelwise.gui.viewer.overlays import OrientationLetters
 from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
-from napari_voxelwise.mrsi.backdrop import LINES, Backdrop, backdrop, grid_lines, spectra_lines
+from napari_voxelwise.mrsi.backdrop import (
+    LINES,
+    UNDERLAYS,
+    Backdrop,
+    backdrop,
+    grid_lines,
+    spectra_lines,
+)
 from napari_voxelwise.mrsi.display import Overlay, ShownCase
 
 PALETTE = np.vstack([[0, 0, 0, 0], transform_color(list(COLOURS.values())) * 255]).astype(np.uint8)
 # The paper's green to red would be lost on colour-blind readers.
 LIKE_SCORES = Colormap([COLOURS[score] for score in range(1, 6)], name="no tumour to tumour")
-STACK = ("example", "t2", "map", "scores", "drawing", *LINES)
+STACK = ("example", "t2", "underlay", "map", "scores", "drawing", *LINES)
 BORDER = 14.0  # mm in view beyond the grid, both sides together
 
 
@@ -86,7 +93,7 @@ class CaseLayers:
         shown = self.state.shown
         if shown is None or self.state.case is None or self.behind is not None:
             return None
-        return lambda _: (shown, backdrop(shown.info, shown.t2))
+        return lambda _: (shown, backdrop(shown.info, shown.t2, shown.underlays()))
 
     def _resampled(self, made: tuple[ShownCase, Backdrop] | None) -> None:
         if made and made[0] is self.state.shown:
@@ -127,6 +134,11 @@ class CaseLayers:
                     self.update()
                     break
             self._turn_to_voxel()
+            # Lines vanish on bright tissue, and the T2 must not show where nothing was fitted.
+            opacity = 0 if "underlay" in parts else 0.55 if "spectra" in parts else 1
+            if self._drawn.get("opacity") != (self.layers["t2"], opacity):
+                self._drawn["opacity"] = self.layers["t2"], opacity
+                self.layers["t2"].opacity = opacity
             if self._drawn.get("frame") is not state.shown:
                 self._frame()
                 self._drawn["frame"] = None if added else state.shown
@@ -143,13 +155,17 @@ class CaseLayers:
         if marked is None:
             marked = np.zeros(case.shape, bool)
             marked[item.voxel] = True
-        source: object = shown, state.contrast, state.spectra_on_image, not state.tool
+        source: object = shown, state.contrast
         parts = {"t2": (source, partial(self._t2, shown, behind, fine))}
+        if (name := state.underlay) in behind.underlays:
+            title, values = f"{case.name} {UNDERLAYS[name][0]}", behind.underlays[name]
+            under = Overlay(title, values, (0, UNDERLAYS[name][2]))
+            parts["underlay"] = (shown, name), partial(self._map, "underlay", under, fine)
         if scores := state.scores:
             source = shown, scores.title, scores.values.tobytes()
             parts["scores"] = source, partial(self._scores, scores, grid)
         if state.overlay:
-            parts["map"] = state.overlay, partial(self._map, state.overlay, grid)
+            parts["map"] = state.overlay, partial(self._map, "map", state.overlay, grid)
         parts["grid"] = shown, lambda: self._lines("grid", grid_lines(grid), grid)
         if behind.excited is not None:
             parts["excited"] = shown, partial(self._outline, "excited", behind.excited, fine)
@@ -187,8 +203,6 @@ class CaseLayers:
         look = {"name": name, "contrast_limits": (0, 1), "interpolation2d": "linear"}
         layer = self._put("t2", Image, image, fine, **look)
         layer.name = name
-        dimmed = self.state.spectra_on_image and not self.state.tool  # or lines vanish in it
-        layer.opacity = 0.55 if dimmed else 1
 
     def _scores(self, scores: Overlay, grid: DisplayGrid) -> None:
         added, colours = "scores" not in self.layers, PALETTE[grid.to_display(scores.values)]
@@ -198,18 +212,23 @@ class CaseLayers:
             self.viewer.layers.selection.active = layer  # digits then belong to the reading
             self.viewer.help = ""  # it would offer the key 2 for transforming the layer
 
-    def _map(self, overlay: Overlay, grid: DisplayGrid) -> None:
-        added, values = "map" not in self.layers, grid.to_display(overlay.values.astype(np.float32))
-        layer = self._put("map", Image, values, grid, contrast_limits=overlay.limits, opacity=0.6)
-        layer.name = overlay.title
-        layer.colormap = LIKE_SCORES if overlay.like_scores else "viridis"
+    def _map(self, role: str, overlay: Overlay, grid: DisplayGrid) -> None:
+        """A map lets the anatomy through. An underlay is grey, and takes the T2's place."""
+        added, values = role not in self.layers, grid.to_display(overlay.values.astype(np.float32))
+        colours, opacity = LIKE_SCORES if overlay.like_scores else "viridis", 0.6
+        if role == "underlay":
+            colours, opacity = "gray", 1
+        layer = self._put(
+            role, Image, values, grid, contrast_limits=overlay.limits, opacity=opacity
+        )
+        layer.name, layer.colormap = overlay.title, colours
         layer.contrast_limits_range = layer.contrast_limits = overlay.limits
         layer.colorbar.visible = True
         # The layer list cuts long names short, and a reader's label must be seen.
         caption = {"font_size": 7, "box": True, "position": "bottom_left", "visible": True}
         layer.name_overlay.update(caption)
         if added and "drawing" not in self.layers:
-            self.viewer.layers.selection.active = layer  # for its contrast slider
+            self.group.select(role)  # for its contrast slider
 
     def _outline(self, role: str, mask: Array, grid: DisplayGrid) -> None:
         self._lines(role, edges(grid.to_display(mask), grid.slice_axis), grid)

@@ -70,11 +70,16 @@ class AutomaticTab(ResultTab):
     def fill(self, study: Study) -> None:
         people = [name for (_, mode), name in named_readers(study).items() if mode != AUTOMATIC]
         everyone = "Everyone who has scored" if people else "Nobody has scored yet"
-        self.teachers.offer([(everyone, ()), *((name, (name,)) for name in people)])
+        sources = [*people, *study.references()]
+        self.teachers.offer([(everyone, ()), *((name, (name,)) for name in sources)])
         masks = [case.gland for case in study.cases.values() if case.gland is not None]
         labels = sorted({int(label) for mask in masks for label in np.unique(mask)} - {0})
         self._make_fields([0, *labels] if 1 < len(labels) <= MOST_ZONE_FIELDS else [0])
-        lines = [f"{name}: {run.settings.get('summary', '')}" for name, run in study.runs().items()]
+        lines = []
+        for name, run in study.runs().items():
+            stale = ", ".join(study.amended_since(run))
+            again = f" Run it again: it is stale for {stale}." * bool(stale)
+            lines.append(f"{name}: {run.settings.get('summary', '')}{again}")
         self.summary.setText(
             "\n\n".join(lines)
             or "Each method becomes one more reader in the study. Until two patients have scores, "
