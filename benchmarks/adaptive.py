@@ -42,7 +42,7 @@ def _scans():
         yield f"Liver {volunteer}", series, organs == LIVER, "ivim"
     yield (
         "Liver 3, b = 0, 100, 300, 500",
-        real_scans.averaged(series, [0, 100, 300, 500]),
+        real_scans.averaged(series, real_scans.FEW_B),
         organs == LIVER,
         "ivim",
     )
@@ -97,12 +97,14 @@ def still_water():
     ):
         series, mask = real_scans.water(name, label)
         maps = ivim.fit(series, mask=mask)
-        found = [f"{np.mean(maps[each][mask]):.4f}" for each in ("f", "f_low", "f_high")]
+        found = [f"{np.median(maps[each][mask]):.4f}" for each in ("f", "f_low", "f_high")]
         rows.append(
             (f"{what}, {name} scan", *found, f"{maps.undetermined('Dstar', mask).mean():.0%}")
         )
     print_table(
-        "Still water", ["Region", "f", "Lower limit", "Upper limit", "D* undetermined"], rows
+        "Still water: medians",
+        ["Region", "f", "Lower limit", "Upper limit", "D* undetermined"],
+        rows,
     )
 
 
@@ -153,9 +155,10 @@ def other_models():
         ]
         own, peer = (errors(maps, case) for maps in fits)
         fit = fit_by("adaptive", model=model)
+        # An added lesion changes the stretched exponential's D by an unknown amount.
         kept = [
             100 * contrast_kept(fit, case.series, lesions(case.labels, radius, LESIONS))[0]
-            for radius in RADII
+            for radius in RADII * (model != "stretched")
         ]
         found = slashed(own), slashed(own / peer, 2), slashed(coverage(fits[0], case), 0)
         rows.append((model, " / ".join(case.truth), *found, slashed(kept, 0)))

@@ -190,7 +190,7 @@ def find_decay(shapes: Array) -> Array:
 
     `shapes` (m, rows, columns) are one slice's curves by ascending b, each divided by its length.
     """
-    present, few = shapes.any(axis=0), max(len(shapes) // 3, 1)
+    present, few = np.asarray(shapes.any(axis=0)), max(len(shapes) // 3, 1)
     decay = shapes[:few].sum(axis=0) - shapes[-few:].sum(axis=0)
     number, total, power = window_mean(np.stack([present, decay, decay**2]), DECAY_WINDOW)
     found = present & (total > 0) & (total**2 > LEAST_DECAY**2 * (power * number - total**2))

@@ -60,7 +60,7 @@ class Prior:
         self.table = np.array([model.typical, sd, *(bounds / sd)], np.float32)
         # From the best determined to the worst: D, the rest of the tissue term, fractions, rates.
         tissue = (model.tissue or model).names
-        self.order = np.lexsort([[name not in tissue for name in model.names], log]).tolist()
+        self.order = np.lexsort((~np.isin(model.names, tissue), log)).tolist()
 
     def natural(self, scores: Array) -> Array:
         """The parameters (p, ...) for `scores` (p, ...), within their bounds."""
@@ -138,7 +138,9 @@ class Posterior:
                 self.scores[order[k]] = self._prior.clip(order[k], start[k] + step.gain * change)
                 self._steps.insert(0, step)
         for k, (change, noise, expected, gain) in enumerate(self._steps):
-            hidden = tuning.hidden_texture * np.minimum(expected - noise, tuning.most_texture**2)
+            hidden = tuning.hidden_texture * np.minimum(
+                expected - noise, 4 * tuning.most_texture**2
+            )
             self._variance[k] = (1 - gain) ** 2 * (self._variance[k] + hidden) + gain * noise
             if least_texture:
                 self._variance[k] += tuning.smoothing_bias * (gain * change) ** 2
