@@ -24,7 +24,7 @@ class Tuning:
     # The prior's SD, as a share of a parameter's range.
     prior_sd: float = 0.2
     # The error that a model absorbs, as a multiple of the excess variance that it leaves.
-    model_error: float = 0.59
+    model_error: float = 0.48
 
     # The SD of texture in prior SDs: at least between the wide and near windows, and at most.
     near_texture: float = 0.09
