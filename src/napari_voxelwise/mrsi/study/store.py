@@ -48,6 +48,7 @@ class Store:
             self._load()
 
     def _load(self) -> None:
+        self._score_maps: dict[tuple[str, str], dict[str, Array]] = {}
         self._stored = cases.load_rows(self.database, self._stored)
         self.case_names = cases.pseudonyms(self._stored.values())
         self.case_rows = {self.case_names[row.id]: row for row in reversed(self._stored.values())}
@@ -245,7 +246,10 @@ class Store:
             for reader, mode in {score[4:6] for score in scores}
         }
         stored = (s._replace(case=self.case_id(s.case), reader=keys[s[4:6]]) for s in scores)
-        records.add_scores(self.database, stored, action, undoes)
+        with self.database.lock:
+            records.add_scores(self.database, stored, action, undoes)
+            for reader in keys:
+                self._score_maps.pop(reader, None)
 
     def history(self) -> list[Score]:
         """Every score that was given or imported, oldest first, whether it counts or not."""
@@ -302,10 +306,14 @@ class Store:
             for name, identity in self._cases_of(run).items():
                 maps[name] = self.database.array(run.id, identity, "score")
             return maps
-        for score in self.standing(reader, mode):
-            if score.score and not score.repeat and score.case in maps:
-                maps[score.case][score[1:4]] = scale.CODES[score.score]
-        return maps
+        key = reader if mode == AUTOMATIC else self.roster.spelling(reader), mode
+        with self.database.lock:
+            if key not in self._score_maps:
+                for score in self.standing(*key):
+                    if score.score and not score.repeat and score.case in maps:
+                        maps[score.case][score[1:4]] = scale.CODES[score.score]
+                self._score_maps[key] = maps
+            return {name: codes.copy() for name, codes in self._score_maps[key].items()}
 
     def score_at(self, reader: str, mode: str, item: Item) -> Value | None:
         """A reader's standing score of one voxel."""
