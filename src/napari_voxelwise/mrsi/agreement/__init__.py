@@ -1,11 +1,6 @@
-"""How far readers agree: overlap, tau, kappa, bootstraps, and the map and trees of readers."""
+"""How far readers agree with each other, and with a reference standard."""
 
 from napari_voxelwise.mrsi.agreement.analysis import Agreement, compare
-from napari_voxelwise.mrsi.agreement.ratings import (
-    Ratings,
-    load_ratings,
-    named_readers,
-    study_ratings,
-)
+from napari_voxelwise.mrsi.agreement.ratings import Ratings, load_ratings, study_ratings
 
-__all__ = ["Agreement", "Ratings", "compare", "load_ratings", "named_readers", "study_ratings"]
+__all__ = ["Agreement", "Ratings", "compare", "load_ratings", "study_ratings"]

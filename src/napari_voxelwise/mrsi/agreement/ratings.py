@@ -171,7 +171,7 @@ def load_ratings(path: PathLike, reversed_scale: bool = False) -> Ratings:
 def study_ratings(study: Study) -> Ratings:
     """Every reader of an open study, with the fitters' ratios and what is known of each reader."""
     study.record_unblinding(Unblinding.RESULTS)
-    names, runs = named_readers(study), study.runs()
+    names, runs = study.named_readers(), study.runs()
     ratings = counted_ratings(study, references=study.references())
     codes, notes = dict(ratings.codes), list(ratings.notes)
     ratios: dict[str, Array] = {}
@@ -234,13 +234,8 @@ def counted_ratings(
                 counted += [
                     Score(case, x, y, z, name, REFERENCE, 0, VALUES[c]) for (x, y, z), c in values
                 ]
-    names = named_readers(study) | {(name, REFERENCE): name for name in references}
+    names = study.named_readers() | {(name, REFERENCE): name for name in references}
     return replace(Ratings.from_scores(counted, names), notes=tuple(notes))
-
-
-def named_readers(study: Study) -> dict[tuple[str, str], str]:
-    """The name of each (reader, mode), without loading any score."""
-    return study.named_readers()
 
 
 def _adjudicated(study: Study, reader: str, ratings: Ratings) -> Array:

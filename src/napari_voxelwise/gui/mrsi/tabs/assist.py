@@ -17,7 +17,6 @@ from napari_voxelwise.gui.widgets.controls import (
     plain_tooltip,
 )
 from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
-from napari_voxelwise.mrsi.agreement import named_readers
 from napari_voxelwise.mrsi.readers.assisted import ORDERS, disagreements, guides
 from napari_voxelwise.mrsi.study import Study
 from napari_voxelwise.mrsi.study.consensus import Disagreement
@@ -99,7 +98,7 @@ class AssistTab(ResultTab):
 
     def fill(self, study: Study) -> None:
         self.guide.offer((name, name) for name in guides(study))
-        names = named_readers(study)
+        names = study.named_readers()
         everyone = list(names.values())
         people = [name for (_, mode), name in names.items() if mode != AUTOMATIC]
         pairs = combinations(everyone, 2) if len(everyone) <= MOST_READERS_IN_PAIRS else ()

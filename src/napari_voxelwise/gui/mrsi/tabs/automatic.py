@@ -9,7 +9,6 @@ from napari_voxelwise.gui.mrsi.state import ScoringState
 from napari_voxelwise.gui.mrsi.tabs.base import ResultTab
 from napari_voxelwise.gui.widgets.controls import ComboBox, MessageLine, plain_label
 from napari_voxelwise.gui.widgets.tasks import TaskRunner
-from napari_voxelwise.mrsi.agreement import named_readers
 from napari_voxelwise.mrsi.readers import METHODS, Options
 from napari_voxelwise.mrsi.readers.thresholds import PRESETS, listed
 from napari_voxelwise.mrsi.study import Study
@@ -68,7 +67,7 @@ class AutomaticTab(ResultTab):
         return [key for key, box in self.methods.items() if box.isChecked()], options
 
     def fill(self, study: Study) -> None:
-        people = [name for (_, mode), name in named_readers(study).items() if mode != AUTOMATIC]
+        people = [name for (_, mode), name in study.named_readers().items() if mode != AUTOMATIC]
         everyone = "Everyone who has scored" if people else "Nobody has scored yet"
         sources = [*people, *study.references()]
         self.teachers.offer([(everyone, ()), *((name, (name,)) for name in sources)])

@@ -17,7 +17,6 @@ from napari_voxelwise.gui.mrsi.state import ScoringState
 from napari_voxelwise.gui.mrsi.tabs.base import ResultTab
 from napari_voxelwise.gui.widgets.controls import ComboBox, MessageLine, plain_label
 from napari_voxelwise.gui.widgets.tasks import TaskRunner
-from napari_voxelwise.mrsi.agreement import named_readers
 from napari_voxelwise.mrsi.backdrop import LINES
 from napari_voxelwise.mrsi.display import TITLES, Overlay, describe_voxel, limits_of
 from napari_voxelwise.mrsi.study import Study
@@ -61,7 +60,7 @@ class MapsTab(ResultTab):
         self.tiles.voxel_requested.connect(self._go_to)
 
     def fill(self, study: Study) -> None:
-        names = self._names = named_readers(study)
+        names = self._names = study.named_readers()
         self._scores = {key: study.score_maps(*key) for key in names}
         for (_, mode), maps in self._scores.items():
             for case, codes in maps.items():
