@@ -97,12 +97,11 @@ def edges(mask: Array, across: int) -> Array:
 
     The result is straight runs (n, 2, 3): a start and an extent, in voxels.
     """
-    occupied = [np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
-    if not occupied[0].size:
+    spans = geometry.bounding_box(mask)
+    if not (box := mask[spans]).size:
         return np.empty((0, 2, 3))
-    box = mask[tuple(slice(where[0], where[-1] + 1) for where in occupied)]
     in_plane = [axis for axis in range(3) if axis != across]
-    corner = np.array([where[0] for where in occupied], float)
+    corner = np.array([span.start for span in spans], float)
     corner[in_plane] -= 0.5
     runs = []
     for normal, along in (in_plane, in_plane[::-1]):

@@ -44,6 +44,22 @@ def voxels_of(mask: Array) -> Voxels:
     return tuple(indices[place] for place in np.argsort(axes))
 
 
+def bounding_box(mask: Array, margin: Any = 0) -> tuple[slice, ...]:
+    """Around a mask's voxels, with `margin` more along each axis. It is empty if the mask is."""
+    box = [slice(None)] * mask.ndim
+    for axis in np.argsort([-abs(stride) for stride in mask.strides]):  # the quickest order
+        others = tuple(other for other in range(mask.ndim) if other != axis)
+        if not (held := np.flatnonzero(mask[tuple(box)].any(axis=others))).size:
+            return (slice(0, 0),) * mask.ndim
+        box[axis] = slice(held[0], held[-1] + 1)
+    return tuple(
+        slice(int(max(span.start - more, 0)), int(min(span.stop + more, length)))
+        for span, more, length in zip(
+            box, np.broadcast_to(margin, mask.ndim), mask.shape, strict=True
+        )
+    )
+
+
 def voxel_size(affine: Array) -> Array:
     """Millimetres along each of the three voxel axes."""
     return np.linalg.norm(affine[:3, :3], axis=0)

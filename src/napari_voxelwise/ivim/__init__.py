@@ -9,6 +9,7 @@ from napari_voxelwise.ivim.methods.b_values import TooFewBValues, supported_mode
 from napari_voxelwise.ivim.methods.registry import DEFAULT_METHOD, METHODS
 from napari_voxelwise.ivim.model_choice import choice_map, choose_model
 from napari_voxelwise.ivim.models import MODELS
+from napari_voxelwise.ivim.outlining import fill_between_slices
 from napari_voxelwise.ivim.roi_fit import RoiEstimate, fit_roi
 from napari_voxelwise.ivim.series import Series, body_mask
 
@@ -25,6 +26,7 @@ __all__ = [
     "body_mask",
     "choice_map",
     "choose_model",
+    "fill_between_slices",
     "fit",
     "fit_curve",
     "fit_roi",
