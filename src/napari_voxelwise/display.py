@@ -36,6 +36,14 @@ class DisplayGrid:
         # The display axis that crosses the acquired plane.
         self.slice_axis = self._display_axes[geometry.slice_axis(shape, affine)]
 
+    @property
+    def to_patient(self) -> Array:
+        """(4, 4), from napari's world positions to the patient's millimetres."""
+        origin, *ends = map(self.position, np.eye(4, 3, -1))
+        to_world = np.eye(4)
+        to_world[:3] = np.c_[np.subtract(ends, origin).T, origin]
+        return self.affine @ np.linalg.inv(to_world)
+
     def to_display(self, data: Array) -> Array:
         """A view of (x, y, z) as (I, P, L), or of (x, y, z, n) as (n, I, P, L)."""
         return np.flip(data, self._flipped).transpose(*range(3, data.ndim), *self._voxel_axes)

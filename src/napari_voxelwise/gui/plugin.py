@@ -75,6 +75,7 @@ def run(paths: Sequence[Path]) -> None:
 
     viewer = napari.Viewer(title="Voxelwise", show=False, show_welcome_screen=False)
     widget = show_widget(viewer)
+    widget.view_bar.mouse_action.setChecked(True)
     if paths:
         widget.open_paths(paths)
     else:

@@ -19,6 +19,7 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.detect.rois import unused_name
 from napari_voxelwise.geometry import Array, Image, Roi
 from napari_voxelwise.ivim import motion
+from napari_voxelwise.ivim.anatomy import Anatomy
 from napari_voxelwise.ivim.fitting import fit
 from napari_voxelwise.ivim.maps import IMPORTED, Maps, named_apart
 from napari_voxelwise.ivim.methods.registry import METHODS
@@ -113,7 +114,8 @@ class Fit:
 class Exam:
     """`series` is the scan's, after the motion correction once that is done and while it is wanted.
 
-    `title` may name a patient: it is for the screen alone. `anatomy` lies on the series' slices.
+    `title` may name a patient: it is for the screen alone. `anatomy` is `anatomy_source` on the
+    series' slices.
     `stored` holds the scans, ROIs and keys of fits that are in a file, or that the user gave up.
     `recovered` are autosaved ROIs on which the user has not yet decided.
     """
@@ -129,6 +131,7 @@ class Exam:
     rois: tuple[TrackedRoi, ...] = ()
     fits: tuple[Fit, ...] = ()
     anatomy: Image | None = None
+    anatomy_source: Anatomy | None = None
     truth: Mapping[str, Array] | None = None
     stored: frozenset[object] = frozenset()
     recovered: tuple[Roi, ...] = ()
@@ -145,7 +148,7 @@ class Exam:
     @property
     def contents(self) -> list[object]:
         """What saved work holds, as `stored` lists it."""
-        return [self.scan, *self.rois, *(each.key for each in self.fits)]
+        return [self.scan, self.anatomy_source, *self.rois, *(each.key for each in self.fits)]
 
     @cached_property
     def drawn(self) -> list[TrackedRoi]:
@@ -163,6 +166,8 @@ class Exam:
             "ROIs": self.has_unsaved_rois,
             "fits": any(each.series and each.key not in self.stored for each in self.fits),
             "corrections to the volumes": self.scan not in self.stored,
+            "the anatomy's alignment": self.anatomy_source not in self.stored
+            and bool(self.anatomy_source and self.anatomy_source.remark(self.series)),
         }
         return [kind for kind, lost in kinds.items() if lost]
 

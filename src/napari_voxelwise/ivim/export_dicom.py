@@ -1,15 +1,26 @@
 """What the parameters are called in DICOM (PS3.16), and the objects of one fit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from pydicom.sr.coding import Code
 
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.formats.common.files import atomic_path, refuse_existing, writing
 from napari_voxelwise.formats.common.records import DicomSource
-from napari_voxelwise.formats.dicom.write import Quantity, SourceStudy, classic_series
+from napari_voxelwise.formats.dicom.write import (
+    Quantity,
+    SourceStudy,
+    classic_series,
+    colour_series,
+)
+from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.maps import Maps, method_label
 from napari_voxelwise.ivim.methods.registry import METHODS
 from napari_voxelwise.ivim.models import MODELS
+from napari_voxelwise.ivim.series import Series
+from napari_voxelwise.progress import Progress, silent
 
 OWN_SCHEME = "99VOXELWISE"
 MM2_PER_S, NO_UNITS = Code("mm2/s", "UCUM", "mm2/s"), Code("1", "UCUM", "no units")
@@ -30,6 +41,28 @@ def parametric_maps(study: SourceStudy, maps: Maps) -> Iterator[Any]:
 def classic_images(study: SourceStudy, maps: Maps) -> Iterator[Any]:
     for name in maps.parameters:
         yield from classic_series(study, maps[name], *_described(maps, name))
+
+
+def write_colour_series(
+    folder: Path,
+    series: Series,
+    frames: Iterable[Array],
+    affine: Array,
+    description: str,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> None:
+    """As the files 0001.dcm and so on. The arguments are those of `colour_series`."""
+    if series.dicom is None:
+        raise InputError("A DICOM series can be written only for a series read from DICOM.")
+    earlier = sorted(folder.glob("[0-9][0-9][0-9][0-9].dcm"))
+    refuse_existing(earlier, overwrite)
+    images = colour_series(SourceStudy(series.dicom, series.affine), frames, affine, description)
+    with writing(folder, progress) as transaction:
+        transaction.remove(earlier)
+        for number, image in enumerate(images, 1):
+            with atomic_path(folder / f"{number:04}.dcm", overwrite) as partial:
+                image.save_as(partial, enforce_file_format=True)
 
 
 def _described(maps: Maps, name: str) -> tuple[Quantity, str]:

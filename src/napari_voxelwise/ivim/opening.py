@@ -8,14 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from napari_voxelwise import display
 from napari_voxelwise.errors import InputError, explain
 from napari_voxelwise.formats.common.records import Candidate
 from napari_voxelwise.formats.detect.kinds import kind_of
 from napari_voxelwise.formats.detect.rois import PlacedRois
-from napari_voxelwise.formats.detect.series import SeveralSeries, read_anatomy
+from napari_voxelwise.formats.detect.series import (
+    SeveralSeries,
+    find_candidates,
+    find_t2,
+    read_anatomy,
+)
 from napari_voxelwise.geometry import Image, Roi
 from napari_voxelwise.ivim import loading, workspace
+from napari_voxelwise.ivim.anatomy import Anatomy
 from napari_voxelwise.ivim.exam import Exam
 from napari_voxelwise.ivim.phantoms import Phantom
 from napari_voxelwise.ivim.scan import BValues, Scan
@@ -58,6 +63,7 @@ class Drop:
     data: Path | None = None
     accept_changed: bool = False
     found: list[Candidate] = field(default_factory=list, init=False)
+    every_series: list[Candidate] = field(default_factory=list, init=False)
 
     @cached_property
     def by_kind(self) -> dict[str | None, list[Path]]:
@@ -80,6 +86,8 @@ class Opened:
     scan: Scan | None = None
     rois: list[Roi] = field(default_factory=list)
     anatomy: Image | None = None
+    anatomy_source: Anatomy | None = None
+    t2: Candidate | None = None  # that came with the series
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
@@ -132,7 +140,8 @@ def _has_series(drop: Drop, first: bool, progress: Progress) -> bool:
     if set(kinds) == {None}:
         paths = kinds[None]  # reading them names what is wrong
     if paths and not drop.found:
-        drop.found = loading.find_series(paths, progress)
+        drop.every_series = find_candidates(paths, progress)
+        drop.found = loading.diffusion_series(drop.every_series)
     return bool(drop.found) and not _is_plain_image(drop.found)
 
 
@@ -163,6 +172,7 @@ def _open_series(first: Drop, drops: Sequence[Drop], b_values: Any, progress: Pr
             if b_values is not None or unlisted or isinstance(error, loading.MissingBValues):
                 raise NeedsBValues(str(error)) from None
             raise
+        opened.t2 = find_t2(first.every_series, chosen[0]) if chosen else None
     exam = opened.exam
     assert exam is not None
     exam.scan.table  # noqa: B018  # its slow parts are found here, in the worker, and cached
@@ -199,6 +209,8 @@ def _add_images(
     """Masks and anatomy. One that is refused does not keep the others from opening."""
     sources: list[tuple[Callable[..., PlacedRois | Image], Any]] = []
     either = partial(loading.mask_or_anatomy, series=series, progress=progress)
+    as_anatomy = partial(read_anatomy, progress=progress, beside=series.dicom)
+    sources += [(as_anatomy, opened.t2)] * bool(opened.t2)  # any that the user gave comes later
     for drop in drops:
         kinds = drop.by_kind
         images = kinds.get("image", []) if "series" in kinds or not drop.found else []
@@ -207,11 +219,12 @@ def _add_images(
         if drop.rois is not None:
             sources.append((partial(loading.place_rois, series=series), drop.rois))
     if anatomy := _last([drop.anatomy for drop in drops]):
-        sources.append((partial(read_anatomy, progress=progress, beside=series.dicom), anatomy))
+        sources.append((as_anatomy, anatomy))
     for read, source in sources:
         try:
             if isinstance(result := read(source), Image):
-                opened.anatomy = _underlay(result, series)
+                placed = Anatomy(result, source.name)
+                opened.anatomy, opened.anatomy_source = placed.on(series), placed
             else:
                 opened.rois += result.rois
                 opened.notes += result.notes
@@ -219,16 +232,6 @@ def _add_images(
             raise
         except (InputError, OSError) as error:
             opened.problems.append(explain(error))
-
-
-def _underlay(image: Image, series: Series) -> Image:
-    underlay = display.underlay(image, series.shape, series.affine)
-    if not underlay.data.any():
-        raise InputError(
-            "The anatomical image lies elsewhere in space: it covers none of the series. Check "
-            "that it is from the same examination."
-        )
-    return underlay
 
 
 def _last(answers: Sequence[Any]) -> Any:

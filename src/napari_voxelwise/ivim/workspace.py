@@ -18,6 +18,7 @@ from napari_voxelwise.formats.detect.kinds import WORKSPACE_SUFFIX
 from napari_voxelwise.formats.detect.series import BESIDE
 from napari_voxelwise.geometry import Image, Roi
 from napari_voxelwise.ivim import loading
+from napari_voxelwise.ivim.anatomy import Anatomy
 from napari_voxelwise.ivim.exam import SCOPES, Exam, Fit, FitRequest
 from napari_voxelwise.ivim.maps import IMPORTED, Maps
 from napari_voxelwise.ivim.scan import Scan
@@ -132,6 +133,8 @@ def workspace_of(exam: Exam, choices: Mapping[str, Any]) -> Workspace:
         for each in exam.fits
     }
     own = {"registered": exam.corrects_motion, "oriented": exam.oriented, "fits": fits}
+    if exam.anatomy_source is not None:
+        own["anatomy_motion"] = exam.anatomy_source.motion.tolist()
     maps = [each.maps for each in exam.fits]
     return Workspace(exam.scan, exam.drawn, maps, {**choices, **own}, exam.anatomy)
 
@@ -149,6 +152,9 @@ def open_exam(
     # A fit that was stale when it was saved is of other images, and so is stale again.
     other = replace(exam.series, signal=exam.series.signal[...])
     with reading(path, "saved work"):
+        source = work.anatomy and Anatomy.behind(
+            work.anatomy, saved.get("anatomy_motion", np.eye(4))
+        )
         for maps in work.fits:
             about = saved.get("fits", {}).get(maps.name, {})
             series = exam.series if about.get("of_this_series", True) else other
@@ -156,7 +162,7 @@ def open_exam(
             fits.append(Fit(request, maps, None if maps.method == IMPORTED else series))
     # Version 1 had only the note to tell.
     oriented = saved.get("oriented", UNKNOWN_ORIENTATION not in work.scan.notes)
-    exam = replace(exam, fits=tuple(fits), oriented=bool(oriented))
+    exam = replace(exam, fits=tuple(fits), oriented=bool(oriented), anatomy_source=source)
     return exam.with_stored(exam.contents), saved
 
 

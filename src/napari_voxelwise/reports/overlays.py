@@ -1,13 +1,13 @@
 """How a fit's maps are drawn over the anatomy: which there are, their titles and their colours."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import median_high
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from napari_voxelwise.geometry import Array
+from napari_voxelwise.geometry import Array, Roi, voxels_of
 from napari_voxelwise.ivim.maps import DIAGNOSTIC_MAPS, MEASURES, Flag, Maps, has_interval, measure
 from napari_voxelwise.ivim.models import IVIM
 from napari_voxelwise.reports.colours import upper_limit
@@ -69,13 +69,18 @@ def overlay(maps: Maps, name: str, parameter: str) -> Overlay:
     return Overlay(heading, values, "cividis")
 
 
-def colour_limits(shown: Overlay, name: str, fits: Iterable[Maps]) -> tuple[float, float]:
-    """In display units. A parameter has one scale for all fits, so that switching compares them."""
+def colour_limits(
+    shown: Overlay, name: str, fits: Iterable[Maps], rois: Sequence[Roi] = ()
+) -> tuple[float, float]:
+    """In display units. A parameter has one scale for all fits, so that switching compares them.
+
+    It suits those of the `rois` that were fitted, or else the whole map.
+    """
     if isinstance(shown.colour_map, list):
         return -0.5, len(shown.colour_map) - 0.5
     if name in MEASURES:
         return 0.0, upper_limit([shown.values])
-    tops = [_top(maps, name) for maps in fits if name in maps.parameters]
+    tops = [_top(maps, name, rois) for maps in fits if name in maps.parameters]
     top = median_high(tops) if tops else float(np.nanmax(shown.values, initial=1))
     return 0.0, float(f"{top * shown.scale:.6g}")
 
@@ -90,7 +95,13 @@ def hiding_remark(hidden: Array | None, maps: Mapping[str, Array], parameter: st
     )
 
 
-def _top(maps: Maps, name: str) -> float:
+def _top(maps: Maps, name: str, rois: Sequence[Roi]) -> float:
+    """An ROI's median is at most two thirds up the scale, so that its surroundings show too."""
+    inside = (maps[name][voxels_of(roi.mask)] for roi in rois)
+    if known := [each[np.isfinite(each)] for each in inside if np.isfinite(each).any()]:
+        return max(
+            upper_limit([each]) for roi in known for each in (roi, 1.5 * np.median(roi)[None])
+        )
     tops = _tops.setdefault(maps, {})
     if name not in tops:
         tops[name] = upper_limit([maps[name]])

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -246,24 +246,12 @@ def classic_series(
     source, placement = study.images[0], study.placement
     measures = placement["pixel_measures"][0]
     for index, position in enumerate(placement["plane_positions"]):
-        image: Any = highdicom.base.SOPClass(
-            study_instance_uid=source.StudyInstanceUID,
-            sop_instance_uid=highdicom.UID(),
-            sop_class_uid=pydicom.uid.MRImageStorage,
-            instance_number=index + 1,
-            modality="MR",
-            transfer_syntax_uid=pydicom.uid.ExplicitVRLittleEndian,
-            **series,
-        )
-        image.copy_patient_and_study_information(source)
+        image = _derived_image(study, series, pydicom.uid.MRImageStorage, index)
         image.update(
             {
                 "ImageType": ["DERIVED", "SECONDARY", "DIFFUSION_MAP"],
                 "DerivationDescription": f"{quantity.code.meaning}; {quantity.model.meaning}",
-                "FrameOfReferenceUID": source.FrameOfReferenceUID,
-                "PositionReferenceIndicator": "",
                 "PatientPosition": source.get("PatientPosition", ""),
-                "Laterality": "",
                 "ScanningSequence": "EP",
                 "SequenceVariant": "NONE",
                 **dict.fromkeys(
@@ -286,3 +274,49 @@ def classic_series(
         stored = np.rint(finite[:, :, index].T * 10.0**power).astype(np.uint16)
         image.set_pixel_data(stored, "MONOCHROME2", 16, generate_instance_uid=False)
         yield study.named(image)
+
+
+def colour_series(
+    study: SourceStudy, frames: Iterable[Array], affine: Array, description: str
+) -> Iterator[Any]:
+    """Pictures (rows, columns, 3) of bytes as Secondary Capture images that know their place.
+
+    `affine` takes (column, row, picture) to the patient's millimetres.
+    """
+    series, to_lps = study.new_series(description), LPS_TO_RAS @ affine
+    for index, frame in enumerate(frames):
+        image = _derived_image(study, series, pydicom.uid.SecondaryCaptureImageStorage, index)
+        across, down, between = geometry.voxel_size(to_lps)
+        image.update(
+            {
+                "ImageType": ["DERIVED", "SECONDARY"],
+                "ConversionType": "WSD",
+                "BurnedInAnnotation": "NO",  # which is to say, none that identifies the patient
+                "PatientOrientation": "",
+                "ImagePositionPatient": decimals((to_lps @ [0, 0, index, 1])[:3]),
+                "ImageOrientationPatient": decimals(
+                    [*to_lps[:3, 0] / across, *to_lps[:3, 1] / down]
+                ),
+                "PixelSpacing": decimals([down, across]),
+                "SliceThickness": decimals([between]),
+            }
+        )
+        image.set_pixel_data(frame, "RGB", 8, generate_instance_uid=False)
+        yield study.named(image)
+
+
+def _derived_image(study: SourceStudy, series: dict[str, Any], sop_class: str, index: int) -> Any:
+    source = study.images[0]
+    image: Any = highdicom.base.SOPClass(
+        study_instance_uid=source.StudyInstanceUID,
+        sop_instance_uid=highdicom.UID(),
+        sop_class_uid=sop_class,
+        instance_number=index + 1,
+        modality="MR",
+        transfer_syntax_uid=pydicom.uid.ExplicitVRLittleEndian,
+        **series,
+    )
+    image.copy_patient_and_study_information(source)
+    image.FrameOfReferenceUID = source.FrameOfReferenceUID
+    image.PositionReferenceIndicator = image.Laterality = ""
+    return image

@@ -12,6 +12,7 @@ from qtpy.QtCore import QObject, Signal
 
 from napari_voxelwise import ivim
 from napari_voxelwise.geometry import Array, Image, Roi
+from napari_voxelwise.ivim.anatomy import Anatomy
 from napari_voxelwise.ivim.exam import SCOPES, Exam, Fit, FitRequest, Scope, TrackedRoi
 from napari_voxelwise.ivim.maps import unreliable
 from napari_voxelwise.ivim.scan import Scan
@@ -69,6 +70,7 @@ class State(QObject):
         self.overlay: str | None = "D"  # a name for `overlays.overlay`, or None to show no map
         self.limits: Mapping[str, float] = {}  # above which a measure hides a voxel
         self.hidden: Array | None = None
+        self._usual = self.method, self.model
         self._scope: Scope | None = None
         self._active: int | None = None
         self._shown: int | None = None
@@ -101,6 +103,10 @@ class State(QObject):
     def open(self, exam: Exam | None, beside: bool = False) -> None:
         """Close every exam, so that nothing of them can be shown over this one; or add a visit."""
         if not beside:
+            # What was chosen for a series with too few b-values is not passed on to the next.
+            if "ivim" in self.models():
+                self._usual = self.method, self.model
+            self.method, self.model = self._usual
             self.exams, self._undo, self._redo, self._scope = {}, [], [], None
         if exam is not None:
             self.exams[exam.key] = exam
@@ -126,8 +132,10 @@ class State(QObject):
         if (exam := self.exam) is not None:
             self._put(exam.with_motion(exam.corrects_motion if wanted is None else wanted))
 
-    def set_anatomy(self, anatomy: Image | None) -> None:
-        self._put(replace(self.current, anatomy=anatomy))
+    def set_anatomy(self, anatomy: Image | None, source: Anatomy | None = None) -> None:
+        """`anatomy` is `source` on the series' slices."""
+        source = source or (anatomy and Anatomy(anatomy))
+        self._put(replace(self.current, anatomy=anatomy, anatomy_source=source))
 
     def mark_stored(self, key: int, things: Iterable[object], path: Path | None = None) -> None:
         """These of an exam's `contents` are in a file, or were given up. `path` is saved work."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from qtpy.QtWidgets import QApplication, QSizePolicy, QTabWidget, QWidget
 
 from napari_voxelwise import ivim
 from napari_voxelwise.gui.ivim.actions.add import Imports
+from napari_voxelwise.gui.ivim.actions.align import Aligning
 from napari_voxelwise.gui.ivim.actions.autosave import Autosaver
 from napari_voxelwise.gui.ivim.actions.export import Saving
 from napari_voxelwise.gui.ivim.actions.fit import Fitting
@@ -23,7 +24,7 @@ from napari_voxelwise.gui.ivim.tabs.data import DataPanel
 from napari_voxelwise.gui.ivim.tabs.facts import Facts
 from napari_voxelwise.gui.ivim.tabs.fit import FitPanel, LoadPanel, MapBar, RoiPanel
 from napari_voxelwise.gui.ivim.tabs.roi_table import RoiResults, RoiTable
-from napari_voxelwise.gui.ivim.view_bar import ViewBar
+from napari_voxelwise.gui.ivim.tabs.view_bar import ViewBar
 from napari_voxelwise.gui.viewer import compat, docks
 from napari_voxelwise.gui.widgets.controls import button, column, reported, row, scrolling
 from napari_voxelwise.gui.widgets.tasks import StatusArea, TaskRunner
@@ -58,6 +59,7 @@ class FittingWidget(QWidget):
         self.message, parts = self.status.message, (self.layers, self.tasks, self.status)
         self.saving, self.imports, self.fitting = Saving(*parts), Imports(*parts), Fitting(*parts)
         self.opening = Opening(self.saving.when_safe, *parts)
+        self.aligning = Aligning(*parts)
         self.results = RoiResults(self.state, self.tasks)
         self._lay_out()
         self._wire()
@@ -201,6 +203,17 @@ class FittingWidget(QWidget):
         data.volume_requested.connect(self.layers.images.show_volume)
         data.export_requested.connect(self._export)
         self.fit_panel.fit_requested.connect(self._fit)
+        bar = self.view_bar
+        bar.figure_requested.connect(self._save_screen)
+        bar.colour_series_requested.connect(
+            partial(self.message.attempt, self.saving.colour_series)
+        )
+        bar.align_requested.connect(self.aligning.align)
+        bar.nudge_requested.connect(self.aligning.nudge)
+        bar.reset_requested.connect(self.aligning.reset)
+        # Or the list would keep the arrow keys, which page through the slices.
+        rois.list.itemDelegate().closeEditor.connect(self._focus_canvas)
+        rois.list.clicked.connect(self._focus_canvas)
         self.tabs.currentChanged.connect(self._tab_opened)
         self.state.opened.connect(self._opened)
         background = self.autosaver.tasks.failed, self.layers.panes.tasks.failed
@@ -241,6 +254,15 @@ class FittingWidget(QWidget):
     def _export(self) -> None:
         with reported(self.message):
             self.saving.export(self.data_panel.outputs)
+
+    def _save_screen(self, roi_slices: bool) -> None:
+        if "pane" in vars(self) and self.pane.map_grids:
+            self.pane.request_figure()
+        else:
+            self.message.attempt(partial(self.saving.screen, roi_slices))
+
+    def _focus_canvas(self) -> None:
+        compat.drop_target(self.viewer).setFocus()
 
     def _tab_opened(self, index: int) -> None:
         title = list(TABS)[index]

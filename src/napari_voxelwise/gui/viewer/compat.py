@@ -28,8 +28,21 @@ def canvas_widget(viewer: Any) -> Any:
 
 
 def put_above_canvas(viewer: Any, widget: Any) -> None:
+    """And above whatever was put there before."""
     layout = viewer.window._qt_viewer.dims.parentWidget().layout()
     layout.insertWidget(0, widget)
+    layout.setStretchFactor(layout.itemAt(layout.count() - 2).widget(), 1)
+
+
+def sliders(viewer: Any) -> list[tuple[Any, list[Any]]]:
+    """Each axis' slider widget, with the labels that give its place."""
+    return [
+        (
+            each,
+            [each.curslice_label, each.totslice_label, each.findChild(QObject, "slice_label_sep")],
+        )
+        for each in viewer.window._qt_viewer.dims.slider_widgets
+    ]
 
 
 def set_grid(

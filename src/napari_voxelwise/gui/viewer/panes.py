@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from qtpy.QtCore import QEvent, QObject, QPoint, QRect, Qt, Signal
 from qtpy.QtGui import QColor, QPainter, QPen
-from qtpy.QtWidgets import QLabel, QWidget
+from qtpy.QtWidgets import QHBoxLayout, QLabel, QSizePolicy, QWidget
 
+from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.viewer import compat
 from napari_voxelwise.gui.viewer.layers import Key, LayerGroup
 
-GAP, ARM = 2, 10  # pixels: between panes, and of the cursor
-TITLE_STYLE = "color: white; background: rgba(0, 0, 0, 170); padding: 1px 4px"
+GAP, ARM = 2, 10  # pixels; an arm is the cursor's
 
 
 class Pane(NamedTuple):
@@ -38,10 +39,13 @@ class Panes(QObject):
         self.shown: list[Pane] = []
         self.home = self._hovered = ""
         self._usual: dict[str, Any] = {}
+        self._titles = QWidget(visible=False)
+        QHBoxLayout(self._titles).setContentsMargins(0, 0, 0, 0)
+        compat.put_above_canvas(self._viewer, self._titles)
         self._marks: list[tuple[QLabel, _Cross]] = []
         self._viewer.cursor.events.position.connect(self._follow_mouse)
-        self._viewer.canvas.events.size.connect(self._place_titles)
         self._viewer.canvas.grid.events.enabled.connect(self._grid_switched)
+        self._viewer.dims.events.order.connect(self._hide_cursor)
         self._canvas.installEventFilter(self)
 
     @property
@@ -49,6 +53,12 @@ class Panes(QObject):
         """During a drag, the pane in which it began. None in a single view."""
         place = self._viewer.cursor.viewbox
         return self.shown[place[1]] if place and place[1] < len(self.shown) else None
+
+    @property
+    def directions(self) -> Array:
+        """1 or -1: whether the displayed axes run down the screen, and to the right."""
+        ways = self._viewer.scene.camera.orientation2d
+        return np.array([1 if str(way) in ("down", "right") else -1 for way in ways])
 
     def area(self, index: int) -> QRect:
         """Of a pane, or of the single view, in the canvas' pixels."""
@@ -69,13 +79,14 @@ class Panes(QObject):
                 min(size.width(), size.height()), 1
             )
         while len(self._marks) < len(panes):
-            title = QLabel(self._canvas, styleSheet=TITLE_STYLE, wordWrap=True)
+            title = QLabel(alignment=Qt.AlignmentFlag.AlignCenter, wordWrap=True)
             title.setTextFormat(Qt.TextFormat.PlainText)
-            title.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+            title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+            self._titles.layout().addWidget(title, 1)
             self._marks.append((title, _Cross(self._canvas)))
         if before != self.shown:
             self._hide_cursor()
-            self._place_titles()
+            self._show_titles()
 
     def move_home(self, name: str) -> None:
         if name != self.home:
@@ -96,27 +107,18 @@ class Panes(QObject):
         if self.shown and not self._viewer.canvas.grid.enabled:
             self.closed.emit()
 
-    def _place_titles(self) -> None:
+    def _show_titles(self) -> None:
         for index, (title, _) in enumerate(self._marks):
-            if index < len(self.shown):
-                area = self.area(index)
-                title.setText(self.shown[index].title)
-                wanted = title.fontMetrics().size(0, title.text()).width() + 16
-                width = min(wanted, area.width() - 8)
-                title.setGeometry(area.left() + 4, 4, width, title.heightForWidth(width))
+            title.setText(self.shown[index].title if index < len(self.shown) else "")
             title.setVisible(index < len(self.shown))
+        self._titles.setVisible(bool(self.shown))
 
     def _follow_mouse(self) -> None:
         if (pane := self.under_mouse) is None:
             return
         camera, dims = self._viewer.scene.camera, self._viewer.dims
-        signs = [1 if str(way) in ("down", "right") else -1 for way in camera.orientation2d]
-        down, along = (
-            round(sign * (self._viewer.cursor.position[axis] - centre) * camera.zoom)
-            for sign, axis, centre in zip(
-                signs, dims.displayed[-2:], camera.center[-2:], strict=True
-            )
-        )
+        offset = np.take(self._viewer.cursor.position, dims.displayed[-2:]) - camera.center[-2:]
+        down, along = map(round, offset * self.directions * camera.zoom)
         for index, each in enumerate(self.shown):
             area, cross = self.area(index), self._marks[index][1]
             point = area.center() + QPoint(along, down)

@@ -131,9 +131,7 @@ def register_visits(
     SimpleITK.ProcessObject.SetGlobalWarningDisplay(False)
     progress(0, "Registering the visits")
     fixed, moving = _low_b_image(before), _low_b_image(after)
-    # Millimetres along the earlier grid's own axes, with the slices last.
-    axes = np.argsort(np.arange(3) == before.slice_axis, kind="stable")
-    frame = np.eye(4)[[*axes, 3]] * [*geometry.voxel_size(before.affine), 1]
+    frame = _frame(before)
     moving_frame = frame @ np.linalg.inv(before.affine) @ after.affine
     thin = min(each.shape[each.slice_axis] for each in (before, after)) < FEWEST_SLICES
     rigid = _rigid(Image(fixed.data, frame), Image(moving.data, moving_frame), thin)
@@ -148,6 +146,38 @@ def register_visits(
             if (deformed := replace(found, deformation=deformation)).similarity > needed:
                 candidates.append(deformed)
     return max(candidates, key=lambda each: each.similarity)
+
+
+def register_anatomy(series: Series, anatomy: Image) -> Array | None:
+    """The rigid motion (4, 4), in the patient's mm, that takes `anatomy` onto `series`.
+
+    The two are from one examination, so the search starts where they lie. None if it fails.
+    """
+    import SimpleITK
+
+    SimpleITK.ProcessObject.SetGlobalWarningDisplay(False)
+    frame, thin = _frame(series), series.shape[series.slice_axis] < FEWEST_SLICES
+    to_frame = frame @ np.linalg.inv(series.affine)
+    fixed = Image(_low_b_image(series).data, frame)
+    values = np.sqrt(np.nan_to_num(anatomy.data.astype(np.float32), posinf=0).clip(0))
+    # Detail finer than the series' own would only slow the search.
+    size = geometry.voxel_size(anatomy.affine)
+    shrink = (geometry.voxel_size(series.affine).min() // size).clip(1).astype(int)
+    kept = np.array(values.shape) // shrink
+    values = values[tuple(map(slice, kept * shrink))].reshape(np.c_[kept, shrink].ravel())
+    values, to_fine = values.mean(axis=(1, 3, 5)), np.diag([*shrink, 1.0])
+    to_fine[:3, 3] = (shrink - 1) / 2
+    if not (values.any() and np.isfinite(fixed.data).any()):
+        return None
+    moving = Image(np.where(values > 0, values, np.nan), to_frame @ anatomy.affine @ to_fine)
+    found = _refined(fixed, _to_itk(fixed), _to_itk(moving), np.zeros(3), thin, False)
+    return None if found is None else np.linalg.inv(found @ to_frame) @ to_frame
+
+
+def _frame(series: Series) -> Array:
+    """(4, 4) from voxels to millimetres along the grid's own axes, with the slices last."""
+    axes = np.argsort(np.arange(3) == series.slice_axis, kind="stable")
+    return np.eye(4)[[*axes, 3]] * [*geometry.voxel_size(series.affine), 1]
 
 
 def _low_b_image(series: Series) -> Image:
@@ -196,7 +226,6 @@ def _region(image: Image, rois: Sequence[Roi]) -> Array:
 
 def _rigid(fixed: Image, moving: Image, thin: bool) -> Array:
     """(4, 4) from the fixed image's mm to the moving one's. A `thin` slab stays in plane."""
-    import SimpleITK
 
     matrix = np.eye(4)
     matrix[:3, 3] = _centre(moving) - _centre(fixed)
@@ -204,15 +233,33 @@ def _rigid(fixed: Image, moving: Image, thin: bool) -> Array:
         return matrix
     (first, first_mask), (second, second_mask) = _to_itk(fixed), _to_itk(moving)
     offset = _best_offset(first, second, matrix[:3, 3], thin)
+    found = _refined(fixed, (first, first_mask), (second, second_mask), offset, thin)
+    return matrix if found is None else found
+
+
+def _refined(
+    fixed: Image,
+    first: tuple[Any, Any],
+    second: tuple[Any, Any],
+    offset: Array,
+    thin: bool,
+    same_contrast: bool = True,
+) -> Array | None:
+    """`_rigid` for two results of `_to_itk`, from an `offset` (3,). None if they lose overlap."""
+    import SimpleITK
+
     transform = SimpleITK.Euler3DTransform(_centre(fixed).tolist(), 0, 0, 0, offset.tolist())
     method = SimpleITK.ImageRegistrationMethod()
-    method.SetMetricAsCorrelation()
-    method.SetMetricFixedMask(first_mask)
-    method.SetMetricMovingMask(second_mask)
+    if same_contrast:
+        method.SetMetricAsCorrelation()
+    else:
+        method.SetMetricAsMattesMutualInformation(32)
+    method.SetMetricFixedMask(first[1])
+    method.SetMetricMovingMask(second[1])
     method.MetricUseFixedImageGradientFilterOff()
     method.MetricUseMovingImageGradientFilterOff()
     method.SetMetricSamplingStrategy(method.RANDOM)
-    share = min(SAMPLES / first.GetNumberOfPixels(), 1)
+    share = min(SAMPLES * (1 if same_contrast else 5) / first[0].GetNumberOfPixels(), 1)
     method.SetMetricSamplingPercentagePerLevel([share / 2, share], 1)
     method.SetShrinkFactorsPerLevel([1, 1])
     method.SetSmoothingSigmasPerLevel([4, 1.5])
@@ -224,9 +271,10 @@ def _rigid(fixed: Image, moving: Image, thin: bool) -> Array:
         method.SetOptimizerWeights([0, 0, 1, 1, 1, 0])
     method.SetInitialTransform(transform, inPlace=True)
     try:
-        method.Execute(first, second)
-    except RuntimeError:  # the images lost their overlap, which the similarity will show
-        return matrix
+        method.Execute(first[0], second[0])
+    except RuntimeError:
+        return None
+    matrix = np.eye(4)
     matrix[:3, :3] = np.reshape(transform.GetMatrix(), (3, 3))
     matrix[:3, 3] = transform.TransformPoint((0, 0, 0))
     return matrix

@@ -52,8 +52,8 @@ def chart_figure(rows: Sequence[Sequence[Chart]], width: float = 7.5, height: fl
     labelled = {
         mark.label: mark.colour for row in rows for c in row for mark in c.marks if mark.label
     }
-    columns = _legend_columns(labelled, width)
-    footer = _legend_height(labelled, columns)
+    columns = legend_columns(labelled, width)
+    footer = legend_height(labelled, columns)
     figure = Figure(figsize=(width, height * len(rows) + footer))
     for level, row in enumerate(reversed(rows)):
         cell = width / len(row)
@@ -64,11 +64,11 @@ def chart_figure(rows: Sequence[Sequence[Chart]], width: float = 7.5, height: fl
             )
             left, below = 0.45 + LINE * len(y_title), 0.29 + LINE * len(x_title)
             box = place * cell + left, footer + level * height + below
-            axes = _add_axes(figure, *box, cell - left - 0.1, height - below - 0.1)
+            axes = add_axes(figure, *box, cell - left - 0.1, height - below - 0.1)
             _draw_chart(
                 axes, replace(chart, x_title="\n".join(x_title), y_title="\n".join(y_title))
             )
-    _legend(figure, labelled, columns)
+    add_legend(figure, labelled, columns)
     return figure
 
 
@@ -105,8 +105,8 @@ def grid_figure(
     tall = aspect * np.ptp(box[:, 1]) / np.ptp(box[:, 0])
     cell = min(7.05 / len(maps.columns), 3.2)
     height = min(cell * np.clip(tall, 0.5, 1.5), 9 / len(maps.rows))
-    legend_columns = _legend_columns(labelled, cell * len(maps.columns))
-    footer = 0.5 + _legend_height(labelled, legend_columns)
+    key_columns = legend_columns(labelled, cell * len(maps.columns))
+    footer = 0.5 + legend_height(labelled, key_columns)
     figure = Figure(
         figsize=(0.48 + cell * len(maps.columns), footer + height * len(maps.rows) + 0.25)
     )
@@ -115,13 +115,13 @@ def grid_figure(
         limits = Normalize(column.low * column.factor, column.high * column.factor)
         colouring = ScalarMappable(limits, column.colour_map)
         if not column.categories:
-            bar = _add_axes(figure, left + 0.1 * cell, footer - 0.12, 0.8 * cell, 0.08)
+            bar = add_axes(figure, left + 0.1 * cell, footer - 0.12, 0.8 * cell, 0.08)
             figure.colorbar(colouring, bar, orientation="horizontal", ticks=MaxNLocator(4))
             bar.tick_params(labelsize=FONT)
             bar.set_xlabel(column.unit, labelpad=1, **TEXT)
         for level, (label, cells) in enumerate(maps.rows.items()):
             bottom = footer + (len(maps.rows) - 1 - level) * height
-            axes = _add_axes(figure, left, bottom, cell - 0.03, height - 0.03)
+            axes = add_axes(figure, left, bottom, cell - 0.03, height - 0.03)
             picture = np.repeat(grey[..., None], 3, axis=2)
             if (volume := cells[place]) is not None:
                 values = plane(volume) * column.factor
@@ -133,7 +133,7 @@ def grid_figure(
             axes.set(xlim=box[:, 0], ylim=box[::-1, 1])
             axes.set_axis_off()
             if volume is None:
-                _write_on(axes, 0.5, 0.5, "not estimated")
+                write_on(axes, 0.5, 0.5, "not estimated")
             if not level:
                 axes.text(0.5, 1.03, column.title, ha="center", transform=axes.transAxes, **TEXT)
             if not place:
@@ -144,12 +144,12 @@ def grid_figure(
                 axes.text(-0.03, 0.5, wrapped, transform=axes.transAxes, **beside, **TEXT)
             if not (level or place):
                 for letter, spot in zip(LETTERS[down] + LETTERS[across], EDGES, strict=True):
-                    _write_on(axes, *spot, letter)
-    _legend(figure, labelled, legend_columns)
+                    write_on(axes, *spot, letter)
+    add_legend(figure, labelled, key_columns)
     return figure
 
 
-def _add_axes(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
+def add_axes(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
     """Placed in inches: matplotlib's automatic layouts would double the drawing time."""
     across, up = figure.get_size_inches()
     return figure.add_axes((left / across, bottom / up, width / across, height / up))
@@ -172,22 +172,22 @@ def _draw_chart(axes: Axes, chart: Chart) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _write_on(axes: Axes, x: float, y: float, text: str) -> None:
+def write_on(axes: Axes, x: float, y: float, text: str, **options: Any) -> None:
     backing = {"facecolor": "black", "alpha": 0.6, "linewidth": 0, "pad": 0.8}
     centred: dict[str, Any] = {"ha": "center", "va": "center", "transform": axes.transAxes}
-    axes.text(x, y, text, color="white", bbox=backing, **centred, **TEXT)
+    axes.text(x, y, text, color="white", bbox=backing, **centred | options, **TEXT)
 
 
-def _legend_columns(labelled: dict[str, str | None], width: float) -> int:
+def legend_columns(labelled: dict[str, str | None], width: float) -> int:
     longest = min(max(map(len, labelled), default=0), 42)
     return int(np.clip(width // (0.55 + longest / LETTERS_PER_INCH), 1, LEGEND_COLUMNS))
 
 
-def _legend_height(labelled: dict[str, str | None], columns: int) -> float:
+def legend_height(labelled: dict[str, str | None], columns: int) -> float:
     return 0.05 + 0.2 * -(-len(labelled) // columns)
 
 
-def _legend(figure: Figure, labelled: dict[str, str | None], columns: int) -> None:
+def add_legend(figure: Figure, labelled: dict[str, str | None], columns: int) -> None:
     if labelled:
         keys = [Line2D([], [], color=colour, linewidth=3) for colour in labelled.values()]
         legend = figure.legend(

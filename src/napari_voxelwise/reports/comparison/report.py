@@ -29,6 +29,8 @@ from napari_voxelwise.parallel import batches
 from napari_voxelwise.progress import Progress, silent
 from napari_voxelwise.reports import html
 from napari_voxelwise.reports.comparison import charts, figures, map_grid, wording
+from napari_voxelwise.reports.comparison.view_figure import view_figure
+from napari_voxelwise.reports.view import View
 
 FILES = ("report.html", "rois.csv")
 CHOICE_FILES = ("models.csv", "model_choice.nii.gz")
@@ -39,6 +41,7 @@ PLOTTED_ROIS = 8
 SLICES = 3
 # The most that are readable side by side.
 CHARTS_ROW = 4
+VIEW_CAPTION = "The images and ROIs as they were shown."
 Item = TypeVar("Item")
 
 # A file name, a caption and the figure.
@@ -47,7 +50,10 @@ Picture = tuple[str, str, Figure]
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """`stale` says, by name, why a fit no longer matches its inputs. `notes` are sentences."""
+    """`stale` says, by name, why a fit no longer matches its inputs. `notes` are sentences.
+
+    A `view` opens the report.
+    """
 
     series: Series
     fits: Sequence[Maps]
@@ -55,6 +61,7 @@ class Report:
     truth: Mapping[str, Array] | None = None
     stale: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    view: View | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "fits", named_apart(self.fits))
@@ -167,6 +174,7 @@ class Report:
         return html.render(
             "comparison.html",
             report=self,
+            view_pictures=[("view", VIEW_CAPTION, view_figure(self.view))] if self.view else [],
             map_pictures=reported(self._map_pictures()),
             roi_pictures=reported(self._roi_pictures()),
             agreement_pictures=reported(self._agreement_pictures()),

@@ -1,15 +1,18 @@
 """Writing files: saved work, exports, the report and single figures."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import QEvent
 
+from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.common.files import writing
 from napari_voxelwise.formats.nifti import write_rois
 from napari_voxelwise.gui.ivim.actions.base import Action
+from napari_voxelwise.gui.ivim.layers.snapshot import snapshot
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.ivim.export import Outputs, export_fit
 from napari_voxelwise.ivim.statistics import in_order
@@ -19,6 +22,7 @@ from napari_voxelwise.progress import Progress
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+COLOUR_TITLE = "A folder for the colour series. It carries the patient's identity"
 SAVE = "Save…"
 Write = Callable[[Path, bool, Progress], object]  # given whether to overwrite
 
@@ -81,14 +85,51 @@ class Saving(Action):
     def report(self) -> None:
         """Of every fit, with the present ROIs."""
         exam, fits = self.state.current, in_order(self.state.fits.values())
+        view = None
+        with suppress(InputError):  # a 3D rendering
+            view = snapshot(self.layers)
 
         def write(path: Path, overwrite: bool, progress: Progress) -> None:
             from napari_voxelwise.reports.comparison import Report  # matplotlib is slow to import
 
-            report = Report(exam.series, fits, exam.drawn, exam.truth, exam.stale)
+            report = Report(exam.series, fits, exam.drawn, exam.truth, exam.stale, view=view)
             report.write(path, overwrite, progress)
 
         self._file("report", self.state.folder / "report.html", [".html", ".htm"], write)
+
+    def screen(self, roi_slices: bool = False) -> None:
+        """What is on screen: this slice, or every slice of the active ROI."""
+        view, roi = snapshot(self.layers), self.state.active_roi
+        if roi_slices:
+            if roi is None or not roi.mask.any():
+                raise InputError("Draw or select an ROI first: the figure shows its slices.")
+            view = view.through(roi)
+
+        def make() -> "Figure":
+            from napari_voxelwise.reports.comparison.view_figure import view_figure
+
+            return view_figure(view)
+
+        self.figure(make, "figure")
+
+    def colour_series(self) -> None:
+        """Every slice of the last pane, as it looks."""
+        view, series = snapshot(self.layers), self.state.current.series
+        if not (picked := dialogs.open_folder(self.status, COLOUR_TITLE, self.state.folder)):
+            return
+        folder = Path(picked) / "colour-series"
+
+        def write(overwrite: bool, progress: Progress) -> None:
+            from napari_voxelwise.ivim.export_dicom import write_colour_series
+            from napari_voxelwise.reports.comparison.view_figure import view_frames
+
+            name = f"Colour {view.panels[-1].title.splitlines()[-1]}"
+            frames, affine = view_frames(view, progress)
+            write_colour_series(folder, series, frames, affine, name, overwrite, progress)
+
+        self.tasks.when_free(
+            partial(self.tasks.write, write, lambda _: self.status.inform(f"Saved to {folder}"))
+        )
 
     def figure(self, make: Callable[[], "Figure"], name: str) -> None:
         def write(path: Path, overwrite: bool, progress: Progress) -> None:

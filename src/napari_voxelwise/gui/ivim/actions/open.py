@@ -178,8 +178,7 @@ class Opening(Action):
         if opened.scan is not None:
             state.correct(opened.scan)
         if opened.anatomy is not None:
-            state.set_anatomy(opened.anatomy)
-            said.append("The 3D image is shown as the anatomy.")
+            state.set_anatomy(opened.anatomy, opened.anatomy_source)
         if rois := state.add_rois(opened.rois, stored=True):
             self.layers.images.reveal(rois[0].mask)
             said.append(f"Added {len(rois)} ROI{'s' * (len(rois) > 1)}.")

@@ -21,6 +21,7 @@ from napari_voxelwise.gui.ivim.state import State
 from napari_voxelwise.gui.viewer import compat
 from napari_voxelwise.gui.viewer.layers import Key, LayerGroup, SourceGrid
 from napari_voxelwise.gui.viewer.overlays import OrientationLetters
+from napari_voxelwise.gui.viewer.reading import ReadingMouse, SliderNumbers
 
 STACK = ("series", "image", "anatomy", "map", "roi", "outlines", "pin", "placeholder")
 # What captions and colour bars are made of, the first to be needed first.
@@ -42,6 +43,8 @@ class ExamLayers(QObject):
         self.rois = RoiLayers(self.group, self.state)
         self.panes = PaneLayers(self.group, self.state, self.images)
         self.outlines = Outlines(self.group, self.state, self.panes)
+        self.mouse = ReadingMouse(self, viewer, self.panes.layer_at)
+        self.numbers = SliderNumbers(self, viewer)
         self.drawing = Drawing(self.group, self.state, self.rois)
         self.pointer = Pointer(self.group, self.state)
         self._links: dict[Any, LinkedLayer] = {}
@@ -138,4 +141,5 @@ class ExamLayers(QObject):
         contents = self.panes.contents
         text = contents[0].title if len(contents) == 1 else ""
         self.caption.text, self.caption.visible = text, bool(text)
+        self.numbers.set_visible(bool(contents))
         self.visibility_changed.emit()

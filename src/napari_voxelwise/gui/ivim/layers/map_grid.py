@@ -286,7 +286,7 @@ class MapGridPane(QWidget):
         self.view.hovered.connect(self._hover)
         self.view.clicked.connect(self._click)
         self.view.step_requested.connect(self._step)
-        self.save_button = button("Save figure…", clicked=self._request_figure)
+        self.save_button = button("Save figure…", clicked=self.request_figure)
         self.close_button = button("Close", clicked=self.leave)
         header = controls.row(
             self.caption, self.save_button, self.close_button, stretch=self.caption
@@ -420,7 +420,7 @@ class MapGridPane(QWidget):
         place = (self._index + step) * self._grid.scale[axis]
         self._viewer.dims.set_point(self._viewer.dims.ndim - 3 + axis, place)
 
-    def _request_figure(self) -> None:
+    def request_figure(self) -> None:
         rows = {label: row for map_grid in self.map_grids for label, row in map_grid.rows.items()}
         map_grid, grid = MapGrid(self.map_grids[0].columns, rows), self._grid
         underlay = self._state.current.series.signal[..., self._layers.volume]

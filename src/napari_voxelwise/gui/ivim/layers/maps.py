@@ -14,6 +14,7 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.ivim.state import State
 from napari_voxelwise.gui.viewer.compat import paint_later
 from napari_voxelwise.gui.viewer.layers import LayerGroup, SourceGrid
+from napari_voxelwise.ivim.anatomy import Anatomy
 from napari_voxelwise.ivim.exam import Exam
 from napari_voxelwise.ivim.maps import MEASURES
 from napari_voxelwise.reports import overlays
@@ -54,6 +55,9 @@ class ImageLayers(QObject):
         super().__init__(group)
         self._group, self._viewer, self._state = group, group.viewer, state
         self._white = 1.0
+        self._anatomy: Anatomy | None = None
+        for name in ("range", "order"):
+            group.viewer.dims.events[name].connect(self._step_soon)
         group.added.connect(self._added)
         state.series_changed.connect(self._series_changed)
         state.anatomy_changed.connect(self._anatomy_changed)
@@ -161,9 +165,29 @@ class ImageLayers(QObject):
             self._follow_brightness()
 
     def _anatomy_changed(self) -> None:
+        """One that has only been moved keeps its layer, and so its window."""
+        exam = self._state.exam
+        before, self._anatomy = self._anatomy, exam and exam.anatomy_source
+        same = before and self._anatomy and before.source is self._anatomy.source
+        if same and exam and exam.anatomy and "anatomy" in self._group.layers:
+            self._group.put("anatomy", **describe_anatomy(exam.anatomy))
+            return
         self._group.remove("anatomy")
         if "series" in self._group.layers:
             self._group.updates.add(self._add_anatomy)
+
+    def _step_soon(self) -> None:
+        if "anatomy" in self._group.layers:
+            self._group.updates.add(self._step_by_voxels)
+
+    def _step_by_voxels(self) -> None:
+        """napari would step by the anatomy's finer pixels, and miss the voxels' centres."""
+        dims = self._viewer.dims
+        if "anatomy" in self._group.layers and dims.ndim >= 4:
+            grid, across = self._state.current.grid, dims.order[-3] - (dims.ndim - 3)
+            wanted = 0, (grid.shape[across] - 1) * grid.scale[across], grid.scale[across]
+            if across >= 0 and not np.allclose(dims.range[across - 3], wanted):
+                dims.set_range(dims.order[-3], wanted)
 
     def _follow_brightness(self) -> None:
         """Scale the window with the volume, or high b-values would be too dark to draw on."""
@@ -184,6 +208,9 @@ class MapLayers(QObject):
         self._made: dict[str, tuple[object, ...]] = {}
         self._limits: dict[str, tuple[float, float]] = {}
         state.display_changed.connect(self.show)
+        group.added.connect(self._added)
+        for signal in (state.rois_changed, state.tool_changed, state.display_changed):
+            signal.connect(self._follow_rois)
 
     def show(self) -> None:
         state, layers = self._state, self._group.of_role("map")
@@ -232,14 +259,38 @@ class MapLayers(QObject):
         if state.hidden is not None and name not in MEASURES:
             data[grid.to_display(state.hidden)] = np.nan
         limits = overlays.colour_limits(shown, name, state.fits.values())
-        automatic = layer is None or tuple(layer.contrast_limits) == self._limits[name]
+        if layer is None:
+            self._limits[name] = limits
         options = {"name": shown.title, "colormap": _colormap(shown), "contrast_limits": limits}
         source = SourceGrid(grid, shown.scale)
         layer = self._group.put(key, Image, data, source, rgb=False, visible=False, **options)
         layer.name = shown.title
-        if automatic:
-            layer.contrast_limits_range = (limits[0], 4 * limits[1])
-            layer.contrast_limits = self._limits[name] = limits
+        self._set_limits(name)
+
+    def _follow_rois(self) -> None:
+        """Not with a tool in hand: the colours would change under it."""
+        if not self._state.tool and self._group.of_role("map"):
+            self._group.updates.add(self._set_limits)
+
+    def _set_limits(self, name: str | None = None) -> None:
+        """Of a map, by default the one that is shown, unless the user has set them."""
+        state, name = self._state, name or self._state.overlay or ""
+        layer, maps = self._group.layers.get(("map", name)), state.maps
+        if layer is None or maps is None or name not in overlays.names(maps, state.parameter):
+            return
+        if tuple(layer.contrast_limits) == self._limits[name]:
+            own = self._group.of_role("roi")
+            rois = [roi for roi in state.rois if roi.key in own and own[roi.key].visible]
+            shown = overlays.overlay(maps, name, state.parameter)
+            limits = overlays.colour_limits(shown, name, state.fits.values(), rois)
+            if limits != self._limits[name] or layer.contrast_limits_range[1] <= limits[1]:
+                layer.contrast_limits_range = (limits[0], 4 * limits[1])
+                layer.contrast_limits = self._limits[name] = limits
+
+    def _added(self, key: Any, layer: Any) -> None:
+        if key[0] == "roi":
+            layer.events.visible.connect(self._follow_rois)
+            self._follow_rois()
 
 
 def _colormap(shown: overlays.Overlay) -> Any:

@@ -6,19 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from napari.layers import Image
-from qtpy.QtCore import QObject, Signal
+from qtpy.QtCore import QObject, QPointF, Signal
 
-from napari_voxelwise import ivim
+from napari_voxelwise import geometry, ivim
 from napari_voxelwise.geometry import Array, Roi
 from napari_voxelwise.gui.ivim.layers.maps import Description, ImageLayers, describe_anatomy
 from napari_voxelwise.gui.ivim.state import State
 from napari_voxelwise.gui.viewer.layers import Key, LayerGroup, SourceGrid
 from napari_voxelwise.gui.viewer.panes import Pane, Panes
 from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
+from napari_voxelwise.ivim.anatomy import TITLE
 from napari_voxelwise.ivim.exam import computed_image
 from napari_voxelwise.reports import overlays
 from napari_voxelwise.reports.colours import white_level
 
+UNDER_MAP = "Anatomy under the map"
 ADC_WINDOW = (0, 2.5)  # 10⁻³ mm²/s
 
 
@@ -27,6 +29,7 @@ class Content(NamedTuple):
 
     An image is (what it is made from, a function that describes it). It is made again when the
     first is another object or value. `rois` are outlined; None stands for the current exam's.
+    A `caption` stands in figures for a title that holds a name or a date.
     """
 
     name: str
@@ -34,6 +37,7 @@ class Content(NamedTuple):
     keys: tuple[Key, ...] = ()
     images: Sequence[tuple[object, Callable[[], Description]]] = ()
     rois: Sequence[Roi] | None = None
+    caption: str = ""
 
     @property
     def all_keys(self) -> tuple[Key, ...]:
@@ -92,9 +96,22 @@ class PaneLayers(QObject):
                 return grid.from_display(data)
         return None
 
+    def layer_at(self, point: QPointF) -> Any:
+        """The image that is seen at a point of the canvas, if any."""
+        for index, content in enumerate(self.contents):
+            if self.grid.area(index).contains(point.toPoint()):
+                position = self._group.viewer.canvas_to_world((point.y(), point.x()), (0, index))
+                layers = self.layers_of(content)
+                values = ((each, each.get_value(position, world=True)) for each in layers[::-1])
+                seen = (each for each, value in values if value is not None and np.isfinite(value))
+                return next(seen, layers[0] if layers else None)
+        return None
+
     def show(self) -> None:
         """Add what is missing, a step at a time."""
         group = self._group
+        if self._state.exam is None:
+            self._adc, self._made = None, {}
         self.contents = self._listed()
         wanted = {
             key: image
@@ -125,6 +142,15 @@ class PaneLayers(QObject):
         if key in ("series", "anatomy"):
             self._group.updates.add(self.show)
             layer.events.visible.connect(self._retitle)
+        if key == "anatomy" or key[0] == "image":
+            layer.events.contrast_limits.connect(self._share_window)
+
+    def _share_window(self, event: Any) -> None:
+        """Between the anatomy and its copy under the map."""
+        twins = [each for each in self._group.layers.values() if each.name in (TITLE, UNDER_MAP)]
+        for layer in twins if event.source in twins else ():
+            if layer.contrast_limits != event.source.contrast_limits:
+                layer.contrast_limits = event.source.contrast_limits
 
     def _entered(self, name: str) -> None:
         """A polygon's corners are drawn with the ROI's layer, which can be in one pane only."""
@@ -143,13 +169,14 @@ class PaneLayers(QObject):
         on_anatomy = self._images.underlay is not self._group.layers["series"]
         under = self._anatomy() if on_anatomy else diffusion
         title = "\n".join(each.title for each in (under, mapped) if each)
+        caption = "\n".join(each.caption or each.title for each in (under, mapped) if each)
         keys = ("series", "anatomy", *(mapped.keys if mapped else ()))
-        return [Content("diffusion", title, keys, diffusion.images)]
+        return [Content("diffusion", title, keys, diffusion.images, caption=caption)]
 
     def _anatomy(self) -> Content:
         exam = self._state.current
-        if exam.anatomy is not None:
-            return Content("anatomy", "Anatomy", ("anatomy",))
+        if exam.anatomy_source is not None:
+            return Content("anatomy", exam.anatomy_source.title, ("anatomy",), caption=TITLE)
         title = b_title(exam.series.b_values.min())
         return Content("anatomy", title, images=[self._underlay()])
 
@@ -185,9 +212,14 @@ class PaneLayers(QObject):
     def _underlay(self) -> tuple[object, Callable[[], Description]]:
         series, anatomy = self._state.current.series, self._state.current.anatomy
         if anatomy is not None:
-            return anatomy, lambda: describe_anatomy(anatomy) | {"name": "Anatomy under the map"}
+            return anatomy, partial(self._copy_anatomy, anatomy)
         lowest = int(np.argmin(series.b_values))
         return series, lambda: self._grey("Lowest b-value", series.signal[..., lowest])
+
+    def _copy_anatomy(self, anatomy: geometry.Image) -> Description:
+        original = self._group.layers.get("anatomy")
+        window = {"contrast_limits": original.contrast_limits} if original else {}
+        return describe_anatomy(anatomy) | {"name": UNDER_MAP} | window
 
     def _grey(self, name: str, values: Array, window: Any = None) -> Description:
         grid = self._state.current.grid
@@ -210,8 +242,9 @@ class PaneLayers(QObject):
             layer.name, layer.colormap = description["name"], description.get("colormap", "gray")
             layer.interpolation2d = description.get("interpolation2d", "nearest")
             low, high = description["contrast_limits"]
-            layer.contrast_limits_range = (low, 4 * high - 3 * low)
-            layer.contrast_limits = (low, high)
+            with layer.events.contrast_limits.blocker(self._share_window):
+                layer.contrast_limits_range = (low, 4 * high - 3 * low)
+                layer.contrast_limits = (low, high)
         if not layer.visible:
             layer.visible = True
 

@@ -92,6 +92,7 @@ class LoadPanel(QWidget):
         buttons = row(self.file_button, self.folder_button, self.other_button)
         column(self, heading("1  Load"), buttons, self.summary, self.b_values)
         state.series_changed.connect(self._describe)
+        state.anatomy_changed.connect(self._describe)
         self._describe()
 
     def ask_for_b_values(self, asking: bool) -> None:
@@ -125,9 +126,11 @@ class LoadPanel(QWidget):
         b_values = np.unique(series.b_values)
         shape = " × ".join(map(str, series.shape))
         size = " × ".join(f"{mm:.3g}" for mm in geometry.voxel_size(series.affine))
+        exam, date = self._state.current, series.metadata.date
         self.summary.setText(
-            f"{self._state.current.title}: {shape}, {len(b_values)} b-values "
-            f"({b_values[0]:g}–{b_values[-1]:g})"
+            f"{date}, " * bool(date)
+            + f"{exam.title}: {shape}, {len(b_values)} b-values ({b_values[0]:g}–{b_values[-1]:g})"
+            + (f"\nAnatomy: {exam.anatomy_source.title}" if exam.anatomy_source else "")
         )
         listed = ", ".join(f"{b:g}" for b in b_values)
         self.summary.setToolTip(plain_tooltip(f"Voxels of {size} mm\nb = {listed} s/mm²"))
