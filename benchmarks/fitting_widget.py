@@ -12,8 +12,10 @@ import numpy as np
 from benchmarks.harness import print_table
 from napari_voxelwise import ivim
 from napari_voxelwise.formats.nifti import write_image
-from napari_voxelwise.geometry import Image
+from napari_voxelwise.geometry import Image, Roi
+from napari_voxelwise.gui.viewer.compat import canvas_widget
 from napari_voxelwise.gui.widgets.tasks import Task
+from napari_voxelwise.ivim.anatomy import Anatomy
 
 SHAPES = {"small": (128, 128, 12), "large": (256, 256, 40)}
 
@@ -100,6 +102,53 @@ def measure(widget, name, path):
     widget.state.mark_stored(widget.state.exam.key, widget.state.exam.contents)
 
 
+def read_in_panes(widget, path):
+    """With a T2 of twice the series' resolution, an ROI and its map."""
+    from qtpy.QtCore import QEvent, QPoint, QPointF, Qt
+    from qtpy.QtGui import QMouseEvent, QWheelEvent
+    from qtpy.QtWidgets import QApplication
+
+    def send(*events):
+        for event in events:
+            QApplication.sendEvent(canvas_widget(widget.viewer), event)
+
+    def mouse(kind, x, changed=Qt.MouseButton.RightButton, held=Qt.MouseButton.RightButton):
+        return QMouseEvent(kind, QPointF(x, 300), QPointF(x, 300), changed, held, keys)
+
+    def step(title, action):
+        end = time.perf_counter() + 0.3  # for the painting
+        return [title, *watch(action, lambda: time.perf_counter() > end and not widget.busy)]
+
+    state, bar, kinds = widget.state, widget.view_bar, QEvent.Type
+    none, keys, at = Qt.MouseButton.NoButton, Qt.KeyboardModifier.NoModifier, QPointF(99, 300)
+    turn = at, at, QPoint(), QPoint(0, 120), none, keys, Qt.ScrollPhase.NoScrollPhase, False
+    step("", lambda: widget.open_paths([path]))
+    series = state.series
+    t2 = Image(series.signal[..., 0].repeat(2, 0).repeat(2, 1), series.affine * [0.5, 0.5, 1, 1])
+    ball = np.linalg.norm(np.indices(series.shape).T - np.divide(series.shape, 2), axis=-1).T < 12
+    step("", lambda: (state.set_anatomy(Anatomy(t2).on(series)), state.add_rois([Roi("A", ball)])))
+    state.choose(method="adc", scope="rois")
+    step("", widget.fit_panel.fit_button.click)
+    bar.mouse_action.setChecked(True)
+    for title in ("Panes, the first time", "Single view", "Panes"):
+        yield step(title, bar.panes_button.click)
+    for title, action in {
+        "Move the cursor": lambda: send(mouse(kinds.MouseMove, 110, none, none)),
+        "Page with the wheel": lambda: send(QWheelEvent(*turn)),
+        "Set the window": lambda: send(
+            mouse(kinds.MouseButtonPress, 99),
+            mouse(kinds.MouseMove, 109, none),
+            mouse(kinds.MouseButtonRelease, 109, held=none),
+        ),
+        "Nudge the anatomy": bar.arrows["→"].click,
+    }.items():
+        yield [title, *np.median([step(title, action)[1:] for _ in range(3)], axis=0)]
+    yield step("Computed b", lambda: bar.b_value.setCurrentIndex(1))
+    for plane in ("Sagittal", "Axial"):
+        yield step(plane, bar.planes.buttons[plane].click)
+    state.mark_stored(state.exam.key, state.exam.contents)
+
+
 def main():
     import napari
 
@@ -120,6 +169,7 @@ def main():
         gc.freeze()  # as `voxelwise view` does
         for name, path in paths.items():
             rows += measure(widget, name, path)
+        rows += ([f"{row[0]}, large", *row[1:]] for row in read_in_panes(widget, paths["large"]))
         pause(0.5)
         viewer.close()
     sizes = ", ".join(f"{name} is {' x '.join(map(str, shape))}" for name, shape in SHAPES.items())

@@ -71,6 +71,11 @@ class User:
             bar.fit.setCurrentIndex(self.random.randrange(bar.fit.count()))
             self.random.choice(list(bar.maps.buttons.values())).click()
 
+    def do_change_view(self):
+        bar = self.widget.view_bar
+        self.random.choice([bar.panes_button, *bar.planes.buttons.values()]).click()
+        bar.b_value.setCurrentIndex(self.random.randrange(2))
+
     def do_correct(self):
         self.widget.data_panel.table.item(1, 1).setText(str(self.random.choice([15, 20, 25])))
 

@@ -180,7 +180,7 @@ def test_a_nudge_moves_the_anatomy_and_is_saved(reading, load, settle, answers, 
 def test_a_study_opens_with_its_t2_and_gives_a_colour_series(
     fitting, load, fit, settle, answers, tmp_path
 ):
-    truth, study = scanner.Truth.make(b_values=(50, 800)), tmp_path / "study"
+    truth, study = scanner.Truth.make(b_values=(0, 800)), tmp_path / "study"
     scanner.save(study / "1", scanner.changed(scanner.classic(truth), StudyDate="20240229"))
     scanner.save(study / "2", scanner.anatomy(truth, StudyDate="20240229"))
     load(study)

@@ -50,15 +50,16 @@ class ReadingMouse(QObject):
         if dims.ndisplay != 2 or dims.ndim < 3:
             return False
         if event.modifiers() == keys.ControlModifier:
-            event.setModifiers(keys.NoModifier)
+            where = event.position(), event.globalPosition(), event.pixelDelta(), event.angleDelta()
+            how = event.buttons(), keys.NoModifier, event.phase(), event.inverted()
+            compat.canvas_widget(self._viewer).wheelEvent(QWheelEvent(*where, *how))
         elif event.modifiers() == keys.NoModifier:
             self._turned -= event.angleDelta().y()
             steps, axis = int(self._turned / NOTCH), dims.order[-3]
             self._turned -= steps * NOTCH
             dims.last_used = axis
             dims.set_current_step(axis, dims.current_step[axis] + steps)
-            return True
-        return False
+        return event.modifiers() in (keys.ControlModifier, keys.NoModifier)
 
     def _set_window(self, point: QPointF) -> None:
         """To the right widens it, and down raises its level."""

@@ -23,6 +23,8 @@ STIFFNESSES = ((1, 8), (10, 3.3))
 # Fewer slices than this say nothing of motion across them.
 FEWEST_SLICES = 4
 SAMPLES = 8000
+# Images of one anatomy share this many times more information than they do this many mm apart.
+DISTINCT_PEAK, ASIDE = 1.4, 8
 # A deformation must leave at most this share of what the rigid match fails to explain.
 MEASURABLY = 0.9
 # The detail of other people's anatomy correlates less than this, and less than the second even
@@ -171,7 +173,29 @@ def register_anatomy(series: Series, anatomy: Image) -> Array | None:
         return None
     moving = Image(np.where(values > 0, values, np.nan), to_frame @ anatomy.affine @ to_fine)
     found = _refined(fixed, _to_itk(fixed), _to_itk(moving), np.zeros(3), thin, False)
-    return None if found is None else np.linalg.inv(found @ to_frame) @ to_frame
+    if found is None:
+        return None
+    placed = geometry.resample(Image(values, moving.affine), series.shape, found @ frame, order=1)
+    matches = _peak(fixed, placed, series.slice_axis) > DISTINCT_PEAK
+    return np.linalg.inv(found @ to_frame) @ to_frame if matches else None
+
+
+def _peak(fixed: Image, placed: Array, slice_axis: int) -> float:
+    """The images' mutual information, divided by that with one of them `ASIDE` mm off."""
+    from scipy.stats import entropy
+
+    def information(other: Array) -> float:
+        both = np.isfinite(fixed.data) & (other > 0)
+        counts = np.histogram2d(fixed.data[both], other[both], 16)[0] + 1e-9
+        return float(entropy(counts.sum(0)) + entropy(counts.sum(1)) - entropy(counts.ravel()))
+
+    steps = np.ceil(ASIDE / geometry.voxel_size(fixed.affine)).astype(int)
+    aside = [
+        information(np.roll(placed, sign * steps[axis], axis))
+        for axis in {0, 1, 2} - {slice_axis}
+        for sign in (-1, 1)
+    ]
+    return information(placed) / max(float(np.mean(aside)), 0.01)
 
 
 def _frame(series: Series) -> Array:

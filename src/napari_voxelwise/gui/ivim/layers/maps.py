@@ -57,7 +57,7 @@ class ImageLayers(QObject):
         self._white = 1.0
         self._anatomy: Anatomy | None = None
         for name in ("range", "order"):
-            group.viewer.dims.events[name].connect(self._step_soon)
+            group.viewer.dims.events[name].connect(self._step_by_voxels, position="first")
         group.added.connect(self._added)
         state.series_changed.connect(self._series_changed)
         state.anatomy_changed.connect(self._anatomy_changed)
@@ -107,8 +107,8 @@ class ImageLayers(QObject):
             voxel = geometry.central_voxel(roi.mask)
         point[-3:] = grid.position(voxel)
         zoom, dims.ndisplay = camera.zoom, 2
-        dims.point = tuple(point)
         dims.order = grid.order(dims.ndim, across)
+        dims.point = tuple(point)
         dims.last_used = dims.order[-3]
         camera.center, camera.zoom = tuple(point[list(dims.displayed)]), zoom
 
@@ -176,10 +176,6 @@ class ImageLayers(QObject):
         if "series" in self._group.layers:
             self._group.updates.add(self._add_anatomy)
 
-    def _step_soon(self) -> None:
-        if "anatomy" in self._group.layers:
-            self._group.updates.add(self._step_by_voxels)
-
     def _step_by_voxels(self) -> None:
         """napari would step by the anatomy's finer pixels, and miss the voxels' centres."""
         dims = self._viewer.dims
@@ -187,7 +183,9 @@ class ImageLayers(QObject):
             grid, across = self._state.current.grid, dims.order[-3] - (dims.ndim - 3)
             wanted = 0, (grid.shape[across] - 1) * grid.scale[across], grid.scale[across]
             if across >= 0 and not np.allclose(dims.range[across - 3], wanted):
+                point = dims.point
                 dims.set_range(dims.order[-3], wanted)
+                dims.point = point  # a slider that gets fewer steps moves to its end
 
     def _follow_brightness(self) -> None:
         """Scale the window with the volume, or high b-values would be too dark to draw on."""

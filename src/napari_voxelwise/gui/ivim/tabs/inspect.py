@@ -148,8 +148,10 @@ class Inspector(Tab):
                 rows.append(f"<tr><td colspan={span}><small><i>{remarks}</i></small></td></tr>")
         note = wording.UNITS_NOTE
         if any(trace.limits for trace in decay.traces):
-            note += " Medians and quartiles." if self.shows_roi else " With 95 % intervals."
-        return f"<table width=100% cellspacing=1>{''.join(rows)}</table><small>{note}</small>"
+            note += (
+                " With 95 % intervals" + "; for maps, medians and quartiles" * self.shows_roi + "."
+            )
+        return f"<table width=100% cellspacing=3>{''.join(rows)}</table><small>{note}</small>"
 
     def _clicked(self, voxel: Voxel | None) -> None:
         if self.isVisibleTo(self.window()) and not self._state.tool:
