@@ -106,7 +106,7 @@ def test_the_wheel_the_right_button_and_the_figure(
     turn_wheel(reading, 1)
     turn_wheel(reading, 1, Qt.KeyboardModifier.ControlModifier)
     assert slider_text(viewer) == "2 of 3"
-    assert camera.zoom > zoom
+    qtbot.waitUntil(lambda: camera.zoom > zoom)
 
     mask = clinician.box(slice(8, 16), slice(6, 14), slice(0, 2))
     reading.state.add_rois([Roi("lesion", mask, "#ff00ff")])
