@@ -16,6 +16,7 @@ from benchmarks import hard_cases, ivim_peers, real_scans
 from benchmarks.hard_cases import coverage, errors
 from benchmarks.harness import print_table
 from benchmarks.real_scans import (
+    D_CHANGE,
     LIVER,
     NAMES,
     RADII,
@@ -55,10 +56,12 @@ def added_lesions():
     in_d, in_f = [], []
     for name, series, organ, model in _scans():
         fit = fit_by("adaptive", model=model)
+        # Across the cord D is only 0.3, so its lesions raise D instead.
+        change = -D_CHANGE if name == "Spinal cord" else D_CHANGE
         for slices in (1, 3) if series.shape[2] > 1 else (1,):
             for rows, parameter in ((in_d, "D"), (in_f, "f"))[: 1 + (model == "ivim")]:
                 masks = (lesions(organ, radius, LESIONS, slices=slices) for radius in RADII)
-                found = [contrast_kept(fit, series, some, parameter) for some in masks]
+                found = [contrast_kept(fit, series, some, parameter, change) for some in masks]
                 kept, moved = 100 * np.transpose(found)
                 rows.append((name, slices, slashed(kept, 0), slashed(moved, 0) * (model == "ivim")))
     print_table("Lesions in D", ["Scan", "Slices", "Contrast kept, %", "Change in f, %"], in_d)
@@ -155,10 +158,10 @@ def other_models():
         ]
         own, peer = (errors(maps, case) for maps in fits)
         fit = fit_by("adaptive", model=model)
-        # An added lesion changes the stretched exponential's D by an unknown amount.
+        # An added lesion would take the other two models outside their equation or their bounds.
         kept = [
             100 * contrast_kept(fit, case.series, lesions(case.labels, radius, LESIONS))[0]
-            for radius in RADII * (model != "stretched")
+            for radius in RADII * (model not in ("kurtosis", "stretched"))
         ]
         found = slashed(own), slashed(own / peer, 2), slashed(coverage(fits[0], case), 0)
         rows.append((model, " / ".join(case.truth), *found, slashed(kept, 0)))

@@ -72,28 +72,28 @@ def lesions(organ, radius, count, seed=0, slices=1):
         yield np.sqrt((x - centre[0]) ** 2 + (y - centre[1]) ** 2 + depth**2) <= radius
 
 
-def with_lesion(series, lesion, parameter="D"):
+def with_lesion(series, lesion, parameter="D", d_change=D_CHANGE):
     """The change is computed from a smoothed copy, so the scan keeps its noise and texture."""
     b = series.b_values
     distinct, group = np.unique(b, return_inverse=True)
     smooth = ndimage.gaussian_filter(averaged(series, distinct).signal, 1, axes=(0, 1))
-    change = np.expm1(-b * D_CHANGE) if parameter == "D" else ADDED_BLOOD * np.exp(-b * BLOOD_RATE)
+    change = np.expm1(-b * d_change) if parameter == "D" else ADDED_BLOOD * np.exp(-b * BLOOD_RATE)
     signal = series.signal.astype(np.float32)
     signal[lesion] += smooth[lesion][:, group] * change
     return replace(series, signal=signal)
 
 
-def contrast_kept(fit, series, masks, parameter="D"):
+def contrast_kept(fit, series, masks, parameter="D", d_change=D_CHANGE):
     """The share of the lesions' change in D or f that the maps report, and the relative change in
     the other of the two, if the model has it."""
     masks, other = list(masks), "f" if parameter == "D" else "D"
     before = fit(series, np.any(masks, axis=0))
     names, means = (parameter, other if other in before.parameters else parameter), []
     for mask in masks:
-        fits = before, fit(with_lesion(series, mask, parameter), mask)
+        fits = before, fit(with_lesion(series, mask, parameter, d_change), mask)
         means.append([[np.nanmean(maps[name][mask]) for name in names] for maps in fits])
     (old, old_other), (new, new_other) = np.mean(means, axis=0)
-    true = D_CHANGE if parameter == "D" else (1 - old) * ADDED_BLOOD / (1 + ADDED_BLOOD)
+    true = d_change if parameter == "D" else (1 - old) * ADDED_BLOOD / (1 + ADDED_BLOOD)
     return (new - old) / true, new_other / old_other - 1
 
 

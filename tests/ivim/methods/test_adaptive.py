@@ -175,11 +175,13 @@ def test_every_model_gains_from_pooling(model):
     )
     limit = 0.35 if model == "ivim-kurtosis" else 0.5
     assert (errors(maps, phantom) < limit * errors(peer, phantom)).all()
-    assert (coverage(maps, phantom) > 85).all()
+    held = coverage(maps, phantom)
+    assert (held > 85).all()
+    assert held.mean() < (99.5 if model == "triexp" else 99)
 
 
 @pytest.mark.parametrize("model", ["kurtosis", "ivim-kurtosis"])
-@pytest.mark.parametrize("d", [1e-3, 2e-3])
+@pytest.mark.parametrize("d", [1e-3, 2e-3, 3e-3])
 def test_the_noise_floor_does_not_pass_for_kurtosis(model, d):
     b = hard_cases.TO_2000
     clean = models.signal(b, np.full((48, 48, 1), 30.0), d, 0.1, 30e-3)

@@ -40,11 +40,12 @@ def _three_planes(image: Array, r: int, first: int, c: int) -> Vector:
 
 
 @kernel(
-    "void(f4[:,:,::1], f4[:,:,::1], f4[:,:,::1], i8[:,::1], i8[:,::1], f4[::1], "
+    "void(f4[:,:,::1], f4[:,:,::1], f4[:,:,::1], f4[:,:,::1], i8[:,::1], i8[:,::1], f4[::1], "
     "UniTuple(f4, 3), f4[:,:,::1], f4[:,:,::1])",
     _nrt=False,
 )
 def average_alike(
+    own_guide: Array,
     guide: Array,
     values: Array,
     precision: Array,
@@ -55,9 +56,9 @@ def average_alike(
     weights: Array,
     result: Array,
 ) -> None:
-    """Average `values` around each block of `places`, over the neighbours with a like guide.
+    """Average `values` around each block of `places`, over neighbours whose guide is like its own.
 
-    The first three arrays are (rows, planes, columns), and the next two hold (row, column). A
+    The first four arrays are (rows, planes, columns), and the next two hold (row, column). A
     neighbour weighs precision * exp(nearness - max(distance - 1 / 2, 0)), where the distance is
     the squared difference of the guides over `tolerance` . (1, own variance, the neighbour's).
 
@@ -66,7 +67,7 @@ def average_alike(
     """
     for block in range(len(places)):
         row, column = places[block, 0], places[block, 1]
-        own = _three_planes(guide, row, 0, column)
+        own = _three_planes(own_guide, row, 0, column)
         scale = tolerance[0] + tolerance[1] * own[VARIANCE]
         total, variance = broadcast(1e-30), broadcast(0.0)
         for k in range(len(offsets)):

@@ -54,11 +54,15 @@ def floor_sd(curves: Curves, sd: float) -> float:
     sample = curves.mean[:: len(curves) // (8 * PAIRS) + 1]
     if (sample[:, -1] < 0).any():  # real-valued images have no floor
         return 0.0
-    signal, b = sample.mean(axis=0), curves.b_values
-    start = max(int(np.searchsorted(b, PLATEAU_FROM * b[-1], "right")) - 1, 0)
-    if b[-1] > HIGH_B and PLATEAU_SHARE * signal[start] < signal[-1] < GONE * signal[0]:
-        return float(signal[-1]) / RAYLEIGH_MEAN
-    return min(sd, float(np.median(sample[:, -1])) / RAYLEIGH_MEDIAN)
+    plateau = float(plateau_sd(sample.mean(axis=0), curves.b_values))
+    return plateau or min(sd, float(np.median(sample[:, -1])) / RAYLEIGH_MEDIAN)
+
+
+def plateau_sd(signal: Array, b_values: Array) -> Array:
+    """The SD of the noise whose floor the mean curves (m, ...) have reached, or else 0."""
+    start = max(int(np.searchsorted(b_values, PLATEAU_FROM * b_values[-1], "right")) - 1, 0)
+    reached = (PLATEAU_SHARE * signal[start] < signal[-1]) & (signal[-1] < GONE * signal[0])
+    return (reached & (b_values[-1] > HIGH_B)) * signal[-1] / RAYLEIGH_MEAN
 
 
 def _sd(sample: Curves, model: SignalModel, floor: float, paired: bool) -> float:

@@ -5,6 +5,7 @@ import numpy as np
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import adaptive_kernels, least_squares
 from napari_voxelwise.ivim.engine.curves import Curves, gather, grid_axes, group_by_b
+from napari_voxelwise.ivim.engine.noise import plateau_sd
 from napari_voxelwise.ivim.methods.adaptive.pooling import Shapes
 from napari_voxelwise.ivim.methods.adaptive.posterior import SDS_IN_95, Posterior, Prior
 from napari_voxelwise.ivim.methods.adaptive.screening import valid_images
@@ -83,11 +84,17 @@ def _fit(curves: Curves, shapes: Shapes, prior: Prior, tuning: Tuning) -> tuple[
     blocks, size = shapes.blocks(curves.voxels), len(prior.order)
     roughness, sharing = shapes.roughness[blocks.slices, :size].T, shapes.sharing[blocks.slices]
     texture = _texture_to_noise(roughness, sharing, tuning)[..., None]
-    count, wide = blocks.pack(curves.count), shapes.pool(blocks, tuning.wide)
-    posterior = Posterior(prior, tuning, curves.b_values, count, wide)
-    posterior.refine(shapes.pool(blocks, tuning.near), texture, tuning.near_texture)
-    for width in (tuning.fine, 0):
-        posterior.refine(shapes.pool(blocks, width), texture)
+    wide = shapes.pool(blocks, tuning.wide)
+    # Averaged or combined magnitudes have a higher floor than their noise suggests.
+    plateau = plateau_sd(wide.mean.swapaxes(0, 1), curves.b_values)
+    wide, near, fine, own = (
+        each._replace(floor=np.maximum(each.floor, plateau))
+        for each in (wide, *(shapes.pool(blocks, width) for width in (tuning.near, tuning.fine, 0)))
+    )
+    posterior = Posterior(prior, tuning, curves.b_values, blocks.pack(curves.count), wide)
+    posterior.refine(near, texture, tuning.near_texture)
+    posterior.refine(fine, texture)
+    posterior.refine(own, texture)
     found = [prior.natural(scores) for scores in (posterior.scores, *posterior.limits())]
     return tuple(map(blocks.unpack, (*found, posterior.prior_share, posterior.converged)))
 

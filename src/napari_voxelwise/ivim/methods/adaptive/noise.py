@@ -75,8 +75,8 @@ def measure(shapes: Array, components: Array, scatter: Array, repeats: Array) ->
     sharing, roughness = _variogram(components, local, tissue, spare)
     if len(components) == 1:  # with two b-values, texture and noise cannot be told apart
         roughness[:] = USUAL_ROUGHNESS
-    elif spare == 1:  # and with three or four, about half of what passes for noise is texture
-        roughness = 2 * roughness - 1
+    elif spare == 1:  # and with three or four, much of what passes for noise is texture
+        roughness = 3 * roughness - 2
     # Real-valued images have negative values, and no floor.
     magnitudes = np.count_nonzero((shapes[-1] < 0) & tissue) <= 1e-3 * tissue.sum()
     return Noise(variance, magnitudes, tissue, sharing, roughness)

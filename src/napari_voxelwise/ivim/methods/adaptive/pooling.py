@@ -17,6 +17,7 @@ from napari_voxelwise.ivim.models import IVIM
 
 REACH = 2.3  # of a window, in its SDs
 BORDER_WIDTHS = (0.75, 1.1, 1.7, 2.5, 3.8)
+ADJACENT = 0.7  # the width of a window of 3 x 3 voxels
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +116,7 @@ class Shapes:
 
     def pool(self, blocks: Blocks, width: float) -> Pooled:
         """The mean shapes in a window of this `width`, or the voxels' own for a width of 0."""
-        images, tuning = (self._guide, self._shapes, self._precision), self._tuning
+        images, tuning = (self._guide, self._guide, self._shapes, self._precision), self._tuning
         tolerance = tuning.own_tolerance, tuning.neighbour_tolerance
         found = self._average(images, blocks.places, width, tolerance, across=True)
         single, k = found[:, -2], blocks.slices[:, None]
@@ -128,23 +129,31 @@ class Shapes:
         """Make the guide smooth within tissues and sharp between them.
 
         This is adaptive weights smoothing (Polzehl and Spokoiny): each round averages the data over
-        a wider window, of the voxels that have been alike so far. Texture widens the tolerance.
+        a wider window, of the voxels that have been alike so far. Texture counts as noise.
         """
         (_, down, along), rows = self._margin, self._curves.shape[1]
         band = slice(self._top[k] - down, self._top[k] + rows + down)
-        guide, inflation = self._guide[band], np.sqrt(max(self.roughness[k, 0], 1))
+        guide, inflation = self._guide[band], max(self.roughness[k, 0], 1)
         guide[:, VARIANCE] *= inflation
-        images = guide, guide.copy(), self._precision[band]
+        data, precision, tuning = guide.copy(), self._precision[band], self._tuning
         places = np.mgrid[down : down + rows, along : along + self._width : WIDTH]
         places = np.ascontiguousarray(places.reshape(2, -1).T, np.int64)
         inside = guide[down : down + rows, :, along : along + self._width]
-        tolerance = (self._tuning.border_tolerance,) * 2
-        for width in BORDER_WIDTHS:
-            found = self._average(images, places, width, tolerance, across=False)
-            independent, single = inflation * found[:, -1], found[:, VARIANCE]
-            found[:, VARIANCE] = noise.variance_of_mean(independent, single, self.sharing[k])
+
+        def renew(found: Array) -> None:
             found = found[:, :-1].reshape(rows, -1, GUIDE_PLANES, WIDTH).swapaxes(1, 2)
             inside[:] = found.reshape(inside.shape)
+
+        alike = tuning.border_tolerance
+        for width in BORDER_WIDTHS:
+            found = self._average((guide, guide, data, precision), places, width, (alike, alike))
+            independent, single = inflation * found[:, -1], found[:, VARIANCE]
+            found[:, VARIANCE] = noise.variance_of_mean(independent, single, self.sharing[k])
+            renew(found)
+            # A voxel then sides with the adjacent ones that best explain its own data.
+            found = self._average((data, guide, guide, precision), places, ADJACENT, (1, alike))
+            found[:, VARIANCE] /= 2
+            renew(found)
 
     def _average(
         self,
@@ -152,13 +161,13 @@ class Shapes:
         places: Array,
         width: float,
         tolerance: tuple[float, float],
-        across: bool,
+        across: bool = False,
     ) -> Array:
         margin = (self._margin[0] * across, *self._margin[1:])
         steps, nearness = _window(width, margin, tuple(self._curves.spacing))
         offsets = np.column_stack([steps[:, 0] * self._height + steps[:, 1], steps[:, 2]])
         scales, scratch = (self._tuning.shape_tolerance**2, *tolerance), simd.empty(1, len(offsets))
-        result = simd.empty(len(places), images[1].shape[1] + 1)
+        result = simd.empty(len(places), images[2].shape[1] + 1)
         average_alike(*images, places, offsets, nearness, scales, scratch, result)
         return result
 

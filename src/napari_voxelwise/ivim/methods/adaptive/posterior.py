@@ -153,8 +153,8 @@ class Posterior:
         """
         tuning, steps = self._tuning, self._steps
         variance = tuning.wide_variance * self.prior_share + self._marginal(self._variance)
-        chi_square = sum(step.change**2 / step.expected for step in steps)
-        odds = np.minimum(chi_square / tuning.own_evidence, 100) ** 2
+        chi_square = sum(step.change**2 / step.expected for step in steps) / len(steps)
+        odds = np.square(np.minimum(chi_square / tuning.own_evidence, 100) ** 2)
         rest = [(1 - step.gain) * step.change / (1 + step.noise) for step in steps]
         away = np.array(descent.backward(self._lower, rest))[np.argsort(self._prior.order)]
         own = self._marginal([step.noise / (1 + step.noise) for step in steps])

@@ -13,12 +13,12 @@ class Tuning:
     """
 
     # Both voxels' tolerance when finding borders; each one's when pooling.
-    border_tolerance: float = 7.1
-    own_tolerance: float = 3.6
+    border_tolerance: float = 10.0
+    own_tolerance: float = 3.0
     neighbour_tolerance: float = 32.0
     shape_tolerance: float = 0.0063  # a difference of unit shapes that never counts as a border
     wide: float = 8.0
-    near: float = 3.4
+    near: float = 3.5
     fine: float = 1.3
 
     # The prior's SD, as a share of a parameter's range.
@@ -27,10 +27,10 @@ class Tuning:
     model_error: float = 0.48
 
     # The SD of texture in prior SDs: at least between the wide and near windows, and at most.
-    near_texture: float = 0.09
+    near_texture: float = 0.085
     most_texture: float = 0.13
     # The roughness, less 1, at which a parameter's texture counts as much as its noise.
-    rough: float = 4.3
+    rough: float = 3.6
     # Above this roughness, D's texture over its noise rises quickly to about twice `d_texture`.
     smooth: float = 2.1
     d_texture: float = 1.2
@@ -38,12 +38,12 @@ class Tuning:
     outlier: float = 13.0
 
     # An interval's variance: these multiples of the wide fit's, and of the near step's square.
-    wide_variance: float = 1.15
+    wide_variance: float = 1.3
     smoothing_bias: float = 0.16
     # Texture that the data cannot resolve, as a share of what D's texture suggests.
-    hidden_texture: float = 0.45
-    # The chi-square of a voxel's own data at which its interval reaches halfway to them.
-    own_evidence: float = 5.9
+    hidden_texture: float = 0.25
+    # The reduced chi-square of a voxel's own data at which its interval reaches halfway to them.
+    own_evidence: float = 2.2
 
 
 TUNING = Tuning()
