@@ -11,7 +11,7 @@ import numpy as np
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import adaptive_kernels as kernels
 from napari_voxelwise.ivim.engine import descent, simd
-from napari_voxelwise.ivim.engine.adaptive_kernels import HIGHEST, LOWEST, SCORES
+from napari_voxelwise.ivim.engine.adaptive_kernels import HIGHEST, LOWEST, SCORES, SD
 from napari_voxelwise.ivim.methods.adaptive.tuning import Tuning
 from napari_voxelwise.ivim.models import SignalModel
 
@@ -22,6 +22,8 @@ LOG_PRIOR_SD = 0.7
 # A curve with no more points than parameters cannot show its error, which is then taken to be this
 # share of S0: about what motion leaves in the mean curve of an organ.
 UNSEEN_ERROR = 0.02
+# A fraction varies within a tissue in proportion to itself, and pooling loses this share of it.
+LEAST_FRACTION_ERROR = 0.01
 
 
 class Pooled(NamedTuple):
@@ -119,6 +121,7 @@ class Posterior:
         """
         tuning, order = self._tuning, self._prior.order
         mean, start = pooled.mean - self._shared_residual, self.scores[order]
+        most = tuning.most_texture**2 * np.sqrt(texture_to_noise[0])
         for _ in range(2):
             downhill, curvature = self._linearise(mean, self._count, pooled.floor)
             self._lower, inverse = descent.factorise(curvature)
@@ -132,18 +135,17 @@ class Posterior:
                 noise = inverse[k] * pooled.variance + 1e-12
                 expected = noise * (1 + texture_to_noise[0])
                 texture = inverse[k] * pooled.single * texture_to_noise[k]
-                texture = np.minimum(np.maximum(texture, least_texture**2), tuning.most_texture**2)
+                texture = np.maximum(np.minimum(texture, most), least_texture**2)
                 texture = np.maximum(texture, np.minimum(change**2 / tuning.outlier - expected, 1))
                 step = Step(change, noise, expected, gain=texture / (texture + noise))
                 self.scores[order[k]] = self._prior.clip(order[k], start[k] + step.gain * change)
                 self._steps.insert(0, step)
         for k, (change, noise, expected, gain) in enumerate(self._steps):
-            hidden = tuning.hidden_texture * np.minimum(
-                expected - noise, 4 * tuning.most_texture**2
-            )
+            hidden = tuning.hidden_texture * np.minimum(expected - noise, 4 * most)
             self._variance[k] = (1 - gain) ** 2 * (self._variance[k] + hidden) + gain * noise
-            if least_texture:
-                self._variance[k] += tuning.smoothing_bias * (gain * change) ** 2
+            # What changed between two widths goes on changing within the narrower one.
+            averaged = np.maximum(1 - pooled.variance / (pooled.single + 1e-14), 0)
+            self._variance[k] += tuning.smoothing_bias * averaged * np.maximum(change**2 - noise, 0)
 
     def limits(self) -> tuple[Array, Array]:
         """The 95 % limits of the scores, after refining down to the voxel.
@@ -153,6 +155,10 @@ class Posterior:
         """
         tuning, steps = self._tuning, self._steps
         variance = tuning.wide_variance * self.prior_share + self._marginal(self._variance)
+        values, sd = self._prior.natural(self.scores), self._prior.table[SD]
+        for j, parameter in enumerate(self._prior.model.estimated):
+            if parameter.unit == "fraction":
+                variance[j] += (LEAST_FRACTION_ERROR / sd[j] * values[j]) ** 2
         chi_square = sum(step.change**2 / step.expected for step in steps) / len(steps)
         odds = np.square(np.minimum(chi_square / tuning.own_evidence, 100) ** 2)
         rest = [(1 - step.gain) * step.change / (1 + step.noise) for step in steps]

@@ -16,9 +16,9 @@ class Tuning:
     border_tolerance: float = 10.0
     own_tolerance: float = 3.0
     neighbour_tolerance: float = 32.0
-    shape_tolerance: float = 0.0063  # a difference of unit shapes that never counts as a border
+    shape_tolerance: float = 0.008  # a difference of unit shapes that never counts as a border
     wide: float = 8.0
-    near: float = 3.5
+    near: float = 3.3
     fine: float = 1.3
 
     # The prior's SD, as a share of a parameter's range.
@@ -26,9 +26,10 @@ class Tuning:
     # The error that a model absorbs, as a multiple of the excess variance that it leaves.
     model_error: float = 0.48
 
-    # The SD of texture in prior SDs: at least between the wide and near windows, and at most.
+    # The SD of texture in prior SDs: at least between the wide and near windows, and at most
+    # where D's texture equals its noise.
     near_texture: float = 0.085
-    most_texture: float = 0.13
+    most_texture: float = 0.1
     # The roughness, less 1, at which a parameter's texture counts as much as its noise.
     rough: float = 3.6
     # Above this roughness, D's texture over its noise rises quickly to about twice `d_texture`.
@@ -37,9 +38,9 @@ class Tuning:
     # The chi-square above which a voxel or a small cluster is followed, whatever the texture.
     outlier: float = 13.0
 
-    # An interval's variance: these multiples of the wide fit's, and of the near step's square.
+    # An interval's variance: these multiples of the wide fit's, and of the steps' squares.
     wide_variance: float = 1.3
-    smoothing_bias: float = 0.16
+    smoothing_bias: float = 0.1
     # Texture that the data cannot resolve, as a share of what D's texture suggests.
     hidden_texture: float = 0.25
     # The reduced chi-square of a voxel's own data at which its interval reaches halfway to them.
