@@ -28,7 +28,7 @@ from benchmarks.real_scans import (
 from napari_voxelwise import ivim
 from napari_voxelwise.ivim.phantoms import Phantom
 
-UNSEEN_SEEDS = range(500, 510)
+UNSEEN_SEEDS = range(500, 520)
 LESIONS = 8
 
 
