@@ -53,7 +53,7 @@ def test_nifti_record_and_tables(tmp_path, work):
         assert np.array_equal(written.get_fdata(), values, equal_nan=True)
         assert np.allclose(written.affine, series.affine, atol=1e-4)
     record = json.loads((tmp_path / "fit.json").read_text())
-    assert (record["format_version"], record["method"]) == (1, "lsq-seg")
+    assert (record["format_version"], record["method"]) == (2, "lsq-seg")
     name, _, _, voxels, mean, *_ = openpyxl.load_workbook(tmp_path / "rois.xlsx").active[2]
     assert (name.value, name.data_type, voxels.value) == ("=gland", "s", 120)
     assert mean.value == pytest.approx(1e-3, rel=0.02)

@@ -20,7 +20,7 @@ from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.ivim.statistics import COLUMNS, RoiRow, roi_table
 from napari_voxelwise.progress import Progress, silent
 
-VERSION = 1
+VERSION = 2  # the record describes its model, which need not be IVIM
 RECORD = "fit.json"
 BIDS_PREFIX = re.compile(r"sub-[A-Za-z0-9]+(_[a-z]+-[A-Za-z0-9]+)*")
 
