@@ -39,7 +39,11 @@ class NeedsSeries(InputError):
 
 
 class NeedsBValues(InputError):
-    """Add a drop with `b_values`."""
+    """Add a drop with `b_values`: `count` of them, or 0 if their number is not known."""
+
+    def __init__(self, message: str, count: int) -> None:
+        super().__init__(message)
+        self.count = count
 
 
 class NeedsChoice(SeveralSeries):
@@ -170,7 +174,8 @@ def _open_series(first: Drop, drops: Sequence[Drop], b_values: Any, progress: Pr
                 len(each.volumes) > 1 and not (each.b_values or each.problem) for each in chosen
             )
             if b_values is not None or unlisted or isinstance(error, loading.MissingBValues):
-                raise NeedsBValues(str(error)) from None
+                count = sum(len(each.volumes) for each in chosen) or getattr(error, "count", 0)
+                raise NeedsBValues(str(error), count) from None
             raise
         opened.t2 = find_t2(first.every_series, chosen[0]) if chosen else None
     exam = opened.exam

@@ -103,11 +103,7 @@ def roi_table(
                     f"The ROI {roi.name} has shape {roi.mask.shape}, "
                     f"but the maps have shape {maps['D'].shape}."
                 )
-            size = size or {
-                "roi_voxels": len(where[0]),
-                "volume_mm3": len(where[0]) * geometry.voxel_volume(maps.affine),
-                "diameter_mm": longest_diameter(where, roi.mask.shape, maps.affine),
-            }
+            size = size or size_columns(where, roi.mask.shape, maps.affine)
             include_high_b = maps.record.get("settings", {}).get("include_high_b", False)
             estimate = estimate_for(maps.model, include_high_b)
             shared = size | {"model": maps.model, "stale": (stale or {}).get(maps.name, "")}
@@ -123,6 +119,14 @@ def estimates_by_model(rows: Iterable[RoiRow]) -> dict[str, dict[str, dict[str, 
     for row in rows:
         estimates.setdefault(row.model, {}).setdefault(row.roi, {}).setdefault(row.parameter, row)
     return estimates
+
+
+def size_columns(where: Voxels, shape: Shape, affine: Array) -> dict[str, Any]:
+    return {
+        "roi_voxels": len(where[0]),
+        "volume_mm3": len(where[0]) * geometry.voxel_volume(affine),
+        "diameter_mm": longest_diameter(where, shape, affine),
+    }
 
 
 def longest_diameter(where: Voxels, shape: Shape, affine: Array) -> float:

@@ -3,11 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import isfinite
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from napari_voxelwise.geometry import Roi
+from napari_voxelwise.geometry import Roi, voxels_of
 from napari_voxelwise.ivim import statistics
 from napari_voxelwise.ivim.exam import Exam
 from napari_voxelwise.ivim.maps import MOSTLY, Maps
@@ -29,6 +27,7 @@ class RoiSummary:
     estimate: RoiEstimate | None
     fits: Mapping[str, Maps]
     rows: Sequence[RoiRow]
+    size: Mapping[str, Any]  # the columns for its volume and longest diameter
 
     def parameter(self, row: RoiRow) -> Parameter:
         return self.fits[row.method].parameter(row.parameter)
@@ -52,7 +51,8 @@ def summarise(exam: Exam, roi: Roi, model: str, include_high_b: bool) -> RoiSumm
     estimate = statistics.own_estimate(series, roi, model, include_high_b)
     rows = statistics.roi_table(fits, [roi], exam.truth, series)
     by_name = {maps.name: maps for maps in fits}
-    return RoiSummary(roi, int(np.count_nonzero(roi.mask)), estimate, by_name, rows)
+    size = statistics.size_columns(voxels_of(roi.mask), series.shape, series.affine)
+    return RoiSummary(roi, size["roi_voxels"], estimate, by_name, rows, size)
 
 
 def short_lines(
@@ -94,10 +94,11 @@ def full_table(
     rows = [(row, each.parameter(row)) for each in summaries for row in each.rows]
     columns = wording.shown_columns([row for row, _ in rows])
     if not rows:
-        columns = ["roi", "parameter", "unit", "voxels", *statistics.ESTIMATE_COLUMNS]
+        columns = ["roi", "parameter", "unit", "voxels", *wording.OF_THE_ROI]
         for each in summaries:
             for name, own in each.estimate.model.parameters.items() if each.estimate else ():
-                numbers = statistics.estimate_columns(each.estimate, name)
+                numbers = statistics.estimate_columns(each.estimate, name) | dict(each.size)
+                numbers["fitted_voxels"] = each.voxels
                 rows.append((RoiRow(each.roi.name, "", name, each.voxels, **numbers), own))
     cells = [
         [
@@ -113,8 +114,11 @@ def full_table(
 def _estimate_line(summary: RoiSummary) -> Line:
     name, estimate, size = summary.roi.name, summary.estimate, wording.voxel_count(summary.voxels)
     cells = {NAME: f"{name}\nn = {summary.voxels:,}"}
+    millilitres, diameter = summary.size["volume_mm3"] / 1000, summary.size["diameter_mm"]
+    volume = f"{millilitres:.3g}" if millilitres < 100 else f"{millilitres:,.0f}"
+    extent = f"{volume} mL, longest diameter {diameter:.0f} mm" * bool(summary.voxels)
     if estimate is None:
-        return Line(cells)
+        return Line(cells, extent)
     for key, own in estimate.model.parameters.items():
         value = UNDETERMINED if key in estimate.undetermined else wording.shown(estimate[key], own)
         limits = estimate.interval(key)
@@ -123,5 +127,5 @@ def _estimate_line(summary: RoiSummary) -> Line:
             interval = "–".join(wording.shown(limit, own) for limit in limits)
         cells[own.label] = value + f"\n{interval}" * isfinite(limits[0])
     details = f"{name}, {size}: the estimate from its mean signal, with 95 % intervals."
-    remark = "high residual: the model fits poorly" * estimate.poor_fit
+    remark = extent + "; high residual" * estimate.poor_fit
     return Line(cells, remark, "\n".join([details, *estimate.remarks]), warns=estimate.poor_fit)

@@ -25,7 +25,7 @@ def test_load_draw_fit_and_export(fitting, settle, answers, qtbot, series_path, 
     viewer, state, tools = fitting.viewer, fitting.state, fitting.roi_panel.tools.buttons
     viewer.window.resize(1366, 740)
     viewer.show()
-    answers.give("open_file", series_path)
+    answers.give("open_files", [series_path])
     fitting.load_panel.file_button.click()
     settle()
     assert fitting.layers.letters.shown == "APRL"

@@ -191,6 +191,11 @@ class State(QObject):
         """Take back the last change to any ROI."""
         self._go_back(self._undo, self._redo)
 
+    def abandon(self, gesture: object) -> None:
+        """Take back this gesture's edits, if they were the last, and leave nothing to redo."""
+        if self._undo and self._undo[-1].gesture is gesture:
+            self._go_back(self._undo, [])
+
     def redo(self) -> None:
         self._go_back(self._redo, self._undo)
 

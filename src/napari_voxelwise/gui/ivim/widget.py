@@ -15,6 +15,7 @@ from napari_voxelwise import ivim
 from napari_voxelwise.gui.ivim.actions.add import Imports
 from napari_voxelwise.gui.ivim.actions.align import Aligning
 from napari_voxelwise.gui.ivim.actions.autosave import Autosaver
+from napari_voxelwise.gui.ivim.actions.edit import Editing
 from napari_voxelwise.gui.ivim.actions.export import Saving
 from napari_voxelwise.gui.ivim.actions.fit import Fitting
 from napari_voxelwise.gui.ivim.actions.open import Opening
@@ -22,9 +23,10 @@ from napari_voxelwise.gui.ivim.layers.exam import ExamLayers
 from napari_voxelwise.gui.ivim.layers.map_grid import MapGridPane
 from napari_voxelwise.gui.ivim.tabs.data import DataPanel
 from napari_voxelwise.gui.ivim.tabs.facts import Facts
-from napari_voxelwise.gui.ivim.tabs.fit import FitPanel, LoadPanel, MapBar, RoiPanel
+from napari_voxelwise.gui.ivim.tabs.fit import FitPanel, LoadPanel, MapBar
 from napari_voxelwise.gui.ivim.tabs.roi_table import RoiResults, RoiTable
 from napari_voxelwise.gui.ivim.tabs.view_bar import ViewBar
+from napari_voxelwise.gui.ivim.tabs.rois import RoiPanel
 from napari_voxelwise.gui.viewer import compat, docks
 from napari_voxelwise.gui.widgets.controls import button, column, reported, row, scrolling
 from napari_voxelwise.gui.widgets.tasks import StatusArea, TaskRunner
@@ -60,6 +62,7 @@ class FittingWidget(QWidget):
         self.saving, self.imports, self.fitting = Saving(*parts), Imports(*parts), Fitting(*parts)
         self.opening = Opening(self.saving.when_safe, *parts)
         self.aligning = Aligning(*parts)
+        self.editing = Editing(*parts)
         self.results = RoiResults(self.state, self.tasks)
         self._lay_out()
         self._wire()
@@ -185,7 +188,9 @@ class FittingWidget(QWidget):
         layout = self.tabs.widget(list(TABS).index(title)).widget().layout()
         if not layout.count():
             for name in TABS[title]:
-                layout.addWidget(getattr(self, name), 100 * (name in STRETCHED))
+                layout.addWidget(
+                    getattr(self, name), 100 * (name in STRETCHED) + 60 * (name == "roi_panel")
+                )
             layout.addStretch(1)
 
     def _wire(self) -> None:
@@ -198,6 +203,7 @@ class FittingWidget(QWidget):
         data.anatomy_requested.connect(lambda path: opening.add(Drop(anatomy=path)))
         opening.b_values_wanted.connect(self._ask_for_b_values)
         opening.layer_opened.connect(self.imports.take_over)
+        rois.edit_menu.aboutToShow.connect(partial(self.editing.fill_menu, rois.edit_menu))
         rois.layer_requested.connect(self.imports.rois_from_layer)
         rois.reveal_requested.connect(self.layers.images.reveal)
         data.volume_requested.connect(self.layers.images.show_volume)
@@ -243,10 +249,10 @@ class FittingWidget(QWidget):
         if self.state.exam is not None:
             docks.bring_forward(self)
 
-    def _ask_for_b_values(self, asking: bool) -> None:
+    def _ask_for_b_values(self, asking: bool, count: int) -> None:
         if asking:
             self.open_tab("Fit")
-        self.load_panel.ask_for_b_values(asking)
+        self.load_panel.ask_for_b_values(asking, count)
 
     def _fit(self, methods: Sequence[str] = (), models: Sequence[str] = ()) -> None:
         self.tasks.when_free(lambda: self.fitting.fit(methods, models, self.imports.before_fit()))
@@ -296,6 +302,7 @@ class FittingWidget(QWidget):
         self.view_bar.deleteLater()
         self.layers.pointer.mark(None)
         disconnect_events(self.viewer.layers.events, self.imports)
+        disconnect_events(self.viewer.layers.selection.events, self.editing)
         if (pane := self.__dict__.pop("pane", None)) is not None:
             pane.leave()
             for group in (self.viewer.events, self.viewer.dims.events):

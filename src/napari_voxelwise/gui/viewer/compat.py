@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from qtpy.QtCore import QEvent, QObject, QTimer
 
 _guarded: "weakref.WeakSet[Any]" = weakref.WeakSet()
@@ -76,6 +77,33 @@ def update_scene(viewer: Any) -> None:
 def in_stroke(labels: Any) -> bool:
     """Whether napari is gathering a Labels layer's edits into one, as while the brush is down."""
     return labels._block_history
+
+
+def take_polygons(labels: Any, paint: Callable[[Any, list[int]], None]) -> None:
+    """Have the polygon tool call `paint` with its corners as they were clicked, and their plane.
+
+    napari moves each corner to the centre of its voxel, and paints every voxel that an edge
+    touches. Its overlay counts from a voxel's corner, and its last point follows the mouse.
+    """
+    if "paint_polygon" in vars(labels):
+        return
+    overlay, usual, count = labels._overlays["polygon"], labels.paint_polygon, 0
+
+    def put_back(event: object) -> None:
+        nonlocal count
+        if len(overlay.points) > max(count, 1):
+            overlay.points[-2] = [value - 1e-3 for value in overlay.points[-1]]
+        count = len(overlay.points)
+
+    def finish(points: Any, label: int) -> None:
+        if points is not overlay.points:
+            return usual(points, label)
+        corners, plane = np.array(points, float), list(labels._slice_input.displayed)
+        corners[:, plane] -= 0.5
+        return paint(corners, plane)
+
+    overlay.events.points.connect(put_back, position="first")
+    labels.paint_polygon = finish
 
 
 def insert_unselected(viewer: Any, layer: Any, index: int) -> None:

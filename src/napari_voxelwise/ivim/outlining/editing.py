@@ -45,9 +45,7 @@ def with_margin(mask: Array, affine: Array, millimetres: float, in_plane: bool =
 
 def within_range(mask: Array, values: Array, low: float, high: float) -> Array:
     """The voxels whose `values` (x, y, z) are from `low` to `high`. NaN is in no range."""
-    box, result = geometry.bounding_box(mask), np.zeros_like(mask)
-    result[box] = mask[box] & (values[box] >= low) & (values[box] <= high)
-    return result
+    return np.asarray(mask & (values >= low) & (values <= high))
 
 
 def _dilated(mask: Array, size: Array, radius: float, reach: Array) -> Array:

@@ -27,7 +27,7 @@ def fill_between_slices(mask: Array, series: Series, axis: int | None = None) ->
     """Boolean (x, y, z): `mask` with the empty slices between its drawn ones filled.
 
     Drawn slices are unchanged. Slices cross `axis`; by default the acquired plane or, if the mask
-    has no gap that way and was plainly drawn in another plane, that one.
+    was plainly drawn in another plane, that one.
     """
     if not np.any(mask):
         return np.zeros(series.shape, bool)
@@ -60,10 +60,10 @@ def fill_between_slices(mask: Array, series: Series, axis: int | None = None) ->
 
 
 def _drawn_across(mask: Array, acquired: int) -> int:
-    """Another axis counts only if no two of its drawn slices touch: parts side by side do."""
+    """The axis across which most drawn slices have a gap between them. One gap says little."""
     for axis in sorted(range(3), key=lambda axis: axis != acquired):
         steps = np.diff(np.flatnonzero(np.moveaxis(mask, axis, 0).any(axis=(1, 2))))
-        if steps.size and (steps.max() if axis == acquired else np.median(steps)) > 1:
+        if steps.size and np.median(steps) > 1:
             return axis
     return acquired
 

@@ -34,7 +34,7 @@ class Opening(Action):
     `when_safe(proceed)` calls `proceed` once no unsaved work would be lost, or never.
     """
 
-    b_values_wanted = Signal(bool)
+    b_values_wanted = Signal(bool, int)  # and how many, or 0 if that is not known
     layer_opened = Signal(object)  # the user's layer that the series came from
 
     def __init__(self, when_safe: Callable[[Callable[[], None]], None], *parts: Any) -> None:
@@ -67,7 +67,7 @@ class Opening(Action):
     def forget(self) -> None:
         """Give up what is waiting."""
         self.drops, self._layers, self._reading = [], {}, False
-        self.b_values_wanted.emit(False)
+        self.b_values_wanted.emit(False, 0)
 
     def eventFilter(self, watched: Any, event: Any) -> bool:
         """Take drops that are ours. For a folder napari would first ask which reader to use."""
@@ -117,12 +117,12 @@ class Opening(Action):
     def _wait_for_series(self, error: Exception) -> None:
         self.status.offer.make(str(error), {"Do not add it": self.forget})
 
-    def _ask_for_b_values(self, error: Exception) -> None:
+    def _ask_for_b_values(self, error: opening.NeedsBValues) -> None:
         self.status.show_error(f"{error} Type the b-values, or choose their file.")
         self.status.offer.make(
             "Files that you add now wait for it.", {"Do not open it": self._give_up}
         )
-        self.b_values_wanted.emit(True)
+        self.b_values_wanted.emit(True, error.count)
 
     def _give_up(self) -> None:
         self.status.inform("")

@@ -45,7 +45,7 @@ class ExamLayers(QObject):
         self.outlines = Outlines(self.group, self.state, self.panes)
         self.mouse = ReadingMouse(self, viewer, self.panes.layer_at)
         self.numbers = SliderNumbers(self, viewer)
-        self.drawing = Drawing(self.group, self.state, self.rois)
+        self.drawing = Drawing(self.group, self.state, self.rois, self.panes)
         self.pointer = Pointer(self.group, self.state)
         self._links: dict[Any, LinkedLayer] = {}
         self.letters = OrientationLetters(viewer)

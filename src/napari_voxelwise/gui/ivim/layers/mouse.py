@@ -1,25 +1,49 @@
 """The mouse on the canvas: the drawing tools, and pointing at a voxel."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from napari.layers import Points
 from qtpy.QtCore import QObject, Signal
 
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.gui.ivim.layers.panes import PaneLayers
 from napari_voxelwise.gui.ivim.layers.rois import RoiLayers
 from napari_voxelwise.gui.ivim.state import State
-from napari_voxelwise.gui.viewer.drawing import MODES, ellipse_voxels, give_tool
+from napari_voxelwise.gui.viewer import compat, drawing
+from napari_voxelwise.gui.viewer.drawing import MODES, give_tool
 from napari_voxelwise.gui.viewer.layers import LayerGroup
+from napari_voxelwise.ivim import outlining
+from napari_voxelwise.ivim.exam import TrackedRoi
 
 CLICK_PIXELS = 4
+
+
+class Tool(NamedTuple):
+    text: str
+    tip: str
+    key: str  # napari's own, where it has the tool
+
+
+TOOLS = {
+    "": Tool(*drawing.TOOLS[""], "Z"),
+    "grow": Tool("Grow", "Press in a lesion's middle and drag to its edge: it grows in 3D.", "G"),
+    "freehand": Tool("Freehand", "Drag around the region, and let go.", "H"),
+    "polygon": Tool(*drawing.TOOLS["polygon"], "3"),
+    "ellipse": Tool(*drawing.TOOLS["ellipse"], "O"),
+    "move": Tool("Move", "Drag the selected ROI; with Shift, only this slice of it.", "M"),
+    "brush": Tool(*drawing.TOOLS["brush"], "P"),
+    "erase": Tool(*drawing.TOOLS["erase"], "E"),
+}
 
 
 class Drawing(QObject):
     """Gives the state's tool to the active ROI's layer, and follows napari's own choice of tool."""
 
-    def __init__(self, group: LayerGroup, state: State, rois: RoiLayers) -> None:
+    def __init__(self, group: LayerGroup, state: State, rois: RoiLayers, panes: PaneLayers) -> None:
         super().__init__(group)
+        self._panes, self._line = panes, drawing.DragLine(compat.canvas_widget(group.viewer))
         self._group, self._viewer, self._state, self._rois = group, group.viewer, state, rois
         self._following = False
         group.added.connect(self._equip)
@@ -29,7 +53,8 @@ class Drawing(QObject):
 
     def _equip(self, key: Any, layer: Any) -> None:
         if key[0] == "roi":
-            layer.mouse_drag_callbacks.append(self._drag_ellipse)
+            layer.mouse_drag_callbacks.append(self._drag)
+            layer.bind_key("Space", self._pan_while_held)
             layer.events.mode.connect(self._follow_mode)
 
     def _apply(self) -> None:
@@ -63,27 +88,63 @@ class Drawing(QObject):
             self._state.take_tool({mode: tool for tool, mode in MODES.items()}.get(event.mode, ""))
             self._following = False
 
-    def _drag_ellipse(self, layer: Any, event: Any) -> Iterator[None]:
-        """Drag from corner to corner. Each move replaces the last."""
-        state, dims, roi = self._state, self._viewer.dims, self._state.active_roi
-        plane = [axis - (dims.ndim - 3) for axis in dims.displayed]
-        if (
-            state.tool != "ellipse"
-            or not roi
-            or event.button != 1
-            or len(plane) != 2
-            or min(plane) < 0
-        ):
+    def _pan_while_held(self, layer: Any) -> Iterator[None]:
+        tool = self._state.tool
+        self._state.take_tool("")
+        yield
+        if self._state.active_roi is not None:
+            self._state.take_tool(tool)
+
+    def _drag(self, layer: Any, event: Any) -> Iterator[None]:
+        """Our own tools. Each move starts again from the ROI as it was at the press."""
+        state, roi, plane = self._state, self._state.active_roi, drawing.plane_of(self._viewer.dims)
+        if not (tool := state.tool) or tool in MODES or not roi or event.button != 1 or not plane:
             return
-        start, grid, gesture = layer.world_to_data(event.position), state.current.grid, object()
+        gesture, grid, one_slice = object(), state.current.grid, "Shift" in event.modifiers
+        path, pixels = [layer.world_to_data(event.position)], [np.array(event.pos)]
+        seed = grid.voxel(event.position)
+        images = self._panes.images_under_mouse(seed) if seed and tool == "grow" else []
+
+        def edited(roi: TrackedRoi) -> Array:
+            if tool == "grow":
+                radius = float(np.linalg.norm((path[-1] - path[0]) * grid.scale))
+                if not (seed and images):
+                    return roi.mask
+                return np.asarray(roi.mask | outlining.grow(images, grid.affine, seed, radius))
+            mask = grid.to_display(roi.mask).copy()
+            if tool == "move":
+                part = _slice_at(path[0], mask.shape, plane) if one_slice else (slice(None),)
+                mask[part] = outlining.moved(mask[part], np.rint(path[-1] - path[0]).astype(int))
+            elif tool == "ellipse":
+                mask[drawing.ellipse_voxels(path[0], path[-1], mask.shape, plane)] = True
+            else:
+                mask[drawing.polygon_voxels(np.array(path), mask.shape, plane)] = True
+            return grid.from_display(mask)
+
+        def apply(roi: TrackedRoi) -> None:
+            now = state.roi(roi.key)  # a key may have undone or deleted it during the drag
+            if now is not None and not np.array_equal(mask := edited(roi), now.mask):
+                state.edit_roi(roi.key, gesture, mask=mask)
+
         yield
         while event.type == "mouse_move":
-            mask = grid.to_display(roi.mask).copy()
-            mask[ellipse_voxels(start, layer.world_to_data(event.position), mask.shape, plane)] = (
-                True
-            )
-            state.edit_roi(roi.key, gesture, mask=grid.from_display(mask))
+            point = layer.world_to_data(event.position)
+            point[3 - sum(plane)] = path[0][3 - sum(plane)]  # the wheel may have changed slice
+            path.append(point)
+            pixels.append(np.array(event.pos))
+            if tool == "freehand":
+                self._line.show_path(pixels, roi.colour)
+            else:
+                apply(roi)
             yield
+        self._line.hide()
+        if tool == "freehand" and len(path) > 2:
+            apply(roi)
+
+
+def _slice_at(point: Array, shape: tuple[int, ...], plane: list[int]) -> tuple[slice, ...]:
+    at = np.clip(np.rint(point), 0, np.subtract(shape, 1)).astype(int)
+    return tuple(slice(None) if a in plane else slice(at[a], at[a] + 1) for a in range(3))
 
 
 class Pointer(QObject):

@@ -78,23 +78,26 @@ class PaneLayers(QObject):
         own = [self._group.layers.get(key) for key in content.all_keys]
         return [each for each in self._group.viewer.layers if each.visible and each in own]
 
-    def image_under_mouse(self, voxel: tuple[int, ...] | None = None) -> Array | None:
-        """The uppermost image of that pane that has a value at `voxel`, on the series' grid.
+    def images_of(self, layer: Any) -> list[Array]:
+        """Views (x, y, z) on the series' grid, whose mean is what an image layer shows.
 
-        It is (x, y, z), in the unit on screen, and NaN where a map was not fitted.
+        They are in the unit on screen. The series gives every repeat of the b-value on screen.
         """
-        content, grid = self.under_mouse, self._state.current.grid
+        grid, b_values = self._state.current.grid, self._state.current.series.b_values
+        if layer.ndim == 4:
+            repeats = np.flatnonzero(b_values == b_values[self._images.volume])
+            return [grid.from_display(layer.data[index]) for index in repeats]
+        split = np.floor_divide(layer.data.shape, grid.shape)  # the anatomy has finer pixels
+        parts = (tuple(map(slice, start, [None] * 3, split)) for start in np.ndindex(*split))
+        return [grid.from_display(layer.data[part]) for part in parts]
+
+    def images_under_mouse(self, voxel: tuple[int, ...]) -> list[Array]:
+        """`images_of` the uppermost layer of that pane that has a value at `voxel`, if any."""
+        content = self.under_mouse
         for layer in reversed(self.layers_of(content) if content else []):
-            data = layer.data[self._images.volume] if layer.ndim == 4 else layer.data
-            if data.shape != grid.shape:  # the anatomy's pixels divide the series' evenly
-                split = np.floor_divide(data.shape, grid.shape)
-                data = sum(
-                    data[i :: split[0], j :: split[1], k :: split[2]]
-                    for i, j, k in np.ndindex(*split)
-                ) / int(split.prod())
-            if voxel is None or np.isfinite(grid.from_display(data)[voxel]):
-                return grid.from_display(data)
-        return None
+            if np.isfinite((images := self.images_of(layer))[0][voxel]):
+                return images
+        return []
 
     def layer_at(self, point: QPointF) -> Any:
         """The image that is seen at a point of the canvas, if any."""

@@ -14,7 +14,7 @@ from qtpy.QtWidgets import (
 
 from napari_voxelwise.errors import InputError, explain
 from napari_voxelwise.gui.ivim.state import State
-from napari_voxelwise.gui.ivim.tabs.fit import BValueField
+from napari_voxelwise.gui.ivim.tabs.b_values import BValueField
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.gui.widgets.controls import button, column, heading, plain_tooltip, row
 from napari_voxelwise.ivim.export import Outputs
@@ -51,7 +51,7 @@ class DataPanel(QWidget):
         )
         self.table.itemChanged.connect(self._edited)
         self.table.currentCellChanged.connect(self._selected)
-        self.b_values = BValueField()
+        self.b_values = BValueField(state)
         self.b_values.given.connect(self.correct)
         self.anatomy_file_button = button(
             "Open file…", "A T2 or other image to draw on.", self._anatomy_file
@@ -123,6 +123,7 @@ class DataPanel(QWidget):
             ticked = Qt.CheckState.Checked if volume.include else Qt.CheckState.Unchecked
             self.table.item(index, INCLUDE).setCheckState(ticked)
         self.table.blockSignals(False)
+        self.b_values.count = len(rows)
         self.b_values.field.setText(" ".join(f"{volume.b_value:g}" for volume in rows))
         self.b_values.field.setCursorPosition(0)
 

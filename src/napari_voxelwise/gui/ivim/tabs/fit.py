@@ -1,18 +1,12 @@
-"""The Fit tab's three steps, and the row of maps that is in reach from every tab."""
+"""The Fit tab's first and third steps, and the row of maps that is in reach from every tab."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
 from qtpy.QtCore import Qt, Signal
-from qtpy.QtGui import QColor, QIcon, QPixmap
 from qtpy.QtWidgets import (
-    QGridLayout,
     QLabel,
-    QLineEdit,
-    QListWidget,
-    QListWidgetItem,
     QMenu,
     QWidget,
 )
@@ -20,7 +14,8 @@ from qtpy.QtWidgets import (
 from napari_voxelwise import geometry, ivim
 from napari_voxelwise.gui.ivim.layers import convert
 from napari_voxelwise.gui.ivim.state import State
-from napari_voxelwise.gui.viewer.drawing import BRUSH_SIZES, TOOLS
+from napari_voxelwise.gui.ivim.tabs.b_values import BValueField
+from napari_voxelwise.gui.ivim.tabs.rois import add_layers
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.gui.widgets.controls import (
     Choice,
@@ -38,34 +33,9 @@ from napari_voxelwise.ivim.opening import SAMPLES
 from napari_voxelwise.reports import overlays
 
 FILES = (
-    "Images and saved work (*.nii *.nii.gz *.dcm *.ima *.nrrd *.nhdr *.par *.voxelwise);;All (*)"
+    "Images, b-values and saved work "
+    "(*.nii *.nii.gz *.dcm *.ima *.nrrd *.nhdr *.par *.zip *bval* *.voxelwise);;All (*)"
 )
-
-
-class BValueField(QWidget):
-    """b-values, typed or from a file."""
-
-    given = Signal(object)  # text or a Path
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.field = QLineEdit()
-        self.field.setPlaceholderText("b-values: 0 10 20 50 …")
-        self.field.returnPressed.connect(self._typed)
-        self.apply_button = button(
-            "Apply", "Use the typed b-values, one for each volume.", self._typed
-        )
-        self.file_button = button("From file…", "Read the b-values from a file.", self._browse)
-        column(self, row(self.field, self.apply_button, self.file_button, stretch=self.field))
-
-    def _typed(self) -> None:
-        self.given.emit(self.field.text())
-
-    def _browse(self) -> None:
-        if path := dialogs.open_file(
-            self, "b-value file", "b-values (*bval* *.txt *.csv);;All (*)"
-        ):
-            self.given.emit(path)
 
 
 class LoadPanel(QWidget):
@@ -77,7 +47,9 @@ class LoadPanel(QWidget):
         super().__init__()
         self._viewer, self._state = viewer, state
         self.file_button = button(
-            "Open file…", "A NIfTI, NRRD, PAR or DICOM series, or saved work.", self._open_file
+            "Open files…",
+            "A series with its b-values, masks and T2; or saved work.",
+            self._open_file,
         )
         self.folder_button = button(
             "DICOM folder…", "One series, or a whole exported study.", self._open_folder
@@ -87,7 +59,7 @@ class LoadPanel(QWidget):
         self.other_menu.aboutToShow.connect(self._fill_menu)
         self.other_button.setMenu(self.other_menu)
         self.summary = plain_label()
-        self.b_values = BValueField()
+        self.b_values = BValueField(state)
         self.b_values.hide()
         buttons = row(self.file_button, self.folder_button, self.other_button)
         column(self, heading("1  Load"), buttons, self.summary, self.b_values)
@@ -95,16 +67,17 @@ class LoadPanel(QWidget):
         state.anatomy_changed.connect(self._describe)
         self._describe()
 
-    def ask_for_b_values(self, asking: bool) -> None:
+    def ask_for_b_values(self, asking: bool, count: int) -> None:
         self.b_values.setVisible(asking)
         if asking:
+            self.b_values.suggest(count)
             self.b_values.field.setFocus()
         else:
-            self.b_values.field.clear()
+            self.b_values.clear()
 
     def _open_file(self) -> None:
-        if path := dialogs.open_file(self, "Open a diffusion series", FILES, self._state.folder):
-            self.paths_requested.emit([path])
+        if paths := dialogs.open_files(self, "Open a diffusion series", FILES, self._state.folder):
+            self.paths_requested.emit(paths)
 
     def _open_folder(self) -> None:
         if path := dialogs.open_folder(self, "Open a DICOM folder", self._state.folder):
@@ -112,7 +85,7 @@ class LoadPanel(QWidget):
 
     def _fill_menu(self) -> None:
         self.other_menu.clear()
-        _add_layers(self.other_menu, convert.series_layers(self._viewer), self.layer_requested)
+        add_layers(self.other_menu, convert.series_layers(self._viewer), self.layer_requested)
         self.other_menu.addSeparator()
         for kind, title in SAMPLES.items():
             self.other_menu.addAction(f"Sample: {title}", partial(self.sample_requested.emit, kind))
@@ -134,119 +107,6 @@ class LoadPanel(QWidget):
         )
         listed = ", ".join(f"{b:g}" for b in b_values)
         self.summary.setToolTip(plain_tooltip(f"Voxels of {size} mm\nb = {listed} s/mm²"))
-
-
-MASKS = "Masks (*.nii *.nii.gz *.nrrd *.dcm);;All (*)"
-
-
-class RoiPanel(QWidget):
-    reveal_requested = Signal(object)  # a mask (x, y, z)
-    file_requested = Signal(object)
-    layer_requested = Signal(object)
-
-    def __init__(self, viewer: Any, state: State) -> None:
-        super().__init__()
-        self._viewer, self._state = viewer, state
-        self.tools = Choice()
-        for key, (text, tip) in TOOLS.items():
-            self.tools.add(key, text, tip)
-        self.brush_size = ComboBox([(str(size), size) for size in BRUSH_SIZES], characters=2)
-        self.brush_size.setToolTip("The width of the brush and the eraser, in voxels")
-        self.list = QListWidget(toolTip="Double-click an ROI to rename it")
-        self.list.setFixedHeight(78)
-        self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.list.setStyleSheet("QListView::item { padding: 0; margin: 0 }")
-        self.list.currentRowChanged.connect(self._selected)
-        self.list.itemChanged.connect(self._renamed)
-        self.new_button = button("New ROI", "Start another ROI. ROIs may overlap.", state.new_roi)
-        self.undo_button = button("Undo", "Take back the last change to any ROI.", state.undo)
-        self.colour_button = button("Colour…", "Change the selected ROI's colour.", self._recolour)
-        self.delete_button = button("Delete", "Delete the selected ROI.", self._delete)
-        self.import_button = button("Import", "ROIs from a file, or from a Labels or Shapes layer.")
-        self.import_menu = QMenu(self)
-        self.import_menu.aboutToShow.connect(self._fill_menu)
-        self.import_button.setMenu(self.import_menu)
-        grid = QGridLayout()
-        grid.setSpacing(3)
-        grid.addWidget(self.list, 0, 0, 3, 1)
-        grid.addWidget(self.new_button, 0, 1, 1, 2)
-        others = (self.undo_button, self.delete_button, self.import_button, self.colour_button)
-        for index, each in enumerate(others):
-            grid.addWidget(each, 1 + index // 2, 1 + index % 2)
-        grid.setColumnStretch(0, 1)
-        tools = row(self.tools, self.brush_size, stretch=self.tools)
-        column(self, heading("2  Draw"), tools).addLayout(grid)
-        state.rois_changed.connect(self._show)
-        state.active_roi_changed.connect(self._show)
-        state.tool_changed.connect(self._show_tool)
-        self._listed: list[tuple[str, str | None]] = []
-        self._show()
-        self._show_tool()
-        self.tools.chosen.connect(state.take_tool)
-        self.brush_size.currentIndexChanged.connect(self._brush_size_chosen)
-
-    def _show_tool(self) -> None:
-        self.tools.select(self._state.tool)
-        self.brush_size.setCurrentText(str(self._state.brush_size))
-
-    def _brush_size_chosen(self) -> None:
-        self._state.take_tool(self._state.tool, self.brush_size.value)
-
-    def _show(self) -> None:
-        rois, active = self._state.rois, self._state.active_roi
-        self.list.blockSignals(True)
-        listed = [(roi.name, roi.colour) for roi in rois]
-        if listed != self._listed:
-            while self.list.count() > len(rois):
-                self.list.takeItem(len(rois))
-            for index, (name, colour) in enumerate(listed):
-                item = self.list.item(index) or QListWidgetItem(self.list)
-                swatch = QPixmap(12, 12)
-                swatch.fill(QColor(colour))
-                icon = QIcon(swatch)
-                icon.addPixmap(swatch, QIcon.Mode.Selected)
-                item.setIcon(icon)
-                item.setText(name)
-                item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
-            self._listed = listed
-        self.list.setCurrentRow(rois.index(active) if active in rois else -1)
-        self.list.blockSignals(False)
-        for each in (self.colour_button, self.delete_button):
-            each.setEnabled(active is not None)
-
-    def _selected(self, index: int) -> None:
-        if index >= 0:
-            self._state.select_roi((roi := self._state.rois[index]).key)
-            if not self._state.tool:
-                self.reveal_requested.emit(roi.mask)
-
-    def _renamed(self, item: QListWidgetItem) -> None:
-        self._listed = []
-        self._state.edit_roi(self._state.rois[self.list.row(item)].key, name=item.text())
-
-    def _delete(self) -> None:
-        if (roi := self._state.active_roi) is not None:
-            self._state.delete_rois(roi.key)
-
-    def _recolour(self) -> None:
-        roi = self._state.active_roi
-        if roi is not None and (colour := dialogs.pick_colour(self, "ROI colour", roi.colour)):
-            self._state.edit_roi(roi.key, colour=colour)
-
-    def _fill_menu(self) -> None:
-        self.import_menu.clear()
-        self.import_menu.addAction("From a file…", self._import)
-        drawings = filter(convert.is_drawing, self._viewer.layers)
-        _add_layers(self.import_menu, drawings, self.layer_requested)
-
-    def _import(self) -> None:
-        if path := dialogs.open_file(self, "Import ROIs", MASKS, self._state.folder):
-            self.file_requested.emit(path)
-
-
-def _add_layers(menu: QMenu, layers: Iterable[Any], signal: Any) -> None:
-    for layer in layers:
-        menu.addAction(f"Layer: {layer.name}".replace("&", "&&"), partial(signal.emit, layer))
 
 
 ENGINES = {"native": "Built-in", "stan": "Stan (reference, slow)"}

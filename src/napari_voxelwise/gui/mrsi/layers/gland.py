@@ -13,7 +13,7 @@ from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.geometry import Array, Image
 from napari_voxelwise.gui.mrsi.layers.case import CaseLayers
 from napari_voxelwise.gui.viewer.compat import in_stroke
-from napari_voxelwise.gui.viewer.drawing import MODES, ellipse_voxels, give_tool
+from napari_voxelwise.gui.viewer.drawing import MODES, ellipse_voxels, give_tool, plane_of
 from napari_voxelwise.gui.viewer.layers import SourceGrid
 from napari_voxelwise.mrsi.backdrop import LINES
 from napari_voxelwise.mrsi.preview import Preview
@@ -107,9 +107,8 @@ class GlandDrawing(QObject):
 
     def _drag_ellipse(self, layer: Any, event: Any) -> Iterator[None]:
         """Each move replaces the last, so one Undo removes the ellipse."""
-        dims = self._layers.viewer.dims
-        plane = [axis - (dims.ndim - 3) for axis in dims.displayed]
-        if self._state.tool != "ellipse" or event.button != 1 or len(plane) != 2 or min(plane) < 0:
+        plane = plane_of(self._layers.viewer.dims)
+        if self._state.tool != "ellipse" or event.button != 1 or not plane:
             return
         start, painted = layer.world_to_data(event.position), False
         yield
