@@ -13,6 +13,8 @@ TOPICS = [
     "stan_speed",
     "loading",
     "fitting_widget",
+    "outlining",
+    "gestures",
     "review",
     "roi_estimates",
     "motion",

@@ -4,7 +4,7 @@ import warnings
 
 import nibabel
 import numpy as np
-from qtpy.QtCore import QEvent, QMimeData, QPointF, Qt, QUrl
+from qtpy.QtCore import QEvent, QMimeData, QPointF, QRectF, Qt, QUrl
 from qtpy.QtGui import QDragEnterEvent, QDropEvent, QMouseEvent
 from qtpy.QtWidgets import QApplication
 
@@ -65,6 +65,7 @@ class Mouse:
 
     def __init__(self, widget, qtbot):
         self._widget, self._qtbot = widget, qtbot
+        self.pane, self.keys = 0, Qt.KeyboardModifier.NoModifier
         self._canvas = widget.viewer.window._qt_viewer.canvas.native
 
     def drag(self, first, *rest):
@@ -85,9 +86,10 @@ class Mouse:
             list(viewer.dims.displayed)
         ]
         row, column = (world - viewer.scene.camera.center[1:]) * viewer.scene.camera.zoom
-        point = QPointF(self._canvas.width() / 2 + column, self._canvas.height() / 2 + row)
+        area = QRectF(self._widget.layers.panes.grid.area(self.pane))
+        point = area.center() + QPointF(column, row)
         changed = button.NoButton if kind == QEvent.Type.MouseMove else button.LeftButton
         held = button.NoButton if kind == QEvent.Type.MouseButtonRelease else button.LeftButton
-        event = QMouseEvent(kind, point, point, changed, held, Qt.KeyboardModifier.NoModifier)
+        event = QMouseEvent(kind, point, point, changed, held, self.keys)
         QApplication.sendEvent(self._canvas, event)
         self._qtbot.wait(20)  # napari throttles moves

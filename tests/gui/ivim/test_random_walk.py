@@ -38,6 +38,10 @@ class User:
         self.widget.roi_panel.new_button.click()
         self.do_stroke()
 
+    def do_edit(self):
+        menu = self.widget.roi_panel.edit_menu
+        clinician.pick(menu, self.random.choice(["next slice", "Fill between", "Duplicate"]))
+
     def do_select(self):
         self.widget.roi_panel.list.setCurrentRow(self.random.randrange(len(self.state.rois) or 1))
 

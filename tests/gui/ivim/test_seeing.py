@@ -71,7 +71,7 @@ def test_drawing_and_reading_in_every_pane(reading, viewer, settle, qtbot):
         drag(reading, qtbot, BUTTON.LeftButton, panes.grid.area(index).center() + offset)
         settle()
         assert np.argwhere(state.active_roi.mask).tolist() == [list(voxel)]
-        seen.append(panes.image_under_mouse(voxel)[voxel])
+        seen.append(np.mean(panes.images_under_mouse(voxel), axis=0)[voxel])
         state.undo()
     assert seen[:2] == pytest.approx([100 + 10.5 * 22.5, state.series.signal[voxel][-1]])
     assert 1 < seen[2] / (1e3 * clinician.true_d()[voxel]) < 1.4  # perfusion raises the ADC
@@ -80,7 +80,8 @@ def test_drawing_and_reading_in_every_pane(reading, viewer, settle, qtbot):
     settle()
     drag(reading, qtbot, BUTTON.LeftButton, panes.grid.area(1).center() + offset)
     settle()
-    assert panes.image_under_mouse()[voxel] == pytest.approx(950 * np.exp(-2 * seen[2]), rel=0.05)
+    (computed,) = panes.images_under_mouse(voxel)
+    assert computed[voxel] == pytest.approx(950 * np.exp(-2 * seen[2]), rel=0.05)
 
     bar.planes.buttons["Sagittal"].click()
     settle()

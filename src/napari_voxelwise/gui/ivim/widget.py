@@ -25,8 +25,8 @@ from napari_voxelwise.gui.ivim.tabs.data import DataPanel
 from napari_voxelwise.gui.ivim.tabs.facts import Facts
 from napari_voxelwise.gui.ivim.tabs.fit import FitPanel, LoadPanel, MapBar
 from napari_voxelwise.gui.ivim.tabs.roi_table import RoiResults, RoiTable
-from napari_voxelwise.gui.ivim.tabs.view_bar import ViewBar
 from napari_voxelwise.gui.ivim.tabs.rois import RoiPanel
+from napari_voxelwise.gui.ivim.tabs.view_bar import ViewBar
 from napari_voxelwise.gui.viewer import compat, docks
 from napari_voxelwise.gui.widgets.controls import button, column, reported, row, scrolling
 from napari_voxelwise.gui.widgets.tasks import StatusArea, TaskRunner
@@ -47,7 +47,7 @@ TABS = {
     "Trust": ("trust", "motion"),
     "Data": ("data_panel",),
 }
-STRETCHED = ("table", "inspector", "compare", "data_panel")
+STRETCH = dict.fromkeys(("table", "inspector", "compare", "data_panel"), 100) | {"roi_panel": 60}
 
 
 class FittingWidget(QWidget):
@@ -188,9 +188,7 @@ class FittingWidget(QWidget):
         layout = self.tabs.widget(list(TABS).index(title)).widget().layout()
         if not layout.count():
             for name in TABS[title]:
-                layout.addWidget(
-                    getattr(self, name), 100 * (name in STRETCHED) + 60 * (name == "roi_panel")
-                )
+                layout.addWidget(getattr(self, name), STRETCH.get(name, 0))
             layout.addStretch(1)
 
     def _wire(self) -> None:

@@ -89,7 +89,7 @@ def take_polygons(labels: Any, paint: Callable[[Any, list[int]], None]) -> None:
         return
     overlay, usual, count = labels._overlays["polygon"], labels.paint_polygon, 0
 
-    def put_back(event: object) -> None:
+    def put_back() -> None:
         nonlocal count
         if len(overlay.points) > max(count, 1):
             overlay.points[-2] = [value - 1e-3 for value in overlay.points[-1]]
@@ -102,7 +102,7 @@ def take_polygons(labels: Any, paint: Callable[[Any, list[int]], None]) -> None:
         corners[:, plane] -= 0.5
         return paint(corners, plane)
 
-    overlay.events.points.connect(put_back, position="first")
+    overlay.events.points.connect(put_back, priority=1)
     labels.paint_polygon = finish
 
 

@@ -28,19 +28,19 @@ class Weights(NamedTuple):
     """Found by `python -m benchmarks.outlining tune`."""
 
     # The prior SD of the surface's size, centre, elongation and height, in radii.
-    size_sd: float = 0.15
+    size_sd: float = 0.125
     centre_sd: float = 0.15
-    shape_sd: float = 0.13
-    height_sd: float = 0.2
-    rays: float = 0.7  # for each voxel of the border
-    ray_contrast: float = 0.8  # the share of the contrast that a ray's step is expected to show
-    texture: float = 2.6  # the scale of ordinary steps, in medians
+    shape_sd: float = 0.07
+    height_sd: float = 0.3
+    rays: float = 1.25  # for each voxel of the border
+    ray_contrast: float = 0.67  # the share of the contrast that a ray's step is expected to show
+    texture: float = 2.2  # the scale of ordinary steps, in medians
     # The terms of a voxel's log odds.
     steps: float = 1.6
-    neighbours: float = 2.0
-    value: float = 0.5
+    neighbours: float = 1.1
+    value: float = 0.27
     depth: float = 8.0
-    fullness: float = 1.0  # the depth at which its term changes sign
+    fullness: float = 1.08  # the depth at which its term changes sign
 
 
 WEIGHTS = Weights()

@@ -31,12 +31,17 @@ def fill_between_slices(mask: Array, series: Series, axis: int | None = None) ->
     """
     if not np.any(mask):
         return np.zeros(series.shape, bool)
-    mask = series.checked_mask(mask)
+    return fill_gaps(series.checked_mask(mask), series.affine, axis)
+
+
+def fill_gaps(mask: Array, affine: Array, axis: int | None = None) -> Array:
+    """As `fill_between_slices`, for a boolean mask on any grid."""
     filled = mask.copy(order="K")
     box = geometry.bounding_box(mask, 2)
-    axis = _drawn_across(mask[box], series.slice_axis) if axis is None else axis
+    if axis is None:
+        axis = _drawn_across(mask[box], geometry.slice_axis(mask.shape, affine))
     planes = np.moveaxis(filled[box], axis, 0)
-    size = np.delete(geometry.voxel_size(series.affine), axis)
+    size = np.delete(geometry.voxel_size(affine), axis)
     drawn = [_split(at, planes[at]) for at in np.flatnonzero(planes.any(axis=(1, 2))).tolist()]
     overlaps = [_overlaps(*pair) for pair in pairwise(drawn)]
     for at, (first, last) in enumerate(pairwise(drawn)):

@@ -48,7 +48,7 @@ class LoadPanel(QWidget):
         self._viewer, self._state = viewer, state
         self.file_button = button(
             "Open files…",
-            "A series with its b-values, masks and T2; or saved work.",
+            "A series with b-values, masks and T2; or saved work.",
             self._open_file,
         )
         self.folder_button = button(

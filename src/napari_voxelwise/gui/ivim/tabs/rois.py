@@ -40,9 +40,7 @@ class RoiPanel(QWidget):
         self.list.setStyleSheet("QListView::item { padding: 0; margin: 0 }")
         self.list.currentRowChanged.connect(self._selected)
         self.list.itemChanged.connect(self._renamed)
-        self.new_button = button(
-            "New ROI", "Start another; they may overlap. Key: N", state.new_roi
-        )
+        self.new_button = button("New ROI", "Start another ROI. Key: N", state.new_roi)
         self.undo_button = button("Undo", "Take back the last change to any ROI.", state.undo)
         self.edit_button = button("Edit", "Copy, fill between slices, grow, subtract, and more.")
         self.edit_menu = QMenu(self)
