@@ -191,9 +191,9 @@ def slice_spectra(shown: ShownCase, grid: DisplayGrid, voxel: Voxel) -> Array:
     """
     case, (across, down, right) = shown.info, grid.order()
     wanted = case.pool | (case.excited is None or inside_box(case.excited, case.shape, case.affine))
-    voxels = np.argwhere(wanted)
+    found = np.argwhere(wanted)
     axis = geometry.slice_axis(case.shape, case.affine)
-    voxels = [tuple(each) for each in voxels[voxels[:, axis] == voxel[axis]].tolist()] or [voxel]
+    voxels = [tuple(each) for each in found[found[:, axis] == voxel[axis]].tolist()] or [voxel]
     curves = shown.thumbnails(voxels, broadening=2)
     tallest = np.percentile(abs(curves).max(axis=1), 95) or 1
     centres = np.array([grid.position(each) for each in voxels]) / grid.scale

@@ -1,6 +1,7 @@
 """A spectrum, and a slice of a case, as matplotlib figures."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
@@ -34,7 +35,11 @@ def spectrum_figure(trace: Trace, view: View, title: str) -> Figure:
         for name, label in MARKS.items():
             if trace.x[0] < PPM[name] < trace.x[-1]:
                 axes.axvline(PPM[name], color="#999999", linewidth=0.5, linestyle=":")
-                at_top = {"transform": axes.get_xaxis_transform(), "ha": "center", "va": "top"}
+                at_top: dict[str, Any] = {
+                    "transform": axes.get_xaxis_transform(),
+                    "ha": "center",
+                    "va": "top",
+                }
                 axes.text(PPM[name], 1, label, fontsize=FONT, **at_top)
     axes.set_xlabel("Time (ms)" if view is View.FID else "Chemical shift (ppm)", fontsize=FONT)
     axes.set_ylabel("Signal (arbitrary units)", fontsize=FONT)
@@ -66,14 +71,15 @@ def slice_figure(
         origin = np.array(own.placement(3, grid)["translate"])
         return origin, round((level - origin[across]) / own.scale[across])
 
-    def show(data: Array, own: DisplayGrid, **style: object) -> object:
+    def show(data: Array, own: DisplayGrid, **style: Any) -> Any:
         origin, index = place(own)
         low = origin - np.divide(own.scale, 2)
         high = low + np.multiply(own.shape, own.scale)
         plane = own.to_display(data).take(index, across, mode="clip")
         extent = low[right], high[right], high[down], low[down]
-        return axes.imshow(plane, extent=extent, **style)  # type: ignore[arg-type]
+        return axes.imshow(plane, extent=extent, **style)
 
+    style: dict[str, Any]
     fine = DisplayGrid(image.data.shape, image.affine)
     show(image.data, fine, cmap="gray", vmin=0, vmax=1, interpolation="bilinear")
     if overlay and overlay.limits:
@@ -81,7 +87,7 @@ def slice_figure(
         colours = LinearSegmentedColormap.from_list("", scale) if overlay.like_scores else "viridis"
         low, high = overlay.limits
         style = {"cmap": colours, "vmin": low, "vmax": high, "interpolation": "nearest"}
-        bar = figure.colorbar(show(overlay.values, grid, alpha=0.6, **style), shrink=0.7)  # type: ignore[arg-type]
+        bar = figure.colorbar(show(overlay.values, grid, alpha=0.6, **style), shrink=0.7)
         bar.set_label(overlay.title, fontsize=FONT, parse_math=False)
         bar.ax.tick_params(labelsize=FONT)
     if scores and scores.values.any():
@@ -95,7 +101,7 @@ def slice_figure(
         (origin, index), (_, colour, width, opacity) = place(own), LINES[role]
         ends = origin + runs[runs[:, 0, across].round() == index].cumsum(axis=1) * own.scale
         style = {"colors": colour, "linewidths": 2.2 * width, "alpha": opacity, "capstyle": "round"}
-        axes.add_collection(LineCollection(list(ends[..., [right, down]]), **style))  # type: ignore[arg-type]
+        axes.add_collection(LineCollection(list(ends[..., [right, down]]), **style))
     span = np.multiply(grid.shape, grid.scale) - np.divide(grid.scale, 2)
     start = -np.divide(grid.scale, 2)
     axes.set(xlim=(start[right] - 7, span[right] + 7), ylim=(span[down] + 7, start[down] - 7))

@@ -84,6 +84,25 @@ def test_a_drawn_gland_survives_closing_and_enters_the_study(
     assert np.array_equal(state.study.cases["case-01"].pool, drawn)
 
 
+def test_the_slices_between_drawn_ones_are_filled_as_one_stroke(newcomer, study_sources, tmp_path):
+    drop(newcomer, shutil.copy(study_sources[0][0], tmp_path / "a.nii"))  # away from its mask
+    newcomer.state.replace_draft("t2", study_sources[0][1])
+    newcomer.settle()
+    previews = newcomer.widget.previews
+    newcomer.click(previews.page.fill_button)
+    assert "two slices" in newcomer.widget.message.text()
+    newcomer.click(previews.page.tools.buttons["brush"])
+    layer = previews.drawing.layer
+    drawn = np.zeros(layer.data.shape, bool)
+    drawn[[0, -1], 4:-4, 4:-4] = True
+    layer.data_setitem(np.nonzero(drawn), 1)
+    newcomer.click(previews.page.fill_button)
+    assert layer.data[:, 4:-4, 4:-4].all()
+    assert newcomer.state.case.pool[3, 3].all()
+    newcomer.click(previews.page.undo_button)
+    assert np.array_equal(layer.data > 0, drawn)
+
+
 @pytest.mark.parametrize(
     ("file", "words"),
     [("philips_grid/press_ref.sdat", "water reference"), ("svs_siemens/SVS_30.IMA", "brain")],

@@ -113,6 +113,8 @@ def test_histology_practice_adjudication_and_accuracy(reader, answers, tmp_path)
     reader.menu("export", ask="Without it", open_folder=tmp_path / "out")
     assert (tmp_path / "out/scores.csv").exists()
     assert not (tmp_path / "out/reference.csv").exists()
+    amend(reader, "remove_reference", ("choose", [0]), ("choose", [0]))
+    assert state.study.references() == []
 
 
 def test_diffusion_lies_under_the_right_voxel_and_the_reading_goes_on(reader, tmp_path):
@@ -143,3 +145,7 @@ def test_diffusion_lies_under_the_right_voxel_and_the_reading_goes_on(reader, tm
     reader.settle()
     assert layer not in layers
     assert layers[0].opacity == 1
+    state.go_to(item)
+    amend(reader, "remove_diffusion", ("choose", [0]))
+    assert state.study.underlays(item.case) == {}
+    assert "underlay" not in widget.layers.layers

@@ -170,8 +170,8 @@ class SpectrumView(QWidget):
         if state.view is not self._view:
             self._view = state.view
             self._set_axis()
-        for name, (words, *_) in SLIDERS.items():
-            self._labels[name].setText(words.format(getattr(self.adjustment, name)))
+        for name, (words, _, _, step) in SLIDERS.items():
+            self._labels[name].setText(words.format(self.sliders[name].value() * step))
         trace = self.trace()
         extras = trace.extras if trace else {}
         for name in self.extra_curves.keys() - extras.keys():

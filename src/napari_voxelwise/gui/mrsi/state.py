@@ -188,12 +188,12 @@ class ScoringState(QObject):
             self.chosen = number if number is not None and 0 <= number < len(self.drafts) else None
         self.drafts_changed.emit()
 
-    def replace_draft(self, files: CaseFiles) -> None:
-        """Give the chosen spectra another T2 or gland mask."""
-        if self.chosen is not None and files != (before := self.draft):
+    def replace_draft(self, field: str, path: Path | None) -> None:
+        """Give the chosen spectra another "t2" or "gland"."""
+        if self.chosen is not None and path != getattr(self.draft, field):
             self._show(None)  # which may hand in a drawing
-            changed = {k: v for k, v in files._asdict().items() if v != getattr(before, k)}
-            self.drafts[self.chosen] = self.drafts[self.chosen]._replace(**changed)
+            files: dict[str, Any] = self.drafts[self.chosen]._asdict() | {field: path}
+            self.drafts[self.chosen] = CaseFiles(**files)
             self.drafts_changed.emit()
 
     def remove_draft(self) -> None:
@@ -314,7 +314,8 @@ class ScoringState(QObject):
     def display(self, **settings: object) -> None:
         """Set attributes that change only how the voxel and its case are shown."""
         if any(getattr(self, name) is not value for name, value in settings.items()):
-            vars(self).update(settings)
+            for name, value in settings.items():
+                setattr(self, name, value)
             self.display_changed.emit()
 
     def request(self, request: Value) -> None:

@@ -1,6 +1,7 @@
 """How the scoring widget is laid out. `ScoringWidget` makes it work."""
 
 from collections.abc import Callable
+from typing import Any
 
 from qtpy.QtCore import QSize, Qt, Signal
 from qtpy.QtWidgets import QMenu, QSizePolicy, QSplitter, QStackedWidget, QTabWidget, QWidget
@@ -39,8 +40,10 @@ MENU = [
             "replace_t2": "Replace a T2…",
             "replace_gland": "Replace a gland mask…",
             "add_diffusion": "Add diffusion maps…",
+            "remove_diffusion": "Remove diffusion maps…",
             "add_reference_mask": "Reference standard from a mask…",
             "import_reference": "Reference standard from a table…",
+            "remove_reference": "Remove a case's reference standard…",
             "rename_reader": "Rename or join a reader…",
             "withdraw_reader": "Withdraw a reader…",
             "reinstate_reader": "Reinstate a reader…",
@@ -196,7 +199,7 @@ class ScoringView(QWidget):
 
     def _header(self) -> QWidget:
         menu = QMenu(self)
-        self.menu_actions = {}
+        self.menu_actions: dict[str, Any] = {}
         for title, entries in MENU:
             parent = menu.addMenu(title) if title else menu
             self.menu_actions |= {name: parent.addAction(text) for name, text in entries.items()}

@@ -55,6 +55,10 @@ class AmendActions(Actions):
             if path:
                 self.change(lambda _, progress: add(progress))
 
+    def remove_diffusion(self) -> None:
+        if case := self._choose_case("Which case's diffusion maps are to be removed?"):
+            self._amend(partial(self.study.remove_underlays, case))
+
     def add_reference_mask(self) -> None:
         if not (case := self._choose_case("Which case is the histology of?")):
             return
@@ -67,6 +71,11 @@ class AmendActions(Actions):
         path = dialogs.open_file(self.view, "Histology or biopsies", TABLES, study.path.parent)
         if path and (name := self._reference_name()):
             self._amend(partial(study.import_reference, path, name))
+
+    def remove_reference(self) -> None:
+        name = self._choose("Which reference standard loses a case?", self.study.references())
+        if name and (case := self._choose_case(f"Which case is to be unknown to {name}?")):
+            self._amend(partial(self.study.remove_reference, case, name))
 
     def rename_reader(self) -> None:
         old = self._choose(

@@ -34,6 +34,7 @@ class PreviewActions(Actions):
         page.create_button.clicked.connect(self.create)
         page.add_cases_button.clicked.connect(self.add_to_study)
         page.undo_button.clicked.connect(self.drawing.undo)
+        page.fill_button.clicked.connect(lambda: self.message.attempt(self.drawing.fill))
         page.table.currentCellChanged.connect(lambda row: self.state.choose_draft(row))
         page.table.cellClicked.connect(self._choose_companion)
         self.state.drafts_changed.connect(self._catch_up)
@@ -59,7 +60,7 @@ class PreviewActions(Actions):
         question = f"{preview.files.spectra.name} is on screen. What is {path.name}?"
         answer = dialogs.ask(self.view, question, [*answers, "Diffusion, to open instead"])
         if answer in answers:
-            self.state.replace_draft(preview.files._replace(**{answers[answer]: path}))
+            self.state.replace_draft(answers[answer], path)
         return answer is None or answer in answers
 
     def create(self) -> None:
@@ -134,7 +135,7 @@ class PreviewActions(Actions):
             present = dialogs.open_file(self.view, title, start=files.spectra.parent) or present
         elif answer == CHOOSE_FOLDER:
             present = dialogs.open_folder(self.view, title, files.spectra.parent) or present
-        self.state.replace_draft(files._replace(**{field: None if answer == CLEAR else present}))
+        self.state.replace_draft(field, None if answer == CLEAR else present)
 
     def _catch_up(self) -> None:
         """Read the chosen case, then fit it, and then check the other files one by one."""

@@ -31,6 +31,8 @@ PALETTE = np.vstack([[0, 0, 0, 0], transform_color(list(COLOURS.values())) * 255
 # The paper's green to red would be lost on colour-blind readers.
 LIKE_SCORES = Colormap([COLOURS[score] for score in range(1, 6)], name="no tumour to tumour")
 STACK = ("example", "t2", "underlay", "map", "scores", "drawing", *LINES)
+# By role: what the layer shows, as a value to compare, and how to draw it.
+Parts = dict[str, tuple[object, Callable[[], None]]]
 BORDER = 14.0  # mm in view beyond the grid, both sides together
 
 
@@ -145,8 +147,7 @@ class CaseLayers:
         finally:
             self._updating = False
 
-    def _parts(self) -> dict[str, tuple[object, Callable[[], None]]]:
-        """By role: what the layer shows, as a value to compare, and how to draw it."""
+    def _parts(self) -> Parts:
         state = self.state
         shown, grid, item = state.shown, state.grid, state.item
         assert shown and grid and item and self.behind  # noqa: PT018
@@ -156,7 +157,7 @@ class CaseLayers:
             marked = np.zeros(case.shape, bool)
             marked[item.voxel] = True
         source: object = shown, state.contrast
-        parts = {"t2": (source, partial(self._t2, shown, behind, fine))}
+        parts: Parts = {"t2": (source, partial(self._t2, shown, behind, fine))}
         if (name := state.underlay) in behind.underlays:
             title, values = f"{case.name} {UNDERLAYS[name][0]}", behind.underlays[name]
             under = Overlay(title, values, (0, UNDERLAYS[name][2]))

@@ -10,6 +10,7 @@ from napari.utils.colormaps import CyclicLabelColormap
 from qtpy.QtCore import QObject, QTimer
 
 from napari_voxelwise.display import DisplayGrid
+from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array, Image
 from napari_voxelwise.gui.mrsi.layers.case import CaseLayers
 from napari_voxelwise.gui.viewer.compat import in_stroke
@@ -43,6 +44,21 @@ class GlandDrawing(QObject):
     def undo(self) -> None:
         if self.layer is not None:
             self.layer.undo()
+
+    def fill(self) -> None:
+        """Join the drawn slices of the selected zone, as one stroke."""
+        from napari_voxelwise.ivim.outlining.interpolation import fill_gaps
+
+        layer = self.layer
+        if layer is not None and self._drawing is not None:
+            _, labels, grid, _ = self._drawing
+            zone = grid.from_display(labels == layer.selected_label)
+            if zone.any():
+                added = grid.to_display(fill_gaps(zone, grid.affine)) & (labels == 0)
+                if added.any():
+                    layer.data_setitem(np.nonzero(added), layer.selected_label)
+                    return
+        raise InputError("Draw the gland on two slices with a gap between them first.")
 
     def keep(self) -> None:
         """Hand what was drawn to the state, if it has changed."""

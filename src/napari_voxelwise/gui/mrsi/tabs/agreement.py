@@ -139,6 +139,7 @@ class AgreementTab(ResultTab):
 
     def _comparing(self) -> Work | None:
         def work(progress: Progress) -> Agreement | str:
+            assert ratings is not None
             try:
                 return compare(ratings, readers, against, progress=progress, reference=reference)
             except InputError as error:  # too few readers, which is no fault of the user's

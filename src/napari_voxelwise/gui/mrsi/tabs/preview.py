@@ -50,13 +50,15 @@ class PreviewPage(QWidget):
         self.brush_size = ComboBox([(str(size), size) for size in BRUSH_SIZES], characters=2)
         self.brush_size.setToolTip("The width of the brush and the eraser, in pixels")
         self.undo_button = button("Undo", "Take back the last stroke")
+        self.fill_button = button("Fill", "Fill the slices between those that you have drawn")
+        strokes = self.brush_size, self.fill_button, self.undo_button
         self.case = QWidget()
         column(
             self.case,
             self.protocol,
             row(QLabel("Map"), self.overlay, self.show_fit, self.spectra, stretch=self.overlay),
             self.numbers,
-            row(QLabel("Gland"), self.tools, self.brush_size, self.undo_button, stretch=self.tools),
+            row(QLabel("Gland"), self.tools, *strokes, stretch=self.tools),
         )
         table = self.table = QTableWidget(0, len(COLUMNS), wordWrap=False, minimumHeight=84)
         table.setHorizontalHeaderLabels(COLUMNS)

@@ -23,7 +23,6 @@ from napari_voxelwise.gui.mrsi.layers.mouse import Drag
 from napari_voxelwise.gui.mrsi.spectrum import NeighbourGrid
 from napari_voxelwise.gui.mrsi.state import KEYS, ScoringState
 from napari_voxelwise.gui.widgets.controls import ComboBox, MessageLine, button, column, plain_label
-from napari_voxelwise.mrsi.backdrop import UNDERLAYS
 from napari_voxelwise.mrsi.study import Study
 from napari_voxelwise.mrsi.study.order import Plan
 
@@ -256,7 +255,7 @@ class AnatomyPanel(QWidget):
         item, names = state.item, state.shown.underlay_names if state.shown and state.case else []
         if names or self.image.count() != 1:
             shown = state.underlay if state.underlay in names else ""
-            self.image.offer([("T2", ""), *((UNDERLAYS[n][0], n) for n in names)], shown)
+            self.image.offer([("T2", ""), *zip(names, names, strict=True)], shown)
             self._form.setRowVisible(self.image, bool(names))
         self.consensus.setVisible(state.reading is None or state.reading.mode != PRACTICE)
         if state.case is None or state.study is None or item is None:
