@@ -299,6 +299,6 @@ def describe_voxel(maps: Mapping[str, Array], voxel: tuple[int, int, int]) -> st
         at_least = f"at least {at['ratio']:.3g}"
         parts.append(f"CC/C {at_least if at.get('lower_bound') else measured('ratio')}")
     if {"linewidth", "snr"} <= known:
-        parts.append(f"linewidth {at['linewidth']:.1f} Hz; SNR {at['snr']:.0f}")
+        parts.append(f"linewidth {at['linewidth']:.1f} Hz; fitted SNR {at['snr']:.0f}")
     amplitudes = ", ".join(f"{name} {measured(name)}" for name in METABOLITES if name in known)
     return "\n".join(f"{line}." for line in ("; ".join(parts), amplitudes.capitalize()) if line)
