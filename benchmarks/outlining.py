@@ -120,6 +120,10 @@ def trials(tuning):
             *real_scans.prostate(number), PROSTATE_RADII, count // 2, 3, 0.6
         ),
     }
+    if not tuning:
+        series, organs, _ = real_scans.abdomen(3)
+        liver = organs == real_scans.LIVER
+        sets["Another liver (one slice)"] = added(series, liver, LIVER_RADII, count // 2, 4)
     return {f"{name}, {kind}": own for name, each in sets.items() for kind, own in each.items()}
 
 

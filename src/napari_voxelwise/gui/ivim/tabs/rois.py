@@ -15,7 +15,7 @@ from napari_voxelwise.gui.viewer.drawing import BRUSH_SIZES
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.gui.widgets.controls import Choice, ComboBox, button, column, heading, row
 
-SECOND_ROW = ("move", "brush", "erase")
+SECOND_ROW = ("ellipse", "move", "brush", "erase")
 LIST_PIXELS = 78  # four rows; it takes more where it needs them and the screen has room
 MASKS = "Masks (*.nii *.nii.gz *.nrrd *.dcm);;All (*)"
 
@@ -60,7 +60,8 @@ class RoiPanel(QWidget):
             grid.addWidget(each, 1 + index // 2, 1 + index % 2)
         grid.setColumnStretch(0, 1)
         lower = row(*(self.tools.buttons[name] for name in SECOND_ROW), self.brush_size)
-        column(self, heading("2  Draw"), self.tools, lower).addLayout(grid, 1)
+        upper = row(heading("2  Draw  "), self.tools, stretch=self.tools)
+        column(self, upper, lower).addLayout(grid, 1)
         state.rois_changed.connect(self._show)
         state.active_roi_changed.connect(self._show)
         state.tool_changed.connect(self._show_tool)
