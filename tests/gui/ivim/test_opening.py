@@ -202,7 +202,7 @@ def test_naparis_reader_samples_and_save(viewer, qtbot, answers, series_path, tm
     viewer.open_sample(PLUGIN, "pelvis")
     qtbot.waitUntil(lambda: not widget.busy, timeout=60_000)
     names = [layer.name for layer in viewer.layers]
-    assert names == ["Diffusion series", "muscle", "prostate", "tumour", "ROI outlines"]
+    assert names == ["Diffusion series", "muscle", "prostate", "tumour"]
     assert widget.state.exam.truth["D"].shape == widget.state.series.shape
     assert not widget.state.fits
 

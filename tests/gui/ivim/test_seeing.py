@@ -87,8 +87,9 @@ def test_drawing_and_reading_in_every_pane(reading, viewer, settle, qtbot):
     settle()
     assert state.exam.grid.voxel(viewer.dims.point) == voxel
     assert slider_text(viewer) == "13 of 24"
-    for name in ("ROI outlines", "ROI outlines, pane 2", "ROI outlines, pane 3"):
-        assert len(viewer.layers[name]._view_data) == 4
+    outlined = (viewer.screenshot(flash=False)[..., :3] == (255, 80, 80)).all(axis=2)
+    around = 2 * (2 + 5) * viewer.scene.camera.zoom  # pixels, of one voxel
+    assert all(around < each.sum() < 3 * around for each in np.array_split(outlined, 3, axis=1))
 
     viewer.canvas.grid.enabled = False  # napari's own button
     settle()

@@ -69,6 +69,28 @@ def set_grid(
     update_scene(viewer)
 
 
+def new_lines(width: float) -> Any:
+    """Segments to be drawn over every layer, `width` pixels wide at any zoom."""
+    from vispy.scene.visuals import Line
+
+    lines = Line(connect="segments", width=width)
+    lines.order = 10**6
+    lines.set_gl_state("translucent", depth_test=False)
+    return lines
+
+
+def show_lines(viewer: Any, lines: Any, pane: int, ends: Any, colours: Any) -> None:
+    """`ends` (2n, 2) are world positions along the screen and down it; `colours` are (2n, 4)."""
+    canvas = viewer.window._qt_viewer.canvas
+    views = canvas.grid_views if viewer.canvas.grid.enabled else [canvas.view]
+    lines.visible = bool(len(ends)) and pane < len(views)
+    if lines.visible:
+        if lines.parent is not views[pane].scene:
+            lines.parent = views[pane].scene
+            canvas._scene_canvas._draw_order.clear()
+        lines.set_data(ends.astype("float32"), colours.astype("float32"))
+
+
 def update_scene(viewer: Any) -> None:
     viewer.window._qt_viewer.canvas._update_scenegraph()
     paint_later(viewer)

@@ -23,7 +23,7 @@ from napari_voxelwise.gui.viewer.layers import Key, LayerGroup, SourceGrid
 from napari_voxelwise.gui.viewer.overlays import OrientationLetters
 from napari_voxelwise.gui.viewer.reading import ReadingMouse, SliderNumbers
 
-STACK = ("series", "image", "anatomy", "map", "roi", "outlines", "pin", "placeholder")
+STACK = ("series", "image", "anatomy", "map", "roi", "pin", "placeholder")
 # What captions and colour bars are made of, the first to be needed first.
 CHARACTERS = f"b=s/m²{string.digits}.D(⁻³),{string.ascii_lowercase}*-RMSE%"
 

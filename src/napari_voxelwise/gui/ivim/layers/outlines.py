@@ -1,35 +1,41 @@
 """The ROIs' outlines, in every pane and in whichever plane is shown."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from napari.layers import Vectors
 from napari.utils.colormaps.standardize_color import transform_color
 from qtpy.QtCore import QObject
 
 from napari_voxelwise.display import edges
 from napari_voxelwise.geometry import Array, Roi
-from napari_voxelwise.gui.ivim.layers.panes import Content, PaneLayers, outlines_key
+from napari_voxelwise.gui.ivim.layers.panes import Content, PaneLayers
 from napari_voxelwise.gui.ivim.state import State
+from napari_voxelwise.gui.viewer import compat
 from napari_voxelwise.gui.viewer.layers import LayerGroup
+
+WIDTH = 2  # pixels
 
 
 class Outlines(QObject):
-    """Along voxel borders. napari's own contours would cover the border voxels."""
+    """Along voxel borders. napari's own contours would cover the border voxels.
+
+    They are lines on the canvas and not layers: napari compiles a Vectors layer's shader again
+    for each slice, which doubles the time to page.
+    """
 
     def __init__(self, group: LayerGroup, state: State, panes: PaneLayers) -> None:
         super().__init__(group)
         self._group, self._state, self._panes = group, state, panes
         self._traced: WeakKeyDictionary[Roi, dict[int, Array]] = WeakKeyDictionary()
-        self._drawn: dict[int, tuple[int, list[Roi]]] = {}
-        self._steps: list[Any] = []
+        self.lines: list[Any] = []  # one for each pane
         group.added.connect(self._added)
-        state.rois_changed.connect(self.show)
-        panes.changed.connect(self.show)
-        group.viewer.dims.events.order.connect(self.show)
+        for signal in (state.rois_changed, panes.changed):
+            signal.connect(self._show_soon)
+        for name in ("point", "order", "ndisplay"):
+            group.viewer.dims.events[name].connect(self.show)
+        group.viewer.canvas.grid.events.connect(self._show_soon)
 
     def rois_in(self, content: Content) -> Sequence[Roi]:
         if content.rois is not None:
@@ -38,42 +44,34 @@ class Outlines(QObject):
         return [roi for roi in self._state.rois if roi.key not in layers or layers[roi.key].visible]
 
     def show(self) -> None:
-        while len(self._steps) < len(self._panes.contents):
-            self._steps.append(partial(self._draw, len(self._steps)))
-        self._group.updates.add(*self._steps)
+        shown = self._panes.contents if "series" in self._group.layers else []
+        while len(self.lines) < len(shown):
+            self.lines.append(compat.new_lines(WIDTH))
+        for pane, lines in enumerate(self.lines):
+            ends, colours = self._segments(self.rois_in(shown[pane]) if shown[pane:] else ())
+            compat.show_lines(self._group.viewer, lines, pane, ends, colours)
+
+    def _show_soon(self) -> None:
+        """But at once if there is nothing to trace: the next series may be another patient's."""
+        if self._panes.contents:
+            self._group.updates.add(self.show)
+        else:
+            self.show()
 
     def _added(self, key: Any, layer: Any) -> None:
         if key[0] == "roi":
-            layer.events.visible.connect(self.show)
+            layer.events.visible.connect(self._show_soon)
 
-    def _draw(self, pane: int) -> None:
-        contents, key = self._panes.contents, outlines_key(pane)
-        layer, dims = self._group.layers.get(key), self._group.viewer.dims
-        if layer is not None and pane and layer.visible != (pane < len(contents)):
-            layer.visible = pane < len(contents)
-        if pane >= len(contents) or "series" not in self._group.layers:
-            return
-        grid, across = self._state.current.grid, dims.order[-3] - (dims.ndim - 3)
-        rois = list(self.rois_in(contents[pane])) if across >= 0 else []
-        if not rois if layer is None else self._drawn[pane] == (across, rois):
-            return
-        self._drawn[pane] = across, rois
-        runs, colours = [np.empty((0, 2, 3))], [np.empty((0, 4))]
-        for roi in rois:
+    def _segments(self, rois: Sequence[Roi]) -> tuple[Array, Array]:
+        """In this slice: pairs of ends (2n, 2) in mm, along and down, and their colours (2n, 4)."""
+        dims, ends, colours = self._group.viewer.dims, [np.empty((0, 2))], [np.empty((0, 4))]
+        axes = [axis - (dims.ndim - 3) for axis in dims.order[-3:]]
+        for roi in rois if dims.ndisplay == 2 and min(axes) >= 0 else ():
+            grid, across = self._state.current.grid, axes[0]
             if across not in (traced := self._traced.setdefault(roi, {})):
-                traced[across] = edges(grid.to_display(roi.mask), across)
-            runs.append(traced[across])
-            colours.append(np.repeat(transform_color(roi.colour), len(runs[-1]), axis=0))
-        layer = self._group.put(
-            key,
-            Vectors,
-            np.concatenate(runs),
-            name="ROI outlines" + f", pane {pane + 1}" * bool(pane),
-            edge_width=max(grid.shape) / 400,
-            opacity=1,
-            blending="translucent_no_depth",
-            vector_style="line",
-            projection_mode="none",
-        )
-        if len(layer.data):
-            layer.edge_color = np.concatenate(colours)
+                traced[across] = edges(grid.to_display(roi.mask), across).cumsum(axis=1)
+            index = round(dims.point[across - 3] / grid.scale[across])
+            here = traced[across][traced[across][:, 0, across] == index] * grid.scale
+            ends.append(here.reshape(-1, 3)[:, axes[:0:-1]])
+            colours.append(np.repeat(transform_color(roi.colour), len(ends[-1]), axis=0))
+        return np.concatenate(ends), np.concatenate(colours)

@@ -129,10 +129,7 @@ class PaneLayers(QObject):
         self.changed.emit()
 
     def _arrange(self) -> None:
-        panes = [
-            Pane(each.name, each.title, (*each.all_keys, outlines_key(index)))
-            for index, each in enumerate(self.contents)
-        ]
+        panes = [Pane(each.name, each.title, each.all_keys) for each in self.contents]
         self.grid.arrange(panes if panes[1:] else [])
         self.retitled.emit()
 
@@ -273,10 +270,6 @@ class PaneLayers(QObject):
 
 def b_title(b_value: float) -> str:
     return f"b = {b_value:g} s/mm²"
-
-
-def outlines_key(pane: int) -> Key:
-    return ("outlines", pane) if pane else "outlines"
 
 
 def _same(one: Any, other: Any) -> bool:
