@@ -30,7 +30,7 @@ def test_load_draw_fit_and_export(fitting, settle, answers, qtbot, series_path, 
     settle()
     assert fitting.layers.letters.shown == "APRL"
     viewer.dims.set_point(0, 3)
-    assert fitting.layers.caption.text == "b = 100 s/mm²"
+    assert fitting.layers.panes.grid.titles == ["b = 100 s/mm²"]
 
     mouse = clinician.Mouse(fitting, qtbot)
     tools["ellipse"].click()
@@ -115,7 +115,7 @@ def test_refits_reuse_the_layers_and_go_stale(fitting, settle, load, fit, paint,
     fitting.roi_panel.undo_button.click()
     settle()
     assert set(state.stale.values()) == {"the ROIs changed"}
-    assert "stale" in fitting.layers.caption.text
+    assert "stale" in fitting.layers.panes.grid.titles[0]
 
     fit("lsq-seg")
     assert fitting.message.is_error

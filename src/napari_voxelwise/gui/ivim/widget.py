@@ -112,6 +112,7 @@ class FittingWidget(QWidget):
         pane.voxel_hovered.connect(self.layers.pointer.hovered)
         pane.voxel_clicked.connect(self.layers.pointer.clicked)
         pane.left.connect(self._withdraw)
+        pane.left.connect(partial(self.layers.panes.grid.set_covered, False))
         self.state.opened.connect(pane.close_grids)
         return pane
 
@@ -281,6 +282,8 @@ class FittingWidget(QWidget):
         if grids:
             self._withdraw(keep=self.sender())
             self.state.take_tool("")
+            self.layers.panes.grid.set_covered(True)
+            self.pane.view.wheel_pages = self.layers.mouse.enabled
             self.pane.present(grids, caption)
         elif "pane" in vars(self):
             self.pane.leave()

@@ -1,7 +1,8 @@
 """Every private napari call, and what works around the behaviour of napari 0.10."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,18 @@ def put_above_canvas(viewer: Any, widget: Any) -> None:
     layout = viewer.window._qt_viewer.dims.parentWidget().layout()
     layout.insertWidget(0, widget)
     layout.setStretchFactor(layout.itemAt(layout.count() - 2).widget(), 1)
+
+
+@contextmanager
+def one_layout(viewer: Any) -> Iterator[None]:
+    """Size the canvas once, after the block: it is painted anew for each size that it is given."""
+    layout = viewer.window._qt_viewer.dims.parentWidget().layout()
+    layout.setEnabled(False)
+    try:
+        yield
+    finally:
+        layout.setEnabled(True)
+        layout.update()
 
 
 def sliders(viewer: Any) -> list[tuple[Any, list[Any]]]:

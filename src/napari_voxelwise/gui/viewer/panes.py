@@ -37,6 +37,8 @@ class Panes(QObject):
         self._group, self._viewer = group, group.viewer
         self._canvas = compat.canvas_widget(self._viewer)
         self.shown: list[Pane] = []
+        self.titles: list[str] = []
+        self._covered = False
         self.home = self._hovered = ""
         self._usual: dict[str, Any] = {}
         self._titles = QWidget(visible=False)
@@ -66,27 +68,25 @@ class Panes(QObject):
         return QRect(round(index * step), 0, round(step) - GAP, self._canvas.height())
 
     def arrange(self, panes: Sequence[Pane]) -> None:
-        """With none, go back to a single view. As much of the image stays in sight as before."""
-        before, size = self.shown, self.area(0).size()
-        self.shown, grid = list(panes), self._viewer.canvas.grid
-        if [pane.keys for pane in before] != [pane.keys for pane in panes]:
-            if panes and not before:
+        """One pane is a single view. As much of the image stays in sight as before."""
+        before, size, grid = self.shown, self.area(0).size(), self._viewer.canvas.grid
+        self.shown = list(panes) if panes[1:] else []
+        if [pane.keys for pane in before] != [pane.keys for pane in self.shown]:
+            if not before:
                 self._usual = {name: getattr(grid, name) for name in ("shape", "spacing")}
-            options = {"shape": (1, len(panes)), "spacing": GAP} if panes else self._usual
-            compat.set_grid(self._viewer, self._index if panes else None, len(panes), options)
+            options = {"shape": (1, len(panes)), "spacing": GAP} if self.shown else self._usual
+            compat.set_grid(self._viewer, self._index if self.shown else None, len(panes), options)
             now = self.area(0).size()
             self._viewer.scene.camera.zoom *= max(min(now.width(), now.height()), 1) / max(
                 min(size.width(), size.height()), 1
             )
-        while len(self._marks) < len(panes):
-            title = QLabel(alignment=Qt.AlignmentFlag.AlignCenter, wordWrap=True)
-            title.setTextFormat(Qt.TextFormat.PlainText)
-            title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-            self._titles.layout().addWidget(title, 1)
-            self._marks.append((title, _Cross(self._canvas)))
-        if before != self.shown:
             self._hide_cursor()
-            self._show_titles()
+        self._show_titles([pane.title.replace("\n", ";  ") for pane in panes])
+
+    def set_covered(self, covered: bool) -> None:
+        """While something else lies over the canvas, the titles would mislead."""
+        self._covered = covered
+        self._titles.setVisible(bool(self.titles) and not covered)
 
     def move_home(self, name: str) -> None:
         if name != self.home:
@@ -107,11 +107,22 @@ class Panes(QObject):
         if self.shown and not self._viewer.canvas.grid.enabled:
             self.closed.emit()
 
-    def _show_titles(self) -> None:
-        for index, (title, _) in enumerate(self._marks):
-            title.setText(self.shown[index].title if index < len(self.shown) else "")
-            title.setVisible(index < len(self.shown))
-        self._titles.setVisible(bool(self.shown))
+    def _show_titles(self, texts: list[str]) -> None:
+        """A single view has its title there too, so that the canvas keeps its size."""
+        if texts == self.titles:
+            return
+        self.titles = texts
+        while len(self._marks) < len(texts):
+            title = QLabel(alignment=Qt.AlignmentFlag.AlignCenter, wordWrap=True)
+            title.setTextFormat(Qt.TextFormat.PlainText)
+            title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+            self._titles.layout().addWidget(title, 1)
+            self._marks.append((title, _Cross(self._canvas)))
+        with compat.one_layout(self._viewer):
+            for index, (title, _) in enumerate(self._marks):
+                title.setText(texts[index] if index < len(texts) else "")
+                title.setVisible(index < len(texts))
+            self.set_covered(self._covered)
 
     def _follow_mouse(self) -> None:
         if (pane := self.under_mouse) is None:

@@ -24,8 +24,7 @@ from napari_voxelwise.gui.viewer.overlays import OrientationLetters
 from napari_voxelwise.gui.viewer.reading import ReadingMouse, SliderNumbers
 
 STACK = ("series", "image", "anatomy", "map", "roi", "pin", "placeholder")
-# What captions and colour bars are made of, the first to be needed first.
-CHARACTERS = f"b=s/m²{string.digits}.D(⁻³),{string.ascii_lowercase}*-RMSE%"
+CHARACTERS = f"{string.digits}.-e+"  # of colour bars
 
 
 class ExamLayers(QObject):
@@ -49,9 +48,8 @@ class ExamLayers(QObject):
         self.pointer = Pointer(self.group, self.state)
         self._links: dict[Any, LinkedLayer] = {}
         self.letters = OrientationLetters(viewer)
-        self.caption = TextOverlay(position="top_left", font_size=11)
         unseen = TextOverlay(position="bottom_left", opacity=0, box=False)
-        viewer.canvas.overlays.update(fitting_caption=self.caption, fitting_unseen=unseen)
+        viewer.canvas.overlays.update(fitting_unseen=unseen)
         # napari takes 4 ms for every character that it has not drawn before.
         texts = [*textwrap.wrap(CHARACTERS, 8), ""]
         drawn = (partial(unseen.update, {"text": text, "visible": bool(text)}) for text in texts)
@@ -137,9 +135,5 @@ class ExamLayers(QObject):
             state.show_overlay(None)
 
     def _describe(self) -> None:
-        """The words on a single view: what the image and the colours are."""
-        contents = self.panes.contents
-        text = contents[0].title if len(contents) == 1 else ""
-        self.caption.text, self.caption.visible = text, bool(text)
-        self.numbers.set_visible(bool(contents))
+        self.numbers.set_visible(bool(self.panes.contents))
         self.visibility_changed.emit()

@@ -91,7 +91,7 @@ class MapGridView(QWidget):
 
     def __init__(self, palette: Colours) -> None:
         super().__init__()
-        self.colours = palette
+        self.colours, self.wheel_pages = palette, False  # if it does, Ctrl makes it zoom
         self.slice: GridSlice | None = None
         self.home = self.shown = QRectF(0, 0, 1, 1)
         self.crosshair: QPointF | None = None
@@ -179,8 +179,8 @@ class MapGridView(QWidget):
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         turn = event.angleDelta().y() / 120
-        if event.modifiers() & Qt.KeyboardModifier.ControlModifier:
-            self.step_requested.emit(int(np.sign(turn)))
+        if bool(event.modifiers() & Qt.KeyboardModifier.ControlModifier) != self.wheel_pages:
+            self.step_requested.emit(int(np.sign(-turn if self.wheel_pages else turn)))
         elif (point := self._millimetres(event.position())) is not None:
             share = self.shown.width() / self.home.width()
             factor = float(np.clip(share * 0.85**turn, 0.01, 30)) / share
@@ -264,7 +264,7 @@ class MapGridView(QWidget):
 
 
 FLICKER_MS = 600
-HINT = "Scroll to zoom, drag to pan, double-click to reset."
+HINT = "{}Scroll to zoom, drag to pan, double-click to reset."
 
 
 class MapGridPane(QWidget):
@@ -308,7 +308,7 @@ class MapGridPane(QWidget):
         if not self.map_grids:
             self._point, self._framed = self._viewer.dims.point, -1
         self.map_grids, self._turn = map_grids, 0
-        self.caption.setText(caption or HINT)
+        self.caption.setText(caption or HINT.format("Ctrl+" * self.view.wheel_pages))
         self._flicker.stop()
         if len(map_grids) > 1:
             self._flicker.start()

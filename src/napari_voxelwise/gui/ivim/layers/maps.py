@@ -12,7 +12,7 @@ from napari_voxelwise import geometry
 from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.ivim.state import State
-from napari_voxelwise.gui.viewer.compat import paint_later
+from napari_voxelwise.gui.viewer.compat import one_layout, paint_later
 from napari_voxelwise.gui.viewer.layers import LayerGroup, SourceGrid
 from napari_voxelwise.ivim.anatomy import Anatomy
 from napari_voxelwise.ivim.exam import Exam
@@ -106,11 +106,12 @@ class ImageLayers(QObject):
         if roi is not None and roi.mask.any():
             voxel = geometry.central_voxel(roi.mask)
         point[-3:] = grid.position(voxel)
-        zoom, dims.ndisplay = camera.zoom, 2
-        dims.order = grid.order(dims.ndim, across)
-        dims.point = tuple(point)
-        dims.last_used = dims.order[-3]
-        camera.center, camera.zoom = tuple(point[list(dims.displayed)]), zoom
+        dims.ndisplay = 2
+        paint_later(self._viewer)
+        with one_layout(self._viewer), dims.events.order.blocker(self._viewer.fit_to_view):
+            dims.order = grid.order(dims.ndim, across)
+        dims.point, dims.last_used = tuple(point), dims.order[-3]
+        camera.center = tuple(point[list(dims.displayed)])
 
     def reveal(self, mask: Array) -> None:
         """Go to the slice with most of `mask` (x, y, z), unless some of it is in view."""
@@ -150,7 +151,8 @@ class ImageLayers(QObject):
         exam, dims = self._state.current, self._viewer.dims
         middle = np.array(exam.grid.shape) // 2 * exam.grid.scale
         dims.order = exam.grid.order(dims.ndim)
-        dims.point = (*dims.point[:-4], np.argmin(exam.series.b_values), *middle)
+        volume = np.argsort(exam.series.b_values, kind="stable")[-1 if self._state.panes else 0]
+        dims.point = (*dims.point[:-4], volume, *middle)
         dims.last_used = dims.order[-3]  # the wheel and the arrow keys change slice
         if exam.fits or exam.rois:
             self.reveal(exam.rois[0].mask if exam.rois else exam.fits[-1].mask)

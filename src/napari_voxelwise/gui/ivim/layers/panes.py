@@ -130,7 +130,7 @@ class PaneLayers(QObject):
 
     def _arrange(self) -> None:
         panes = [Pane(each.name, each.title, each.all_keys) for each in self.contents]
-        self.grid.arrange(panes if panes[1:] else [])
+        self.grid.arrange(panes)
         self.retitled.emit()
 
     def _retitle(self) -> None:
