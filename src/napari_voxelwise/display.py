@@ -40,7 +40,7 @@ class DisplayGrid:
     @property
     def to_patient(self) -> Array:
         """(4, 4), from napari's world positions to the patient's millimetres."""
-        origin, *ends = map(self.position, np.eye(4, 3, -1))
+        origin, *ends = map(self.position, np.eye(4, 3, -1).tolist())
         to_world = np.eye(4)
         to_world[:3] = np.c_[np.subtract(ends, origin).T, origin]
         return self.affine @ np.linalg.inv(to_world)

@@ -152,9 +152,8 @@ def open_exam(
     # A fit that was stale when it was saved is of other images, and so is stale again.
     other = replace(exam.series, signal=exam.series.signal[...])
     with reading(path, "saved work"):
-        source = work.anatomy and Anatomy.behind(
-            work.anatomy, saved.get("anatomy_motion", np.eye(4))
-        )
+        motion = saved.get("anatomy_motion", np.eye(4))
+        source = Anatomy.behind(work.anatomy, motion) if work.anatomy else None
         for maps in work.fits:
             about = saved.get("fits", {}).get(maps.name, {})
             series = exam.series if about.get("of_this_series", True) else other

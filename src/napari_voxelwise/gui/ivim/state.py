@@ -134,7 +134,7 @@ class State(QObject):
 
     def set_anatomy(self, anatomy: Image | None, source: Anatomy | None = None) -> None:
         """`anatomy` is `source` on the series' slices."""
-        source = source or (anatomy and Anatomy(anatomy))
+        source = source or (Anatomy(anatomy) if anatomy else None)
         self._put(replace(self.current, anatomy=anatomy, anatomy_source=source))
 
     def mark_stored(self, key: int, things: Iterable[object], path: Path | None = None) -> None:

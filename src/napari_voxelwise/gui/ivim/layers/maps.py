@@ -169,7 +169,7 @@ class ImageLayers(QObject):
     def _anatomy_changed(self) -> None:
         """One that has only been moved keeps its layer, and so its window."""
         exam = self._state.exam
-        before, self._anatomy = self._anatomy, exam and exam.anatomy_source
+        before, self._anatomy = self._anatomy, exam.anatomy_source if exam else None
         same = before and self._anatomy and before.source is self._anatomy.source
         if same and exam and exam.anatomy and "anatomy" in self._group.layers:
             self._group.put("anatomy", **describe_anatomy(exam.anatomy))

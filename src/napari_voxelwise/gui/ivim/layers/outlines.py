@@ -66,7 +66,7 @@ class Outlines(QObject):
         """In this slice: pairs of ends (2n, 2) in mm, along and down, and their colours (2n, 4)."""
         dims, ends, colours = self._group.viewer.dims, [np.empty((0, 2))], [np.empty((0, 4))]
         axes = [axis - (dims.ndim - 3) for axis in dims.order[-3:]]
-        for roi in rois if dims.ndisplay == 2 and min(axes) >= 0 else ():
+        for roi in rois if dims.ndisplay == 2 and sorted(axes) == [0, 1, 2] else ():
             grid, across = self._state.current.grid, axes[0]
             if across not in (traced := self._traced.setdefault(roi, {})):
                 traced[across] = edges(grid.to_display(roi.mask), across).cumsum(axis=1)
