@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Image
 from napari_voxelwise.ivim.anatomy import Anatomy, translation
+from napari_voxelwise.ivim.opening import Drop, open_drops
 from napari_voxelwise.ivim.series import Series
 
 AFFINE = np.array([[-2.0, 0, 0, 60], [0, 2, 0, -70], [0, 0, 4, -30], [0, 0, 0, 1]])
@@ -52,3 +53,15 @@ def test_what_does_not_match_is_not_moved(series, kind):
     }[kind]
     with pytest.raises(InputError, match="No match"):
         anatomy.aligned(series)
+
+
+def test_a_real_t2_comes_back_to_one_place_and_a_mirrored_one_is_refused(shared_data):
+    folders = shared_data / "dwi/siemens_trace_skyra", shared_data / "anatomy/prostate_t2"
+    opened = open_drops([Drop(folders)], None)
+    series, anatomy = opened.exam.series, opened.anatomy_source
+    first, second = (anatomy.nudged(mm).aligned(series) for mm in ([0, 0, 0], [-8, 6, -4]))
+    middle = series.affine @ [42, 64, 9, 1]
+    np.testing.assert_allclose(first.motion @ middle, second.motion @ middle, atol=0.5)
+    mirrored = Anatomy(Image(anatomy.source.data[:, ::-1], anatomy.source.affine))
+    with pytest.raises(InputError, match="No match"):
+        mirrored.aligned(series)

@@ -38,7 +38,7 @@ class Panes(QObject):
         self._canvas = compat.canvas_widget(self._viewer)
         self.shown: list[Pane] = []
         self.titles: list[str] = []
-        self._covered = False
+        self._covered = self._pointing = False
         self.home = self._hovered = ""
         self._usual: dict[str, Any] = {}
         self._titles = QWidget(visible=False)
@@ -69,17 +69,15 @@ class Panes(QObject):
 
     def arrange(self, panes: Sequence[Pane]) -> None:
         """One pane is a single view. As much of the image stays in sight as before."""
-        before, size, grid = self.shown, self.area(0).size(), self._viewer.canvas.grid
+        before, grid = self.shown, self._viewer.canvas.grid
+        zoom = self._fitting_zoom()
         self.shown = list(panes) if panes[1:] else []
         if [pane.keys for pane in before] != [pane.keys for pane in self.shown]:
             if not before:
                 self._usual = {name: getattr(grid, name) for name in ("shape", "spacing")}
             options = {"shape": (1, len(panes)), "spacing": GAP} if self.shown else self._usual
             compat.set_grid(self._viewer, self._index if self.shown else None, len(panes), options)
-            now = self.area(0).size()
-            self._viewer.scene.camera.zoom *= max(min(now.width(), now.height()), 1) / max(
-                min(size.width(), size.height()), 1
-            )
+            self._viewer.scene.camera.zoom *= self._fitting_zoom() / zoom
             self._hide_cursor()
         self._show_titles([pane.title.replace("\n", ";  ") for pane in panes])
 
@@ -96,7 +94,14 @@ class Panes(QObject):
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Leave:
             self._hide_cursor()
+        elif event.type() in (QEvent.Type.MouseMove, QEvent.Type.MouseButtonPress):
+            self._pointing = True
         return False
+
+    def _fitting_zoom(self) -> float:
+        dims, area = self._viewer.dims, self.area(0)
+        sides = [dims.range[axis].stop - dims.range[axis].start for axis in dims.displayed[-2:]]
+        return float(np.min(np.maximum([area.height(), area.width()], 1) / np.maximum(sides, 1)))
 
     def _index(self, layer: Any) -> int:
         key, places = self._group.key_of(layer), list(enumerate(self.shown))
@@ -125,7 +130,7 @@ class Panes(QObject):
             self.set_covered(self._covered)
 
     def _follow_mouse(self) -> None:
-        if (pane := self.under_mouse) is None:
+        if not self._pointing or (pane := self.under_mouse) is None:
             return
         camera, dims = self._viewer.scene.camera, self._viewer.dims
         offset = np.take(self._viewer.cursor.position, dims.displayed[-2:]) - camera.center[-2:]
@@ -140,7 +145,7 @@ class Panes(QObject):
             self.entered.emit(pane.name)
 
     def _hide_cursor(self) -> None:
-        self._hovered = ""
+        self._hovered, self._pointing = "", False  # napari also moves its cursor with the sliders
         for _, cross in self._marks:
             cross.hide()
 

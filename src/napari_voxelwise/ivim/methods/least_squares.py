@@ -90,7 +90,9 @@ def _fit(curves: Curves, settings: AdcSettings, run: Run) -> Estimate:
     if isinstance(settings, SegSettings) and model.tissue:
         high_b = from_threshold(curves.b_values, settings.b_threshold)
     elif isinstance(settings, SegSettings):
-        notes.append(f"The model {model.name} has no perfusion term, so it was fitted in one step.")
+        notes.append(
+            f"The {model.label} model has no perfusion term, so it was fitted in one step."
+        )
 
     def fit_batch(batch: slice) -> None:
         part = curves.of(batch)

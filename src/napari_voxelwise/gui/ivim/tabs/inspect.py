@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from qtpy.QtCore import QTimer
+from qtpy.QtGui import QTextOption
 from qtpy.QtWidgets import QCheckBox, QSizePolicy, QTextBrowser
 
 from napari_voxelwise.gui.ivim.layers.mouse import Pointer
@@ -43,6 +44,7 @@ class Inspector(Tab):
         self.title, self.numbers = plain_label(), QTextBrowser()
         self.numbers.setStyleSheet("QTextBrowser { background: transparent; padding: 0 }")
         self.numbers.document().setDocumentMargin(0)
+        self.numbers.setWordWrapMode(QTextOption.WrapMode.WordWrap)
         self.numbers.setMinimumHeight(90)
         self.numbers.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.curves, self.residuals = ChartView(viewer, 130), ChartView(viewer, 85)
@@ -136,12 +138,12 @@ class Inspector(Tab):
         parameters, colours = decay.parameters.values(), charts.trace_colours(decay)
         stale = {self._state.fits[name].label: why for name, why in self._state.stale.items()}
         heading = "".join(f"<th align=right>{html.escape(each.label)}</th>" for each in parameters)
-        rows = [f"<tr><td width=30%>{'' if self.shows_roi else self.voxel}</td>{heading}</tr>"]
+        rows = [f"<tr><td>{'' if self.shows_roi else self.voxel}</td>{heading}</tr>"]
         for trace in decay.traces:
             key = f"<span style='color: {colours[trace.method]}'>■</span>&nbsp;"
             cells = "".join(_cell(trace, parameter) for parameter in parameters)
-            name = html.escape(trace.method).replace(" (", "</nobr><br><small>(", 1)
-            rows.append(f"<tr><td width=30%><nobr>{key}{name}</td>{cells}</tr>")
+            name = html.escape(trace.method).replace(" (", "<br><small>(", 1)
+            rows.append(f"<tr><td>{key}{name}</td>{cells}</tr>")
             why = [f"stale: {stale[trace.method]}"] if trace.method in stale else []
             if remarks := html.escape("; ".join([*why, *trace.remarks])):
                 span = len(parameters) + 1
