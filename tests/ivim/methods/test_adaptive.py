@@ -176,8 +176,8 @@ def test_every_model_gains_from_pooling(model):
     limit = 0.35 if model == "ivim-kurtosis" else 0.5
     assert (errors(maps, phantom) < limit * errors(peer, phantom)).all()
     held = coverage(maps, phantom)
-    assert (held > 85).all()
-    assert held.mean() < (99.5 if model == "triexp" else 99)
+    assert (held > 88).all()
+    assert held.max() < (99 if "kurtosis" in model else 99.8)
 
 
 @pytest.mark.parametrize("model", ["kurtosis", "ivim-kurtosis"])

@@ -21,13 +21,13 @@ from napari_voxelwise.ivim.engine.simd import (
     store,
     where,
 )
-from napari_voxelwise.ivim.engine.simd_math import Vector, add_scaled, exp, scaled
+from napari_voxelwise.ivim.engine.simd_math import Vector, add_scaled, dot, exp, scaled
 from napari_voxelwise.ivim.engine.tracing import call, model_kernel, unrolled
 from napari_voxelwise.ivim.models import MODELS
 from napari_voxelwise.ivim.models.base import rician_mean
 
-# A guide's planes are two components of decay shape, and then the variance of each.
-VARIANCE, GUIDE_PLANES = 2, 3
+# A guide's planes are three components of decay shape, and then the variance of each.
+VARIANCE, GUIDE_PLANES = 3, 4
 # Rows of a fit. The p scores follow, then p slopes and the curvature's lower triangle.
 AMPLITUDE, UNSETTLED, WEIGHT, SCORES = range(4)
 # Rows of a prior.
@@ -68,13 +68,12 @@ def average_alike(
     for block in range(len(places)):
         row, column = places[block, 0], places[block, 1]
         own = _three_planes(own_guide, row, 0, column)
-        scale = tolerance[0] + tolerance[1] * own[VARIANCE]
+        scale = tolerance[0] + tolerance[1] * load(own_guide, row, VARIANCE, column)
         total, variance = broadcast(1e-30), broadcast(0.0)
         for k in range(len(offsets)):
             r, c = row + offsets[k, 0], column + offsets[k, 1]
-            other = _three_planes(guide, r, 0, c)
-            first, second = own[0] - other[0], own[1] - other[1]
-            distance = (first * first + second * second) / (scale + tolerance[2] * other[VARIANCE])
+            gap = add_scaled(own, -1.0, _three_planes(guide, r, 0, c))
+            distance = dot(gap, gap) / (scale + tolerance[2] * load(guide, r, VARIANCE, c))
             share = exp(nearness[k] - maximum(distance - 0.5, 0.0))
             weight = share * load(precision, r, 0, c)
             store(weights, 0, k, 0, weight)

@@ -142,7 +142,8 @@ class Posterior:
                 self._steps.insert(0, step)
         for k, (change, noise, expected, gain) in enumerate(self._steps):
             hidden = tuning.hidden_texture * np.minimum(expected - noise, 4 * most)
-            self._variance[k] = (1 - gain) ** 2 * (self._variance[k] + hidden) + gain * noise
+            hidden += tuning.hidden_d_texture * noise * (k == 0)
+            self._variance[k] = (1 - gain) ** 2 * (self._variance[k] + hidden) + gain**2 * noise
             # What changed between two widths goes on changing within the narrower one.
             averaged = np.maximum(1 - pooled.variance / (pooled.single + 1e-14), 0)
             self._variance[k] += tuning.smoothing_bias * averaged * np.maximum(change**2 - noise, 0)

@@ -13,11 +13,11 @@ class Tuning:
     """
 
     # Both voxels' tolerance when finding borders; each one's when pooling.
-    border_tolerance: float = 10.0
+    border_tolerance: float = 11.0
     own_tolerance: float = 3.0
-    neighbour_tolerance: float = 32.0
-    shape_tolerance: float = 0.008  # a difference of unit shapes that never counts as a border
-    wide: float = 8.0
+    neighbour_tolerance: float = 40.0
+    shape_tolerance: float = 0.0065  # a difference of unit shapes that never counts as a border
+    wide: float = 7.6
     near: float = 3.3
     fine: float = 1.3
 
@@ -39,12 +39,13 @@ class Tuning:
     outlier: float = 13.0
 
     # An interval's variance: these multiples of the wide fit's, and of the steps' squares.
-    wide_variance: float = 1.3
-    smoothing_bias: float = 0.1
-    # Texture that the data cannot resolve, as a share of what D's texture suggests.
+    wide_variance: float = 1.4
+    smoothing_bias: float = 0.08
+    # Texture that the data cannot resolve: a share of what D's suggests, and of D's own noise.
     hidden_texture: float = 0.25
+    hidden_d_texture: float = 0.008
     # The reduced chi-square of a voxel's own data at which its interval reaches halfway to them.
-    own_evidence: float = 2.2
+    own_evidence: float = 2.3
 
 
 TUNING = Tuning()
