@@ -40,10 +40,10 @@ class Tuning:
 
     # An interval's variance: these multiples of the wide fit's, and of the steps' squares.
     wide_variance: float = 1.4
-    smoothing_bias: float = 0.08
+    smoothing_bias: float = 0.16
     # Texture that the data cannot resolve: a share of what D's suggests, and of D's own noise.
     hidden_texture: float = 0.25
-    hidden_d_texture: float = 0.008
+    hidden_d_texture: float = 0.024
     # The reduced chi-square of a voxel's own data at which its interval reaches halfway to them.
     own_evidence: float = 2.3
 
