@@ -49,21 +49,23 @@ def measure(widget):
         events.append(("ButtonRelease", path[-1]))
         return [cost(partial(send, widget, *each)) for each in events]
 
-    def edit(text, mask, then=lambda: None):
+    def edit(text, mask, *later):
         def trigger():
             menu.aboutToShow.emit()
             next(each for each in menu.actions() if each.text().startswith(text)).trigger()
-            then()
 
         menu, costs = widget.roi_panel.edit_menu, []
         for _ in range(3):
+            widget.viewer.dims.set_point(1, state.exam.grid.position(TUMOUR)[0])
             state.edit_roi(state.active_roi.key, mask=mask)
             watch(lambda: None, lambda: not widget.busy)
-            costs.append(cost(trigger))
+            costs += map(cost, (trigger, *later))
         return costs
 
     def add_margin():
         widget.editing.dialog.millimetres.setValue(5)
+
+    def accept():
         widget.editing.dialog.accept()
 
     def line(start, length):
@@ -84,7 +86,7 @@ def measure(widget):
     for name, mask in (("lesion", lesion), ("organ", organ)):
         gaps = mask & (np.arange(40) % 2 == 1)
         yield f"Fill between slices, {name}", edit("Fill", gaps)
-        yield f"Grow by 5 mm with its dialog, {name}", edit("Grow", mask, add_margin)
+        yield f"Grow by 5 mm with its dialog, {name}", edit("Grow", mask, add_margin, accept)
     yield "Copy to the next slice", edit("Copy", gaps)
     yield "Undo", [cost(state.undo) for _ in range(3)]
 

@@ -12,7 +12,7 @@ from napari_voxelwise.geometry import Array
 def moved(mask: Array, steps: Sequence[int]) -> Array:
     """Shifted by whole voxels along each axis. What leaves the grid is lost."""
     result = np.zeros_like(mask)
-    _add_shifted(result, mask, steps)
+    add_shifted(result, mask, steps)
     return result
 
 
@@ -59,17 +59,15 @@ def _dilated(mask: Array, size: Array, radius: float, reach: Array) -> Array:
     result, widened = np.zeros_like(mask), np.zeros_like(mask)
     for half in range(reach[0] + 1):
         for step in {half, -half}:
-            _add_shifted(widened, mask, (step, 0, 0))
+            add_shifted(widened, mask, (step, 0, 0))
         for y, z in offsets[halves == half]:
-            _add_shifted(result, widened, (0, y, z))
+            add_shifted(result, widened, (0, y, z))
     return result
 
 
-def _add_shifted(target: Array, mask: Array, steps: Sequence[int]) -> None:
-    def part(sign: int) -> tuple[slice, ...]:
-        return tuple(
-            slice(max(sign * step, 0), max(length + sign * step, 0))
-            for step, length in zip(steps, mask.shape, strict=True)
-        )
-
-    target[part(1)] |= mask[part(-1)]
+def add_shifted(target: Array, mask: Array, steps: Sequence[int] | Array) -> None:
+    """Set the voxels of `mask` in `target`, `steps` further on, as far as they lie within it."""
+    low = np.maximum(steps, 0)
+    high = np.maximum(np.minimum(np.add(steps, mask.shape), target.shape), low)
+    if (high > low).all():
+        target[tuple(map(slice, low, high))] |= mask[tuple(map(slice, low - steps, high - steps))]

@@ -18,7 +18,7 @@ from napari_voxelwise.geometry import Array
 
 REACH = 1.9  # radii from the seed, beyond which nothing is taken
 CORE, SHELL = 0.6, 1.6  # radii: the lesion is sampled within the first, its surroundings the second
-MOST_VOXELS = 50_000  # of a larger neighbourhood, only every second or third is classed
+MOST_VOXELS = 45_000  # of a larger neighbourhood, only every second or third is classed
 RAYS, RAY_STEP = 96, 0.05  # the step is in radii
 SURFACES, EFFECTIVE_SURFACES = 300, 25  # tried in each round, and the fewest that carry its weight
 BINS, ROUNDS = 40, 4

@@ -8,6 +8,7 @@ import numpy as np
 
 from napari_voxelwise import geometry
 from napari_voxelwise.geometry import Array
+from napari_voxelwise.ivim.outlining.editing import add_shifted
 from napari_voxelwise.ivim.series import Series
 
 # Parts that do not overlap are joined if their centres are within this many times the sum of their
@@ -78,7 +79,8 @@ def _split(position: int, plane: Array) -> _Slice:
 
     labels, _ = ndimage.label(plane, np.ones((3, 3)))
     parts = [
-        np.argwhere(labels[box] == label) + np.array([box[0].start, box[1].start])
+        # Columns that are contiguous make every later sum and extreme several times quicker.
+        (np.array(np.nonzero(labels[box] == label)) + np.array([[box[0].start], [box[1].start]])).T
         for label, box in enumerate(ndimage.find_objects(labels), 1)
     ]
     return _Slice(position, labels, parts)
@@ -95,14 +97,15 @@ def _links(
     first: _Slice, last: _Slice, overlaps: Array, go_on: tuple[Array, Array], size: Array
 ) -> Array:
     """As `overlaps`: each part that overlaps nothing, with the nearest that may be the same."""
+    alone, links = (~overlaps.any(axis=1), ~overlaps.any(axis=0)), np.zeros_like(overlaps)
+    if not (alone[0].any() or alone[1].any()):
+        return links
     centres = [np.array([part.mean(axis=0) for part in each.parts]) for each in (first, last)]
     areas = [np.array([len(part) for part in each.parts]) * size.prod() for each in (first, last)]
     distance = np.linalg.norm((centres[0][:, None] - centres[1]) * size, axis=2)
-    alone = ~overlaps.any(axis=1), ~overlaps.any(axis=0)
     settled = (go_on[0] | ~alone[0])[:, None].astype(int) + (go_on[1] | ~alone[1])
     radii = np.sqrt(areas[0] / np.pi)[:, None] + np.sqrt(areas[1] / np.pi)
     distance[distance > np.take(JOINED_WITHIN, settled) * radii] = np.inf
-    links = np.zeros_like(overlaps)
     for own, table, apart in ((alone[0], links, distance), (alone[1], links.T, distance.T)):
         table[own, apart[own].argmin(axis=1)] = True
     return np.asarray(links & np.isfinite(distance))
@@ -139,14 +142,14 @@ def _blend(planes: Array, first: Array, last: Array, size: Array) -> None:
         if np.count_nonzero(inside) < (least := min(len(first), len(last))):
             # Thin shapes that cross each other would vanish half way.
             inside = blend >= np.partition(blend, -least, axis=None)[-least]
-        _paint(planes[at], np.argwhere(inside) + corner + ahead)
+        add_shifted(planes[at], inside, corner + ahead)
 
 
 def _taper(planes: Array, part: Array, size: Array) -> None:
     """A part that ends shrinks to nothing, from the first of `planes` to the last."""
     corner, (depth,) = _signed_distances([part], size)
     for at in range(1, len(planes) - 1):
-        _paint(planes[at], np.argwhere(depth > depth.max() * at / (len(planes) - 1)) + corner)
+        add_shifted(planes[at], depth > depth.max() * at / (len(planes) - 1), corner)
 
 
 def _signed_distances(shapes: list[Array], size: Array) -> tuple[Array, list[Array]]:
@@ -158,11 +161,10 @@ def _signed_distances(shapes: list[Array], size: Array) -> tuple[Array, list[Arr
     for shape in shapes:
         inside = np.zeros(pixels.max(axis=0) - corner + 3, bool)
         inside[tuple((shape - corner).T)] = True
-        border = inside ^ ndimage.binary_erosion(inside)
+        border = inside.copy()
+        border[1:-1, 1:-1] &= ~(
+            inside[:-2, 1:-1] & inside[2:, 1:-1] & inside[1:-1, :-2] & inside[1:-1, 2:]
+        )
         distance = ndimage.distance_transform_edt(~border, size)
         maps.append(np.where(inside, distance, -distance) + size.min() / 2)
     return corner, maps
-
-
-def _paint(plane: Array, pixels: Array) -> None:
-    plane[tuple(pixels[((pixels >= 0) & (pixels < plane.shape)).all(axis=1)].T)] = True

@@ -83,7 +83,8 @@ class Editing(Action):
             self.status.show_error("Draw an ROI first, or select one that is not empty.")
             return
         with reported(self.status.message):
-            self.status.inform("")
+            if self.status.message.text():
+                self.status.inform("")
             edit(roi)
 
     def _put(self, roi: TrackedRoi, mask: Array, unchanged: str) -> None:
@@ -100,8 +101,8 @@ class Editing(Action):
             index = int(np.clip(round(dims.point[across - 3] / grid.scale[across]), 0, None))
             index = min(index, grid.shape[across] - 1)
             mask = outlining.copy_slice(grid.to_display(roi.mask), across, index, step)
-            self._put(roi, grid.from_display(mask), "")
             dims.set_point(dims.order[-3], (index + step) * grid.scale[across])
+            self._put(roi, grid.from_display(mask), "")
 
     def _fill(self, roi: TrackedRoi) -> None:
         exam, plane = self.state.current, plane_of(self.layers.viewer.dims)

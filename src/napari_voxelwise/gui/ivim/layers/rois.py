@@ -59,7 +59,8 @@ class RoiLayers(QObject):
         for key, roi in self._shown.items():
             mask, layer = self._state.current.grid.to_display(roi.mask), layers[key]
             if roi.mask is not before[key].mask and not np.array_equal(mask, layer.data):
-                self._group.overwrite(("roi", key), mask)
+                with layer.events.set_data.blocker(self._edited):
+                    self._group.overwrite(("roi", key), mask)
             if roi.name != before[key].name:
                 with layer.events.name.blocker(self._renamed):
                     layer.name = roi.name
