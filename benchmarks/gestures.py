@@ -59,6 +59,7 @@ def measure(widget):
             widget.viewer.dims.set_point(1, state.exam.grid.position(TUMOUR)[0])
             state.edit_roi(state.active_roi.key, mask=mask)
             watch(lambda: None, lambda: not widget.busy)
+            pause(0.1)
             costs += map(cost, (trigger, *later))
         return costs
 

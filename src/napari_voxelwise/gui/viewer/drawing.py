@@ -8,6 +8,7 @@ from qtpy.QtCore import QPointF, Qt
 from qtpy.QtGui import QColor, QPainter, QPen, QPolygonF
 from qtpy.QtWidgets import QWidget
 
+from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.geometry import Array, fill_polygon
 from napari_voxelwise.gui.viewer import compat
 
@@ -36,6 +37,15 @@ def plane_of(dims: Any) -> list[int]:
     """The two axes of a 3D layer that are on screen. Empty if the view shows no slice of it."""
     plane = [axis - (dims.ndim - 3) for axis in dims.displayed]
     return plane if len(plane) == 2 and min(plane) >= 0 else []
+
+
+def slice_of(dims: Any, grid: DisplayGrid) -> tuple[int, int] | None:
+    """The display axis that crosses the slice on screen, and that slice's index."""
+    if not (plane := plane_of(dims)):
+        return None
+    across = 3 - sum(plane)
+    index = round(dims.point[across - 3] / grid.scale[across])
+    return across, min(max(index, 0), grid.shape[across] - 1)
 
 
 def polygon_voxels(corners: Array, shape: tuple[int, ...], plane: list[int]) -> tuple[Array, ...]:

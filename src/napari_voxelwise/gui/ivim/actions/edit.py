@@ -14,7 +14,7 @@ from napari_voxelwise.gui.ivim.actions.base import Action
 from napari_voxelwise.gui.ivim.layers.mouse import TOOLS
 from napari_voxelwise.gui.ivim.tabs.adjustments import Adjustment, MarginDialog, RangeDialog
 from napari_voxelwise.gui.viewer import compat
-from napari_voxelwise.gui.viewer.drawing import plane_of
+from napari_voxelwise.gui.viewer.drawing import plane_of, slice_of
 from napari_voxelwise.gui.viewer.layers import source_of
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.gui.widgets.controls import reported
@@ -96,13 +96,12 @@ class Editing(Action):
     def _copy(self, step: int, roi: TrackedRoi) -> None:
         """In the plane on screen, and the view goes along."""
         dims, grid = self.layers.viewer.dims, self.state.current.grid
-        if plane := plane_of(dims):
-            across = 3 - sum(plane)
-            index = int(np.clip(round(dims.point[across - 3] / grid.scale[across]), 0, None))
-            index = min(index, grid.shape[across] - 1)
+        if shown := slice_of(dims, grid):
+            across, index = shown
             mask = outlining.copy_slice(grid.to_display(roi.mask), across, index, step)
-            dims.set_point(dims.order[-3], (index + step) * grid.scale[across])
             self._put(roi, grid.from_display(mask), "")
+            dims.set_point(dims.order[-3], (index + step) * grid.scale[across])
+            compat.paint_later(self.layers.viewer)
 
     def _fill(self, roi: TrackedRoi) -> None:
         exam, plane = self.state.current, plane_of(self.layers.viewer.dims)

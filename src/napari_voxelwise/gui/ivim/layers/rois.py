@@ -15,6 +15,7 @@ from napari_voxelwise.geometry import Array, Roi
 from napari_voxelwise.gui.ivim.layers.maps import Description
 from napari_voxelwise.gui.ivim.state import State
 from napari_voxelwise.gui.viewer.compat import in_stroke
+from napari_voxelwise.gui.viewer.drawing import slice_of
 from napari_voxelwise.gui.viewer.layers import LayerGroup, SourceGrid
 from napari_voxelwise.ivim.exam import Exam, TrackedRoi
 
@@ -59,8 +60,7 @@ class RoiLayers(QObject):
         for key, roi in self._shown.items():
             mask, layer = self._state.current.grid.to_display(roi.mask), layers[key]
             if roi.mask is not before[key].mask and not np.array_equal(mask, layer.data):
-                with layer.events.set_data.blocker(self._edited):
-                    self._group.overwrite(("roi", key), mask)
+                self._overwrite(key, layer, mask)
             if roi.name != before[key].name:
                 with layer.events.name.blocker(self._renamed):
                     layer.name = roi.name
@@ -80,6 +80,17 @@ class RoiLayers(QObject):
         return next(
             (key for key, each in self._group.of_role("roi").items() if each is layer), None
         )
+
+    def _overwrite(self, key: int, layer: Any, mask: Array) -> None:
+        """A change to other slices than the one on screen needs no slow refresh."""
+        shown = slice_of(self._group.viewer.dims, self._state.current.grid)
+        if shown and layer.data.shape == mask.shape:
+            across, index = shown
+            if np.array_equal(*(each.swapaxes(0, across)[index] for each in (mask, layer.data))):
+                layer.data[...] = mask
+                return
+        with layer.events.set_data.blocker(self._edited):
+            self._group.overwrite(("roi", key), mask)
 
     def _added(self, key: Any, layer: Any) -> None:
         if key[0] == "roi" and (roi := self._state.roi(key[1])) is not None:
