@@ -29,11 +29,10 @@ class DisplayGrid:
             orientations.io_orientation(affine), orientations.axcodes2ornt("IPL")
         )
         self._display_axes = tuple(int(axis) for axis in change[:, 0])
-        # The file's axis along each display axis.
-        self.voxel_axes = tuple(int(axis) for axis in np.argsort(self._display_axes))
+        self._voxel_axes = tuple(int(axis) for axis in np.argsort(self._display_axes))
         self._flipped = tuple(int(axis) for axis in np.flatnonzero(change[:, 1] < 0))
-        self.shape = tuple(self.voxel_shape[axis] for axis in self.voxel_axes)
-        self.scale = tuple(float(geometry.voxel_size(affine)[axis]) for axis in self.voxel_axes)
+        self.shape = tuple(self.voxel_shape[axis] for axis in self._voxel_axes)
+        self.scale = tuple(float(geometry.voxel_size(affine)[axis]) for axis in self._voxel_axes)
         # The display axis that crosses the acquired plane.
         self.slice_axis = self._display_axes[geometry.slice_axis(shape, affine)]
 
@@ -47,7 +46,7 @@ class DisplayGrid:
 
     def to_display(self, data: Array) -> Array:
         """A view of (x, y, z) as (I, P, L), or of (x, y, z, n) as (n, I, P, L)."""
-        return np.flip(data, self._flipped).transpose(*range(3, data.ndim), *self.voxel_axes)
+        return np.flip(data, self._flipped).transpose(*range(3, data.ndim), *self._voxel_axes)
 
     def from_display(self, data: Array) -> Array:
         """The inverse of `to_display`, also a view."""
@@ -69,7 +68,7 @@ class DisplayGrid:
 
     def position(self, voxel: Sequence[float]) -> tuple[float, ...]:
         """The napari world position (I, P, L), in mm, of an (x, y, z) index."""
-        index = self._flip(np.array(voxel, float))[list(self.voxel_axes)]
+        index = self._flip(np.array(voxel, float))[list(self._voxel_axes)]
         return tuple(float(value) for value in index * self.scale)
 
     def placement(self, ndim: int = 3, reference: "DisplayGrid | None" = None) -> dict[str, Any]:

@@ -9,7 +9,7 @@ as in a prostate. So the border is sought as a step of the lesion's contrast, in
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,11 +69,12 @@ def grow(
         step[np.argmin(np.where(high - low > 8 * step, step * size, np.inf))] += 1
     low += (centre - low) % step
     samples = [image[tuple(map(slice, low, high, step))] for image in images]
-    patch = _Patch(np.mean(samples, 0, np.float32), (centre - low) // step, step * size / radius)
+    mean = np.asarray(np.mean(samples, axis=0, dtype=np.float32))
+    patch = _Patch(mean, (centre - low) // step, step * size / radius)
     inside = _classify(patch, _surface(patch, weights), weights)
     near = geometry.bounding_box(inside > 0.5, 1)
     inside, low = inside[near], low + step * [span.start for span in near]
-    for axis in np.flatnonzero(step > 1):
+    for axis in np.flatnonzero(step > 1).tolist():
         inside = _stretched(inside, axis, step[axis], high[axis] - low[axis])
     box = tuple(map(slice, low, low + inside.shape))
     region[box] = (inside > 0.5) & np.isfinite(images[0][box])
@@ -185,8 +186,8 @@ def _classify(patch: _Patch, depth: Array, weights: Weights) -> Array:
     from scipy import ndimage
 
     values, known, contrast = patch.values, patch.known, patch.contrast(depth)
-    pairs = []
-    for axis in np.flatnonzero(np.array(values.shape) > 1):
+    pairs: list[tuple[Any, ...]] = []
+    for axis in np.flatnonzero(np.array(values.shape) > 1).tolist():
         first, second = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
         both = known[first] & known[second]
         evidence = _step_evidence(values[first] - values[second], contrast, weights.texture)

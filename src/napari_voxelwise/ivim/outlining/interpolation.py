@@ -40,7 +40,7 @@ def fill_gaps(mask: Array, affine: Array, axis: int | None = None) -> Array:
     filled = mask.copy(order="K")
     box = geometry.bounding_box(mask, 2)
     if axis is None:
-        axis = _drawn_across(mask[box], geometry.slice_axis(mask.shape, affine))
+        axis = drawn_across(mask, geometry.slice_axis(mask.shape, affine))
     planes = np.moveaxis(filled[box], axis, 0)
     size = np.delete(geometry.voxel_size(affine), axis)
     drawn = [_split(at, planes[at]) for at in np.flatnonzero(planes.any(axis=(1, 2))).tolist()]
@@ -65,8 +65,9 @@ def fill_gaps(mask: Array, affine: Array, axis: int | None = None) -> Array:
     return filled
 
 
-def _drawn_across(mask: Array, acquired: int) -> int:
-    """The axis across which most drawn slices have a gap between them. One gap says little."""
+def drawn_across(mask: Array, acquired: int) -> int:
+    """The axis across which most drawn slices have a gap between them, or else `acquired`."""
+    mask = mask[geometry.bounding_box(mask)]
     for axis in sorted(range(3), key=lambda axis: axis != acquired):
         steps = np.diff(np.flatnonzero(np.moveaxis(mask, axis, 0).any(axis=(1, 2))))
         if steps.size and np.median(steps) > 1:
@@ -115,7 +116,7 @@ def _matched(
     first: _Slice, last: _Slice, overlaps: Array, links: Array
 ) -> Iterator[tuple[Array, Array]]:
     """The pixels of each shape and of what it turns into. Overlapping branches go together."""
-    left = overlaps.any(axis=1)
+    left = np.asarray(overlaps.any(axis=1))
     while left.any():
         own = np.arange(len(left)) == left.argmax()
         while ((wider := overlaps[:, overlaps[own].any(axis=0)].any(axis=1)) != own).any():

@@ -14,12 +14,13 @@ from napari_voxelwise.gui.ivim.actions.base import Action
 from napari_voxelwise.gui.ivim.layers.mouse import TOOLS
 from napari_voxelwise.gui.ivim.tabs.adjustments import Adjustment, MarginDialog, RangeDialog
 from napari_voxelwise.gui.viewer import compat
-from napari_voxelwise.gui.viewer.drawing import plane_of, slice_of
+from napari_voxelwise.gui.viewer.drawing import slice_of
 from napari_voxelwise.gui.viewer.layers import source_of
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.gui.widgets.controls import reported
 from napari_voxelwise.ivim import outlining
 from napari_voxelwise.ivim.exam import TrackedRoi
+from napari_voxelwise.ivim.outlining.interpolation import drawn_across, fill_gaps
 from napari_voxelwise.reports import overlays
 
 COMBINATIONS = {"Subtract": np.greater, "Intersect with": np.logical_and, "Add": np.logical_or}
@@ -104,11 +105,14 @@ class Editing(Action):
             compat.paint_later(self.layers.viewer)
 
     def _fill(self, roi: TrackedRoi) -> None:
-        exam, plane = self.state.current, plane_of(self.layers.viewer.dims)
-        mask = outlining.fill_between_slices(roi.mask, exam.series)
-        if plane and np.array_equal(mask, roi.mask):
-            on_screen = exam.grid.voxel_axes[3 - sum(plane)]
-            mask = outlining.fill_between_slices(roi.mask, exam.series, on_screen)
+        """Across the plane in which it was drawn or, if it has no gap that way, that on screen."""
+        grid = self.state.current.grid
+        drawn, shown = grid.to_display(roi.mask), slice_of(self.layers.viewer.dims, grid)
+        fill = partial(fill_gaps, drawn, np.diag([*grid.scale, 1]))
+        filled = fill(drawn_across(drawn, grid.slice_axis))
+        if shown and np.array_equal(filled, drawn):
+            filled = fill(shown[0])
+        mask = grid.from_display(filled)
         self._put(roi, mask, "There is nothing to fill. Draw the ROI on slices with gaps between.")
 
     def _combine(self, combine: Any, other: Roi, roi: TrackedRoi) -> None:

@@ -89,7 +89,7 @@ class Opening(Action):
             return opening.open_drops(drops, present, progress)
 
         drops, present = list(self.drops), self.state.exam
-        questions = {
+        questions: dict[type[Exception], Callable[[Any], None]] = {
             opening.NeedsSeries: self._wait_for_series,
             opening.NeedsBValues: self._ask_for_b_values,
             SeveralSeries: self._ask_which,

@@ -7,7 +7,7 @@ import numpy as np
 from napari.layers import Points
 from qtpy.QtCore import QObject, Signal
 
-from napari_voxelwise.geometry import Array
+from napari_voxelwise.geometry import Array, bounding_box
 from napari_voxelwise.gui.ivim.layers.panes import PaneLayers
 from napari_voxelwise.gui.ivim.layers.rois import RoiLayers
 from napari_voxelwise.gui.ivim.state import State
@@ -106,13 +106,14 @@ class Drawing(QObject):
         images = self._panes.images_under_mouse(seed) if seed and tool == "grow" else []
 
         def edited(roi: TrackedRoi) -> Array:
+            mask = grid.to_display(roi.mask).copy()
             if tool == "grow":
                 radius = float(np.linalg.norm((path[-1] - path[0]) * grid.scale))
-                if not (seed and images):
-                    return roi.mask
-                return np.asarray(roi.mask | outlining.grow(images, grid.affine, seed, radius))
-            mask = grid.to_display(roi.mask).copy()
-            if tool == "move":
+                if seed and images:
+                    grown = outlining.grow(images, grid.affine, seed, radius)
+                    box = bounding_box(grown)
+                    grid.from_display(mask)[box] |= grown[box]
+            elif tool == "move":
                 part = _slice_at(path[0], mask.shape, plane) if one_slice else (slice(None),)
                 mask[part] = outlining.moved(mask[part], np.rint(path[-1] - path[0]).astype(int))
             elif tool == "ellipse":
