@@ -1,1 +1,1 @@
-"""The fitting methods. To add one, write its module and list it in ivim/registry.py."""
+"""The fitting methods. To add one, write its module and list it in registry.py."""
