@@ -12,11 +12,11 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.common.files import protecting, refuse_existing
 from napari_voxelwise.ivim import visits
 from napari_voxelwise.ivim.models import model_named
+from napari_voxelwise.ivim.visits.registration import LARGEST_NUDGE
 from napari_voxelwise.progress import part
 from napari_voxelwise.reports.change import FILES, write_change
 
 Masks = Annotated[tuple[Path, ...], Parameter(negative="", show_default=False)]
-LARGEST_NUDGE = 100
 
 
 def change(

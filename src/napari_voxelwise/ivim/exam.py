@@ -31,6 +31,7 @@ Scope = Literal["slice", "rois", "volume"]
 SCOPES: tuple[Scope, ...] = ("slice", "rois", "volume")  # each outranks those before it
 # Bright enough to be seen on grey and on the maps.
 COLOURS = ("#ff5050", "#00e5ff", "#ffe000", "#ff66ff", "#66ff66", "#ff9a1f", "#8c9eff", "#ffffff")
+ALIGNMENT = "the visits' alignment"
 T = TypeVar("T")
 _new_key = itertools.count().__next__
 
@@ -66,9 +67,13 @@ class Correction(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TrackedRoi(Roi):
-    """An ROI with a read-only mask. `key` stays the same through every edit."""
+    """An ROI with a read-only mask. `key` stays the same through every edit.
+
+    One that is `carried` follows the earlier visit's ROI of its name, until its mask is edited.
+    """
 
     key: int = field(default_factory=_new_key, kw_only=True)
+    carried: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -118,6 +123,7 @@ class Exam:
     series' slices.
     `stored` holds the scans, ROIs and keys of fits that are in a file, or that the user gave up.
     `recovered` are autosaved ROIs on which the user has not yet decided.
+    `nudge` corrects the registration of a later visit, in mm to the right, front and head.
     """
 
     scan: Scan
@@ -136,6 +142,7 @@ class Exam:
     stored: frozenset[object] = frozenset()
     recovered: tuple[Roi, ...] = ()
     saved_as: Path | None = None
+    nudge: tuple[float, ...] = (0, 0, 0)
     key: int = field(default_factory=_new_key)
 
     @classmethod
@@ -148,7 +155,8 @@ class Exam:
     @property
     def contents(self) -> list[object]:
         """What saved work holds, as `stored` lists it."""
-        return [self.scan, self.anatomy_source, *self.rois, *(each.key for each in self.fits)]
+        fits = (each.key for each in self.fits)
+        return [self.scan, self.anatomy_source, self.nudge, *self.rois, *fits]
 
     @cached_property
     def drawn(self) -> list[TrackedRoi]:
@@ -156,8 +164,13 @@ class Exam:
         return [roi for roi in self.rois if roi.mask.any()]
 
     @property
+    def outlined(self) -> list[TrackedRoi]:
+        """Those of `drawn` that were not merely carried over."""
+        return [roi for roi in self.drawn if not roi.carried]
+
+    @property
     def has_unsaved_rois(self) -> bool:
-        return not self.stored.issuperset(self.drawn)
+        return not self.stored.issuperset(self.outlined)
 
     @property
     def unsaved(self) -> list[str]:
@@ -168,6 +181,7 @@ class Exam:
             "corrections to the volumes": self.scan not in self.stored,
             "the anatomy's alignment": self.anatomy_source not in self.stored
             and bool(self.anatomy_source and self.anatomy_source.remark(self.series)),
+            ALIGNMENT: any(self.nudge) and self.nudge not in self.stored,
         }
         return [kind for kind, lost in kinds.items() if lost]
 
@@ -206,14 +220,16 @@ class Exam:
         return replace(self, corrects_motion=corrects, series=series, body=body)
 
     def with_rois(self, added: Iterable[Roi]) -> Self:
-        """Each gets a name and a colour of its own."""
+        """Each gets a name and a colour of its own. It replaces a carried ROI of its name."""
         rois = list(self.rois)
         for roi in added:
+            rois = [each for each in rois if not (each.carried and each.name == roi.name)]
             own: dict[str, Any] = {
                 "name": unused_name(roi.name, [each.name for each in rois]),
                 "colour": roi.colour or min(COLOURS, key=[each.colour for each in rois].count),
                 "mask": self._own(roi.mask),
                 "key": _new_key(),
+                "carried": False,
             }
             rois.append(TrackedRoi(**vars(roi) | own))
         return replace(self, rois=tuple(rois))
@@ -221,12 +237,32 @@ class Exam:
     def with_edit(self, key: int, **changes: Any) -> Self:
         """With another name, mask, colour or reader for one ROI."""
         if "name" in changes:
-            others = [roi.name for roi in self.rois if roi.key != key]
+            others = [roi.name for roi in self.rois if roi.key != key and not roi.carried]
             changes["name"] = unused_name(changes["name"].strip() or "ROI", others)
         if "mask" in changes:
-            changes["mask"] = self._own(changes["mask"])
-        rois = (replace(roi, **changes) if roi.key == key else roi for roi in self.rois)
+            changes |= {"mask": self._own(changes["mask"]), "carried": False}
+        rois = (
+            replace(roi, **changes) if roi.key == key else roi
+            for roi in self.rois
+            if roi.key == key or roi.name != changes.get("name")
+        )
         return replace(self, rois=tuple(rois))
+
+    def with_carried(self, carried: Iterable[Roi]) -> Self:
+        """With these in place of the ROIs that were carried before, or that are empty."""
+        new, rois = {roi.name: roi for roi in carried}, []
+
+        def tracked(roi: Roi, key: int) -> TrackedRoi:
+            own: dict[str, Any] = {"mask": self._own(roi.mask), "key": key, "carried": True}
+            return TrackedRoi(**vars(roi) | own)
+
+        for old in self.rois:
+            heir = new.pop(old.name, None)
+            if heir and old not in self.outlined:
+                rois.append(tracked(heir, old.key))
+            elif not old.carried:
+                rois.append(old)
+        return replace(self, rois=(*rois, *(tracked(roi, _new_key()) for roi in new.values())))
 
     def with_fits(self, added: Iterable[Fit] = (), removed: Iterable[Fit] = ()) -> Self:
         """A fit replaces an earlier one of the same request, unless that would lose its voxels.

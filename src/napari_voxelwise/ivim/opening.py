@@ -1,8 +1,9 @@
 """From what a user drops on the window, in any order, to a series with its ROIs and anatomy."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError, explain
 from napari_voxelwise.formats.common.records import Candidate
-from napari_voxelwise.formats.detect.kinds import kind_of
+from napari_voxelwise.formats.common.segments import is_mask
+from napari_voxelwise.formats.detect.kinds import format_of, kind_of
 from napari_voxelwise.formats.detect.rois import PlacedRois
 from napari_voxelwise.formats.detect.series import (
     SeveralSeries,
@@ -24,7 +26,6 @@ from napari_voxelwise.ivim.anatomy import Anatomy
 from napari_voxelwise.ivim.exam import Exam
 from napari_voxelwise.ivim.phantoms import Phantom
 from napari_voxelwise.ivim.scan import BValues, Scan
-from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.progress import Progress, silent
 
 SAMPLES = {
@@ -50,12 +51,18 @@ class NeedsChoice(SeveralSeries):
     """Add a drop with `chosen`. For a plain `SeveralSeries`, add one with `anatomy`."""
 
 
+class NeedsVisit(InputError):
+    """Add a drop with `visit`."""
+
+
 @dataclass(eq=False)
 class Drop:
     """Paths given together, or an answer about those given before.
 
     `make` stands for a series that is in no file; it is called with the b-values, if any.
     `data` and `accept_changed` are as for `workspace.open_workspace`.
+    With `beside`, the series is a second visit. `visit` says of the masks that do not tell it
+    themselves whether they are the earlier visit's (0) or the later one's (1).
     """
 
     paths: Sequence[Path] = ()
@@ -66,6 +73,8 @@ class Drop:
     anatomy: Path | Candidate | None = None
     data: Path | None = None
     accept_changed: bool = False
+    beside: bool = False
+    visit: int | None = None
     found: list[Candidate] = field(default_factory=list, init=False)
     every_series: list[Candidate] = field(default_factory=list, init=False)
 
@@ -82,13 +91,15 @@ class Opened:
     """A new `exam`, if any, and what is to be added to it, or else to the one that is open.
 
     `choices` are the widget's part of saved work. `problems` tell of files that were refused.
+    `later` is a second visit that came with `exam`, and `rois` are by the key of their exam.
     """
 
     exam: Exam | None = None
     choices: Mapping[str, Any] = field(default_factory=dict)
     source: Drop | None = None  # that held the exam's series
     scan: Scan | None = None
-    rois: list[Roi] = field(default_factory=list)
+    later: "Opened | None" = None
+    rois: dict[int, list[Roi]] = field(default_factory=dict)
     anatomy: Image | None = None
     anatomy_source: Anatomy | None = None
     t2: Candidate | None = None  # that came with the series
@@ -102,16 +113,23 @@ def sample(kind: str, phantom: Phantom) -> Exam:
     )
 
 
-def open_drops(drops: Sequence[Drop], present: Exam | None, progress: Progress = silent) -> Opened:
+def open_drops(
+    drops: Sequence[Drop],
+    present: Exam | None,
+    progress: Progress = silent,
+    visits: Sequence[Exam] = (),
+) -> Opened:
     """Read the last series among `drops`, and what came with it or after it.
 
     What came before it belongs to another series, unless there was none. Without a series among
-    them, everything is for the `present` exam.
+    them, everything is for the `present` exam, but for the masks of the other of two open `visits`.
     """
     starts: list[int] = []
     for index, drop in enumerate(drops):
-        if _has_series(drop, present is None and not starts, progress):
+        if _has_series(drop, drop.beside or (present is None and not starts), progress):
             starts.append(index)
+        elif drop.beside:
+            raise InputError("There is no diffusion series among the second visit's files.")
     first = drops[starts[-1]] if starts else None
     if starts and (present is not None or len(starts) > 1):
         drops = drops[starts[-1] :]
@@ -129,8 +147,21 @@ def open_drops(drops: Sequence[Drop], present: Exam | None, progress: Progress =
         raise NeedsSeries(f"{names} will be added to the diffusion series that you open next.")
     exam = opened.exam or present
     assert exam is not None
-    _add_images(opened, exam.series, drops, first, progress)
+    if opened.later and opened.later.exam:
+        if first and first.beside:
+            raise InputError("That holds two visits, and only one more can be opened.")
+        visits = exam, opened.later.exam
+        _add_images(opened.later, opened.later.exam, (), [], None, progress)
+    elif first is not None:
+        visits = in_order([present, exam]) if first.beside and present else ()
+    _add_images(opened, exam, visits, drops, first, progress)
     return opened
+
+
+def in_order(exams: Sequence[Exam]) -> list[Exam]:
+    """By date, if all have one."""
+    dates = [exam.series.metadata.date for exam in exams]
+    return sorted(exams, key=lambda exam: str(exam.series.metadata.date) if all(dates) else "")
 
 
 def _has_series(drop: Drop, first: bool, progress: Progress) -> bool:
@@ -160,11 +191,14 @@ def _open_series(first: Drop, drops: Sequence[Drop], b_values: Any, progress: Pr
     if saved := first.by_kind.get("workspace"):
         data = _last([drop.data for drop in drops])
         accept = any(drop.accept_changed for drop in drops)
-        opened = Opened(*workspace.open_exam(saved[0], data, accept, progress))
+        exams, choices = workspace.open_exams(saved[0], data, accept, progress)
+        later = _with_autosave(Opened(exams[1])) if exams[1:] else None
+        opened = Opened(exams[0], choices, later=later)
     else:
         chosen = (
             [] if first.make else _last([drop.chosen for drop in drops]) or _choose(first.found)
         )
+        chosen, second = _by_visit(chosen)
         try:
             opened = Opened(
                 first.make(b_values) if first.make else _read(chosen, b_values, progress)
@@ -178,6 +212,24 @@ def _open_series(first: Drop, drops: Sequence[Drop], b_values: Any, progress: Pr
                 raise NeedsBValues(str(error), count) from None
             raise
         opened.t2 = find_t2(first.every_series, chosen[0]) if chosen else None
+        if second:
+            opened.later = _open_series(first, [Drop(chosen=second)], b_values, progress)
+    return replace(_with_autosave(opened), source=first)
+
+
+def _by_visit(chosen: Sequence[Candidate]) -> tuple[Sequence[Candidate], Sequence[Candidate]]:
+    """The series of the earlier visit, and those of the later one if two were chosen."""
+    visits: dict[tuple[str, str], list[Candidate]] = {}
+    for each in chosen:
+        date, dicom = each.metadata.date, each.metadata.dicom
+        visits.setdefault((str(date), dicom.study if dicom else ""), []).append(each)
+    if len(visits) != 2 or not all(map(loading.choices, visits.values())):
+        return chosen, []
+    earlier, later = sorted(visits, key=lambda visit: visit[0])
+    return visits[earlier], visits[later]
+
+
+def _with_autosave(opened: Opened) -> Opened:
     exam = opened.exam
     assert exam is not None
     exam.scan.table  # noqa: B018  # its slow parts are found here, in the worker, and cached
@@ -186,7 +238,7 @@ def _open_series(first: Drop, drops: Sequence[Drop], b_values: Any, progress: Pr
     except (InputError, OSError):
         autosaved, opened.problems = [], ["The autosaved ROIs of this series could not be read."]
     recovered = (roi for roi in autosaved if not any(_same(roi, each) for each in exam.rois))
-    return replace(opened, exam=replace(exam, recovered=tuple(recovered)), source=first)
+    return replace(opened, exam=replace(exam, recovered=tuple(recovered)))
 
 
 def _choose(found: list[Candidate]) -> list[Candidate]:
@@ -209,12 +261,45 @@ def _read(chosen: Sequence[Candidate], b_values: Any, progress: Progress) -> Exa
 
 
 def _add_images(
-    opened: Opened, series: Series, drops: Sequence[Drop], first: Drop | None, progress: Progress
+    opened: Opened,
+    exam: Exam,
+    visits: Sequence[Exam],
+    drops: Sequence[Drop],
+    first: Drop | None,
+    progress: Progress,
 ) -> None:
     """Masks and anatomy. One that is refused does not keep the others from opening."""
-    sources: list[tuple[Callable[..., PlacedRois | Image], Any]] = []
-    either = partial(loading.mask_or_anatomy, series=series, progress=progress)
-    as_anatomy = partial(read_anatomy, progress=progress, beside=series.dicom)
+    series = exam.series
+    answer = next((drop.visit for drop in drops if drop.visit is not None), None)
+
+    def take(result: PlacedRois | Image, source: Any, owner: Exam = exam) -> None:
+        if isinstance(result, Image):
+            placed = Anatomy(result, source.name)
+            opened.anatomy, opened.anatomy_source = placed.on(series), placed
+        else:
+            opened.rois.setdefault(owner.key, []).extend(result.rois)
+            opened.notes += result.notes
+
+    def as_anatomy(source: Any) -> None:
+        take(read_anatomy(source, progress=progress, beside=series.dicom), source)
+
+    def as_rois(path: Path) -> None:
+        if kind_of(path) == "workspace":
+            owners = visits or [exam]
+            found = workspace.saved_rois(path, [each.scan for each in owners])
+            for owner, rois in zip(owners, found, strict=True):
+                take(PlacedRois(rois, []), path, owner)
+        else:
+            owner = _drawn_on(path, visits, answer) if visits else exam
+            take(loading.place_rois(path, owner.series), path, owner)
+
+    def either(source: Any) -> None:
+        if visits and isinstance(source, Path) and _is_mask(source):
+            as_rois(source)
+        else:
+            take(loading.mask_or_anatomy(source, series, progress), source)
+
+    sources: list[tuple[Callable[[Any], None], Any]] = []
     sources += [(as_anatomy, opened.t2)] * bool(opened.t2)  # any that the user gave comes later
     for drop in drops:
         kinds = drop.by_kind
@@ -222,21 +307,35 @@ def _add_images(
         found = [] if drop is first else drop.found
         sources += [(either, each) for each in (*found, *images, *kinds.get("rois", []))]
         if drop.rois is not None:
-            sources.append((partial(loading.place_rois, series=series), drop.rois))
+            sources.append((as_rois, drop.rois))
     if anatomy := _last([drop.anatomy for drop in drops]):
         sources.append((as_anatomy, anatomy))
-    for read, source in sources:
+    for add, source in sources:
         try:
-            if isinstance(result := read(source), Image):
-                placed = Anatomy(result, source.name)
-                opened.anatomy, opened.anatomy_source = placed.on(series), placed
-            else:
-                opened.rois += result.rois
-                opened.notes += result.notes
-        except SeveralSeries:
+            add(source)
+        except (SeveralSeries, NeedsVisit):
             raise
         except (InputError, OSError) as error:
             opened.problems.append(explain(error))
+
+
+def _is_mask(path: Path) -> bool:
+    return kind_of(path) == "rois" or (path.is_file() and is_mask(read_anatomy(path).data))
+
+
+def _drawn_on(mask: Path, visits: Sequence[Exam], answer: int | None) -> Exam:
+    """The visit that a mask names, or the only one whose grid it has, or else the user's answer."""
+    named = loading.own_series(mask, [each.series for each in visits])
+    owners = [each for each in visits if each.series is named]
+    if not owners and format_of(mask) in ("nifti", "nrrd"):
+        with suppress(InputError):
+            affine = find_candidates(mask, measured_only=False)[0].affine
+            owners = [each for each in visits if np.allclose(each.series.affine, affine, atol=1e-3)]
+    if len(owners) == 1:
+        return owners[0]
+    if answer is None:
+        raise NeedsVisit(f"On which visit was {mask.name} drawn?")
+    return visits[answer]
 
 
 def _last(answers: Sequence[Any]) -> Any:

@@ -84,6 +84,16 @@ def compare_outlines(
     return rows
 
 
+def best_pair(rois: Sequence[Roi]) -> tuple[int, int] | None:
+    """The indices of the first ROI that another reader's overlaps, and of the closest of those."""
+    for first, one in enumerate(rois):
+        others = [at for at, other in enumerate(rois) if other.reader != one.reader]
+        overlaps = {at: dice(one.mask, rois[at].mask) for at in others}
+        if any(overlaps.values()):
+            return first, max(overlaps, key=overlaps.__getitem__)
+    return None
+
+
 def dice(one: Array, other: Array) -> float:
     return float(2 * np.count_nonzero(one & other) / (one.sum() + other.sum()))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -25,20 +26,26 @@ from napari_voxelwise.ivim.scan import Scan
 from napari_voxelwise.progress import Progress, part, silent
 
 SUFFIX = WORKSPACE_SUFFIX
-VERSION = 2  # fits have names, and ROIs their readers; version 1 reads as it is
+VERSION = 2  # fits have names, ROIs readers, and a visit may follow; version 1 reads as it is
 AUTOSAVE_VERSION = 2  # ROIs have readers
+KIND = "a napari-voxelwise workspace"
+COLLEAGUE = "Colleague"
 UNKNOWN_ORIENTATION = "The series came from a napari layer, so its place in the patient is unknown."
 
 
 @dataclass(frozen=True, eq=False)
 class Workspace:
-    """`state` is JSON: the method, its settings, and whatever else the widget wants back."""
+    """`state` is JSON: the method, its settings, and whatever else the widget wants back.
+
+    `later` is a second visit.
+    """
 
     scan: Scan
     rois: Sequence[Roi] = ()
     fits: Sequence[Maps] = ()
     state: dict[str, Any] = field(default_factory=dict)
     anatomy: Image | None = None
+    later: "Workspace | None" = None
 
 
 class DataMissing(InputError):
@@ -53,26 +60,10 @@ def save_workspace(
     path: PathLike, workspace: Workspace, overwrite: bool = False, progress: Progress = silent
 ) -> None:
     """A series from files is referred to; one made in memory, and the anatomy, are stored."""
-    scan, anatomy = workspace.scan, workspace.anatomy
-    origin = []
-    for place, key in scan.origin:
-        way = hashed_paths.encode(place, Path(path).parent)
-        origin.append(way | {"key": hashed_paths.digest(key, way["salt"])})
     with write_archive(path, VERSION, overwrite, progress) as writer:
-        writer.document = {
-            "origin": origin,
-            "image": None if origin else writer.image(scan.image),
-            "fingerprint": scan.fingerprint,
-            "affine": scan.image.affine.tolist(),
-            "volumes": [vars(volume) for volume in scan.volumes],
-            "notes": scan.notes,
-            "b_values": scan.b_values,
-            "include": scan.include,
-            "rois": [writer.roi(roi) for roi in workspace.rois],
-            "fits": [_write_fit(writer, maps) for maps in workspace.fits],
-            "state": workspace.state,
-            "anatomy": anatomy and writer.image(anatomy),
-        }
+        writer.document = _write_visit(writer, workspace, Path(path).parent)
+        if workspace.later is not None:
+            writer.document["later"] = _write_visit(writer, workspace.later, Path(path).parent)
 
 
 def open_workspace(
@@ -83,75 +74,83 @@ def open_workspace(
 ) -> Workspace:
     """The series is sought at `data`, or else from the file's own place and where it last was.
 
-    Over changed data, `accept_changed` keeps the ROIs and settings, and drops the rest.
+    Of two visits, only one that is not where it was is sought at `data`. Over changed data,
+    `accept_changed` keeps the ROIs and settings, and drops the rest.
     """
-    path = Path(path)
-    with read_archive(path, VERSION, "a napari-voxelwise workspace") as reader:
-        document = reader.document
-        affine = np.array(document["affine"], float).reshape(4, 4)
-        volumes = tuple(Volume(**volume) for volume in document["volumes"])
-        rois = [reader.roi(roi) for roi in document["rois"]]
-        fits = [_read_fit(reader, stored, affine) for stored in document["fits"]]
-        anatomy = document["anatomy"] and reader.image(document["anatomy"])
-        if document["image"]:
-            found = iter([Scan(reader.image(document["image"]), volumes, tuple(document["notes"]))])
-        else:
-            found = _scans(document["origin"], volumes, path, data, progress)
-        changed = None
-        for scan in found:
-            # The user may have corrected by hand what the reader now gets right.
-            read, used = [volume.b_value for volume in volumes], list(document["b_values"])
-            same_b = list(scan.b_values) in (read, used)
-            if same_b and scan.fingerprint == document["fingerprint"]:
-                scan = scan.corrected(document["b_values"], document["include"])
-                return Workspace(scan, rois, fits, dict(document["state"]), anatomy)
-            changed = changed or scan
-        if changed is None:
-            where = f"at {data}" if data else "where it was. Show where it has been moved"
-            raise DataMissing(f"The series of {path.name} is not {where}.")
-        if not accept_changed:
-            what = "b-values" if changed.fingerprint == document["fingerprint"] else "images"
-            raise DataChanged(
-                f"The {what} of the series have changed since {path.name} was saved, "
-                "so its fits do not describe them."
-            )
-        grid = changed.image
-        rois = [
-            replace(
-                roi,
-                mask=geometry.resample(Image(roi.mask, affine), grid.data.shape[:3], grid.affine),
-            )
-            for roi in rois
-        ]
-        return Workspace(changed, rois, [], dict(document["state"]))
+    with read_archive(path, VERSION, KIND) as reader:
+        documents = _visits(reader)
+        read = partial(_read_visit, reader, Path(path), accept_changed)
+        if len(documents) == 1:
+            return read(documents[0], data, progress)
+        found = []
+        for index, document in enumerate(documents):
+            share, which = part(progress, index / 2, (index + 1) / 2), ("earlier", "later")[index]
+            try:
+                found.append(read(document, None, share, f"{which} visit"))
+            except (DataMissing, DataChanged):
+                if data is None:
+                    raise
+                found.append(read(document, data, share, f"{which} visit"))
+        return replace(found[0], later=found[1])
 
 
-def workspace_of(exam: Exam, choices: Mapping[str, Any]) -> Workspace:
+def saved_rois(path: PathLike, scans: Sequence[Scan]) -> list[list[Roi]]:
+    """For each scan, the ROIs that this saved work has of it. Its own series need not be at hand.
+
+    Those without a reader's name get `COLLEAGUE`.
+    """
+    found: list[list[Roi]] = [[] for _ in scans]
+    with read_archive(path, VERSION, KIND) as reader:
+        for document in _visits(reader):
+            carried = document["state"].get("carried", ())
+            for rois, scan in zip(found, scans, strict=True):
+                placed = np.allclose(document["affine"], scan.image.affine, atol=1e-3)
+                if placed and document["fingerprint"] == scan.fingerprint:
+                    own = (
+                        roi for roi in map(reader.roi, document["rois"]) if roi.name not in carried
+                    )
+                    rois += [replace(roi, reader=roi.reader or COLLEAGUE) for roi in own]
+                    break
+    if not any(found):
+        raise InputError(f"{Path(path).name} holds no ROIs that were drawn on these images.")
+    return found
+
+
+def workspace_of(exam: Exam, choices: Mapping[str, Any], later: Exam | None = None) -> Workspace:
     """`choices` are the widget's, as JSON."""
     fits = {
         each.maps.name: {"scope": each.request.scope, "of_this_series": each.is_of(exam.series)}
         for each in exam.fits
     }
     own = {"registered": exam.corrects_motion, "oriented": exam.oriented, "fits": fits}
+    own |= {"nudge": list(exam.nudge), "carried": [roi.name for roi in exam.rois if roi.carried]}
     if exam.anatomy_source is not None:
         own["anatomy_motion"] = exam.anatomy_source.motion.tolist()
-    maps = [each.maps for each in exam.fits]
-    return Workspace(exam.scan, exam.drawn, maps, {**choices, **own}, exam.anatomy)
+    maps, second = [each.maps for each in exam.fits], workspace_of(later, {}) if later else None
+    return Workspace(exam.scan, exam.drawn, maps, {**choices, **own}, exam.anatomy, second)
 
 
-def open_exam(
+def open_exams(
     path: Path, data: Path | None = None, accept_changed: bool = False, progress: Progress = silent
-) -> tuple[Exam, dict[str, Any]]:
+) -> tuple[list[Exam], dict[str, Any]]:
     """The inverse of `workspace_of`, from a file. See `open_workspace`."""
     work = open_workspace(path, data, accept_changed, part(progress, 0, 0.6))
+    visits = filter(None, (work, work.later))
+    return [_exam_of(each, path, part(progress, 0.6, 1)) for each in visits], work.state
+
+
+def _exam_of(work: Workspace, path: Path, progress: Progress) -> Exam:
     saved = work.state
     exam = Exam.of(work.scan, path.stem, work.rois, anatomy=work.anatomy, saved_as=path)
     if corrects := bool(saved.get("registered", not work.fits)):
-        exam.correction.get(part(progress, 0.6, 1))
+        exam.correction.get(progress)
     exam, fits = exam.with_motion(corrects), []
     # A fit that was stale when it was saved is of other images, and so is stale again.
     other = replace(exam.series, signal=exam.series.signal[...])
     with reading(path, "saved work"):
+        right, front, head = map(float, saved.get("nudge", (0, 0, 0)))
+        rois = [replace(roi, carried=roi.name in saved.get("carried", ())) for roi in exam.rois]
+        exam = replace(exam, rois=tuple(rois), nudge=(right, front, head))
         motion = saved.get("anatomy_motion", np.eye(4))
         source = Anatomy.behind(work.anatomy, motion) if work.anatomy else None
         for maps in work.fits:
@@ -162,7 +161,82 @@ def open_exam(
     # Version 1 had only the note to tell.
     oriented = saved.get("oriented", UNKNOWN_ORIENTATION not in work.scan.notes)
     exam = replace(exam, fits=tuple(fits), oriented=bool(oriented), anatomy_source=source)
-    return exam.with_stored(exam.contents), saved
+    return exam.with_stored(exam.contents)
+
+
+def _visits(reader: Reader) -> list[dict[str, Any]]:
+    return [reader.document, *filter(None, [reader.document.get("later")])]
+
+
+def _write_visit(writer: Writer, workspace: Workspace, folder: Path) -> dict[str, Any]:
+    scan, anatomy = workspace.scan, workspace.anatomy
+    origin = []
+    for place, key in scan.origin:
+        way = hashed_paths.encode(place, folder)
+        origin.append(way | {"key": hashed_paths.digest(key, way["salt"])})
+    return {
+        "origin": origin,
+        "image": None if origin else writer.image(scan.image),
+        "fingerprint": scan.fingerprint,
+        "affine": scan.image.affine.tolist(),
+        "volumes": [vars(volume) for volume in scan.volumes],
+        "notes": scan.notes,
+        "b_values": scan.b_values,
+        "include": scan.include,
+        "rois": [writer.roi(roi) for roi in workspace.rois],
+        "fits": [_write_fit(writer, maps) for maps in workspace.fits],
+        "state": workspace.state,
+        "anatomy": anatomy and writer.image(anatomy),
+    }
+
+
+def _read_visit(
+    reader: Reader,
+    path: Path,
+    accept_changed: bool,
+    document: dict[str, Any],
+    data: PathLike | None,
+    progress: Progress,
+    name: str = "series",
+) -> Workspace:
+    affine = np.array(document["affine"], float).reshape(4, 4)
+    volumes = tuple(Volume(**volume) for volume in document["volumes"])
+    rois = [reader.roi(roi) for roi in document["rois"]]
+    fits = [_read_fit(reader, stored, affine) for stored in document["fits"]]
+    anatomy = document["anatomy"] and reader.image(document["anatomy"])
+    if document["image"]:
+        found = iter([Scan(reader.image(document["image"]), volumes, tuple(document["notes"]))])
+    else:
+        found = _scans(document["origin"], volumes, path, data, progress)
+    changed = None
+    others = {each["fingerprint"] for each in _visits(reader)} - {document["fingerprint"]}
+    for scan in found:
+        # The user may have corrected by hand what the reader now gets right.
+        read, used = [volume.b_value for volume in volumes], list(document["b_values"])
+        same_b = list(scan.b_values) in (read, used)
+        if same_b and scan.fingerprint == document["fingerprint"]:
+            scan = scan.corrected(document["b_values"], document["include"])
+            return Workspace(scan, rois, fits, dict(document["state"]), anatomy)
+        if scan.fingerprint not in others:
+            changed = changed or scan
+    if changed is None:
+        where = f"at {data}" if data else "where it was. Show where it has been moved"
+        raise DataMissing(f"The {name} of {path.name} is not {where}.")
+    if not accept_changed:
+        what = "b-values" if changed.fingerprint == document["fingerprint"] else "images"
+        raise DataChanged(
+            f"The {what} of the {name} have changed since {path.name} was saved, "
+            "so its fits do not describe them."
+        )
+    grid = changed.image
+    rois = [
+        replace(
+            roi,
+            mask=geometry.resample(Image(roi.mask, affine), grid.data.shape[:3], grid.affine),
+        )
+        for roi in rois
+    ]
+    return Workspace(changed, rois, [], dict(document["state"]))
 
 
 def _scans(

@@ -15,12 +15,11 @@ from napari_voxelwise.ivim.visits import COLUMNS, Change
 from napari_voxelwise.ivim.visits.change import VOLUME
 from napari_voxelwise.progress import Progress, silent
 from napari_voxelwise.reports import colours, html
+from napari_voxelwise.reports.change_lines import REPEATABILITY
 from napari_voxelwise.reports.comparison import figures, wording
 from napari_voxelwise.reports.comparison.map_grid import DIVERGING, Column, MapGrid
 
 FILES = ("report.html", "change.csv", "rois_after.nii.gz", "change_map.nii.gz")
-# The change in a lesion's mean ADC that the QIBA profile counts as real, in per cent.
-REPEATABILITY = {"brain": 8, "breast": 15, "liver": 27, "prostate": 27}
 SLICES = 3
 
 

@@ -11,17 +11,15 @@ from napari_voxelwise.formats.common.files import PathLike, refuse_existing, wri
 from napari_voxelwise.formats.tables import write_csv
 from napari_voxelwise.geometry import Roi
 from napari_voxelwise.ivim import outlines
-from napari_voxelwise.ivim.models import Parameter, model_named
 from napari_voxelwise.ivim.outlines import OutlineRow, ReaderAgreement
 from napari_voxelwise.ivim.statistics import MapAgreement
-from napari_voxelwise.ivim.visits.change import VOLUME
 from napari_voxelwise.parallel import batches
 from napari_voxelwise.progress import Progress, silent
 from napari_voxelwise.reports import html
+from napari_voxelwise.reports.change_lines import parameter_of
 from napari_voxelwise.reports.comparison import charts, figures, wording
 
 FILES = ("report.html", "outlines.csv", "agreement.csv")
-VOLUME_SHOWN = Parameter(VOLUME, "Volume", "volume", "mm3", "mL", 1e-3)
 COLOUR, CHARTS_IN_A_ROW = "#0072b2", 3
 
 
@@ -41,7 +39,7 @@ def write_outlines(
         cases=cases,
         agreements=agreements,
         pictures=_pictures(rows, agreements),
-        parameter_of=_parameter_of,
+        parameter_of=parameter_of,
         wording=wording,
     )
     with writing(folder, progress):
@@ -49,10 +47,6 @@ def write_outlines(
         write_csv(table, ("patient", *OutlineRow._fields), named, overwrite)
         write_csv(summary, ReaderAgreement._fields, agreements, overwrite)
         write_text(page, text, overwrite)
-
-
-def _parameter_of(row: OutlineRow | ReaderAgreement) -> Parameter:
-    return model_named(row.model).parameters.get(row.parameter, VOLUME_SHOWN)
 
 
 def _pictures(
@@ -64,7 +58,7 @@ def _pictures(
         values = np.array([(row.first, row.second) for row in groups[each[:3]]]).T
         roi, limits = Roi(each.roi, np.empty(0)), (each.bias, each.lower, each.upper)
         pair = MapAgreement(roi, each.parameter, each.cases, values[0], values[1], *limits)
-        chart = charts.bland_altman_chart([pair], _parameter_of(each), [COLOUR], "first", "second")
+        chart = charts.bland_altman_chart([pair], parameter_of(each), [COLOUR], "first", "second")
         marks = [replace(chart.marks[0], style="points"), *chart.marks[1:]]
         plots.setdefault(each.roi, []).append(replace(chart, marks=marks))
     for name, own in plots.items():

@@ -23,6 +23,7 @@ class User:
         self.mask = clinician.write_image(folder / "liver.nii", clinician.box(slice(2, 9), 3, ...))
         monkeypatch.setattr(dialogs, "ask", self.answer)
         monkeypatch.setattr(dialogs, "save_file", lambda *_: folder / "work.voxelwise")
+        monkeypatch.setattr(dialogs, "open_files", lambda *_: [self.random.choice(self.series)])
 
     def answer(self, parent, question, answers):
         answer = self.random.choice([*answers, None])
@@ -93,6 +94,28 @@ class User:
         saved = list(self.folder.glob("*.voxelwise"))
         self.widget.open_paths([self.random.choice([*self.series, *saved])])
 
+    def do_open_visit(self):
+        self.widget.open_tab("Change")
+        if self.state.visits:
+            self.random.choice(list(self.widget.visits.views.buttons.values())).click()
+        else:
+            self.widget.visits.file_button.click()
+
+    def do_switch_visit(self):
+        self.widget.open_tab(self.random.choice(["Fit", "Change"]))
+        if self.state.visits:
+            self.random.choice(list(self.widget.visit_switch.buttons.values())).click()
+
+    def do_nudge(self):
+        if self.state.visits:
+            self.widget.open_tab("Change")
+            self.random.choice(self.widget.visits.nudges).stepUp()
+
+    def do_close_visit(self):
+        if self.state.visits:
+            self.widget.open_tab("Change")
+            self.widget.visits.close_button.click()
+
     def do_save(self):
         self.widget.save_button.click()
 
@@ -136,11 +159,11 @@ def check_agreement(widget, folder):
 
 def check_nothing_lost(before, exam):
     """Strokes only add, and a fit only gives way to one of the same method."""
-    if exam is None or exam.key != before.key:
+    if exam is None:
         assert not before.unsaved
         return
     masks = {roi.key: roi.mask for roi in exam.rois}
-    assert all((masks[roi.key] >= roi.mask).all() for roi in before.rois)
+    assert all((masks[roi.key] >= roi.mask).all() for roi in before.outlined)
     for old in before.fits:
         heirs = [new for new in exam.fits if new.request == old.request]
         assert heirs
@@ -155,12 +178,12 @@ def test_screen_table_and_export_agree_and_no_work_is_lost(
     user = User(fitting, seed, tmp_path, monkeypatch)
     actions = [name for name in dir(user) if name.startswith("do_")] + ["do_fit", "do_stroke"] * 2
     for _ in range(50):
-        before, user.asked = user.state.exam, False
+        before, user.asked = dict(user.state.exams), False
         action = user.random.choice(actions) if before else "do_open"
         print(action)
         removes = getattr(user, action)()
         qtbot.waitUntil(lambda: not user.widget.busy, timeout=120_000)
-        if before and not (removes or user.asked):
-            check_nothing_lost(before, user.state.exam)
+        for key, exam in before.items() if not (removes or user.asked) else ():
+            check_nothing_lost(exam, user.state.exams.get(key))
         if user.state.exam:
             check_agreement(user.widget, tmp_path / "export")

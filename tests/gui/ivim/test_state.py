@@ -116,7 +116,7 @@ def test_files_belong_to_the_series_that_they_came_with_or_after(state, series_p
 
     def names(*drops, present=None):
         opened = opening.open_drops(drops, present)
-        return opened.exam is not None, [roi.name for roi in opened.rois]
+        return opened.exam is not None, [roi.name for rois in opened.rois.values() for roi in rois]
 
     assert names(liver, series, spleen) == (True, ["liver", "spleen"])
     assert names(liver, series, spleen, present=state.exam) == (True, ["spleen"])

@@ -15,6 +15,7 @@ from napari_voxelwise.geometry import Array, Image, Roi
 from napari_voxelwise.ivim.anatomy import Anatomy
 from napari_voxelwise.ivim.exam import SCOPES, Exam, Fit, FitRequest, Scope, TrackedRoi
 from napari_voxelwise.ivim.maps import unreliable
+from napari_voxelwise.ivim.opening import in_order
 from napari_voxelwise.ivim.scan import Scan
 from napari_voxelwise.reports import overlays
 
@@ -54,7 +55,8 @@ class State(QObject):
     display_changed = Signal()  # fit, parameter, overlay or hidden
     choices_changed = Signal()  # method, model, engine, settings or scope
     tool_changed = Signal()  # or brush_size
-    view_changed = Signal()  # panes or computed_b
+    view_changed = Signal()  # panes, computed_b or visit_view
+    visits_changed = Signal()  # anything about any exam
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
@@ -70,6 +72,7 @@ class State(QObject):
         self.overlay: str | None = "D"  # a name for `overlays.overlay`, or None to show no map
         self.limits: Mapping[str, float] = {}  # above which a measure hides a voxel
         self.hidden: Array | None = None
+        self._visit_view = ""
         self._usual = self.method, self.model
         self._scope: Scope | None = None
         self._active: int | None = None
@@ -110,6 +113,7 @@ class State(QObject):
             self.exams, self._undo, self._redo, self._scope = {}, [], [], None
         if exam is not None:
             self.exams[exam.key] = exam
+        self.exams = {each.key: each for each in in_order(list(self.exams.values()))}
         self.select_exam(exam.key if exam else None)
 
     def select_exam(self, key: int | None) -> None:
@@ -122,6 +126,7 @@ class State(QObject):
             getattr(self, f"{name}_changed").emit()
         for signal in (self.display_changed, self.choices_changed, self.tool_changed):
             signal.emit()
+        self.visits_changed.emit()
 
     def correct(self, scan: Scan) -> None:
         """Take a corrected table of volumes. ROIs stay, and fits go stale."""
@@ -147,6 +152,60 @@ class State(QObject):
             self.add_rois(self.current.recovered)
         self._put(replace(self.current, recovered=()))
 
+    # Two visits
+
+    @property
+    def visits(self) -> tuple[Exam, Exam] | None:
+        """The earlier and the later one, if two are open."""
+        exams = list(self.exams.values())
+        return (exams[0], exams[1]) if len(exams) == 2 else None
+
+    @property
+    def dates_give_order(self) -> bool:
+        dates = {exam.series.metadata.date for exam in self.exams.values()}
+        return len(dates) == 2 and None not in dates
+
+    @property
+    def visit_view(self) -> str:
+        """How both visits are shown together. Not at all while one is drawn on or has its map."""
+        covered = self.tool or (self.overlay and self.maps)
+        return self._visit_view if self.visits and not covered else ""
+
+    def show_visits(self, view: str) -> None:
+        """With "", show the current visit alone, and its map again."""
+        if view:
+            self.take_tool("")
+        if view or self.visit_view:
+            self.show_overlay(None if view else self.parameter)
+        self._visit_view = view
+        self.view_changed.emit()
+
+    def carry(self, rois: Iterable[Roi]) -> None:
+        """Replace the later visit's carried ROIs. This is no step to undo."""
+        if self.visits is None:
+            return
+        if (later := self.visits[1].with_carried(rois)).key != self.current.key:
+            self._put(later)
+        else:
+            keys = [roi.key for roi in later.rois]
+            self._set_rois(later, self._active if self._active in keys else next(iter(keys), None))
+
+    def nudge(self, millimetres: Iterable[float]) -> None:
+        if self.visits is not None:
+            self._put(replace(self.visits[1], nudge=tuple(millimetres)))
+
+    def keep_visits(self, *keys: int) -> None:
+        """In this order. The others are closed, and what was carried or nudged is dropped."""
+        alone = (replace(self.exams[key].with_carried(()), nudge=(0, 0, 0)) for key in keys)
+        self.exams = {exam.key: exam for exam in alone}
+        for steps in (self._undo, self._redo):
+            steps[:] = [
+                step._replace(rois=tuple(roi for roi in step.rois if not roi.carried))
+                for step in steps
+                if step.exam in keys
+            ]
+        self.select_exam(keys[0])
+
     # ROIs
 
     @property
@@ -168,7 +227,7 @@ class State(QObject):
     def add_rois(self, rois: Iterable[Roi], stored: bool = False) -> list[TrackedRoi]:
         """The first becomes active. `stored` says that they come from a file."""
         exam = self.current.with_rois(rois)
-        if added := list(exam.rois[len(self.rois) :]):
+        if added := [roi for roi in exam.rois if roi not in self.current.rois]:
             self._edit(exam.with_stored(added if stored else ()), added[0].key)
         return added
 
@@ -353,6 +412,7 @@ class State(QObject):
 
     def _set_rois(self, exam: Exam, active: int | None) -> None:
         before, scope, self._active = self._active, self.scope, active
+        self._rename_partners(exam)
         self._put(exam)
         if active != before:
             self.active_roi_changed.emit()
@@ -361,10 +421,20 @@ class State(QObject):
         if active is None and self.tool:
             self.take_tool("")
 
+    def _rename_partners(self, exam: Exam) -> None:
+        """ROIs are paired by name, so a new name holds for both visits."""
+        names = {roi.key: roi.name for roi in exam.rois}
+        renamed = {old.name: names.get(old.key, old.name) for old in self.rois}
+        for other in [each for each in self.exams.values() if each.key != exam.key]:
+            for roi in other.rois:
+                if (name := renamed.get(roi.name, roi.name)) != roi.name:
+                    self._put(self.exams[other.key].with_edit(roi.key, name=name))
+
     def _put(self, exam: Exam) -> None:
         """The one place where an exam changes, and where the views hear what did."""
         self.exams[exam.key], old = exam, self.current
         if exam.key != old.key:
+            self.visits_changed.emit()
             return
         self.exam = exam
         if refitted := exam.fits is not old.fits:
@@ -378,6 +448,7 @@ class State(QObject):
             (self.stale_changed, exam.stale != old.stale),
             (self.stored_changed, (exam.stored, exam.recovered) != (old.stored, old.recovered)),
             (self.display_changed, refitted),
+            (self.visits_changed, self.visits is not None),
         ]
         for signal, changed in changes:
             if changed:

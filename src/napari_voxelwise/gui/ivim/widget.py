@@ -19,14 +19,17 @@ from napari_voxelwise.gui.ivim.actions.edit import Editing
 from napari_voxelwise.gui.ivim.actions.export import Saving
 from napari_voxelwise.gui.ivim.actions.fit import Fitting
 from napari_voxelwise.gui.ivim.actions.open import Opening
+from napari_voxelwise.gui.ivim.actions.visits import Following
 from napari_voxelwise.gui.ivim.layers.exam import ExamLayers
 from napari_voxelwise.gui.ivim.layers.map_grid import MapGridPane
 from napari_voxelwise.gui.ivim.tabs.data import DataPanel
 from napari_voxelwise.gui.ivim.tabs.facts import Facts
 from napari_voxelwise.gui.ivim.tabs.fit import FitPanel, LoadPanel, MapBar
+from napari_voxelwise.gui.ivim.tabs.readers import ReadersPanel
 from napari_voxelwise.gui.ivim.tabs.roi_table import RoiResults, RoiTable
 from napari_voxelwise.gui.ivim.tabs.rois import RoiPanel
 from napari_voxelwise.gui.ivim.tabs.view_bar import ViewBar
+from napari_voxelwise.gui.ivim.tabs.visits import VisitsPanel, VisitSwitch
 from napari_voxelwise.gui.viewer import compat, docks
 from napari_voxelwise.gui.widgets.controls import button, column, reported, row, scrolling
 from napari_voxelwise.gui.widgets.tasks import StatusArea, TaskRunner
@@ -46,6 +49,7 @@ TABS = {
     "Compare": ("compare",),
     "Trust": ("trust", "motion"),
     "Data": ("data_panel",),
+    "Change": ("visits", "readers"),
 }
 STRETCH = dict.fromkeys(("table", "inspector", "compare", "data_panel"), 100) | {"roi_panel": 60}
 
@@ -63,6 +67,7 @@ class FittingWidget(QWidget):
         self.opening = Opening(self.saving.when_safe, *parts)
         self.aligning = Aligning(*parts)
         self.editing = Editing(*parts)
+        self.following = Following(*parts)
         self.results = RoiResults(self.state, self.tasks)
         self._lay_out()
         self._wire()
@@ -152,6 +157,20 @@ class FittingWidget(QWidget):
         motion.reveal_requested.connect(self.layers.images.reveal)
         return motion
 
+    @cached_property
+    def visits(self) -> VisitsPanel:
+        panel = VisitsPanel(self.layers, self.following)
+        panel.paths_requested.connect(lambda paths: self.opening.add(Drop(paths, beside=True)))
+        panel.close_requested.connect(self.saving.close_visit)
+        return panel
+
+    @cached_property
+    def readers(self) -> ReadersPanel:
+        panel = ReadersPanel(self.state, self.tasks)
+        panel.name_requested.connect(self.editing.name_reader)
+        panel.file_requested.connect(self.roi_panel.file_requested)
+        return panel
+
     def _new_table(self, every_fit: bool) -> RoiTable:
         table = RoiTable(self.state, self.results, every_fit)
         table.report_requested.connect(self.saving.report)
@@ -180,9 +199,9 @@ class FittingWidget(QWidget):
         self._fill_tab("Fit")
         self._fill_tab("Data")
         foot = row(self.export_button, self.save_button)
-        column(self, self.tabs, self.facts, self.status, self.map_bar, foot, margin=2).setStretch(
-            0, 1
-        )
+        self.visit_switch = VisitSwitch(self.state)
+        parts = self.visit_switch, self.tabs, self.facts, self.status, self.map_bar, foot
+        column(self, *parts, margin=2).setStretch(1, 1)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
     def _fill_tab(self, title: str) -> None:
@@ -201,6 +220,7 @@ class FittingWidget(QWidget):
         rois.file_requested.connect(lambda path: opening.add(Drop(rois=path)))
         data.anatomy_requested.connect(lambda path: opening.add(Drop(anatomy=path)))
         opening.b_values_wanted.connect(self._ask_for_b_values)
+        opening.visit_opened.connect(partial(self.open_tab, "Change"))
         opening.layer_opened.connect(self.imports.take_over)
         rois.edit_menu.aboutToShow.connect(partial(self.editing.fill_menu, rois.edit_menu))
         rois.layer_requested.connect(self.imports.rois_from_layer)
@@ -275,6 +295,8 @@ class FittingWidget(QWidget):
         if "pane" in vars(self) and title not in ("Inspect", "Compare"):
             self.pane.leave()
         self._fill_tab(title)
+        if "visits" in vars(self):
+            self.visits.set_open(title == "Change")
         if title == "Inspect" and self.state.tool:
             self.inspector.modes.select("roi")
 
@@ -299,6 +321,8 @@ class FittingWidget(QWidget):
             return
         self.layers.close_exams = None
         self.tasks.cancel()
+        if "visits" in vars(self):
+            self.visits.panes.leave()
         disconnect_events(self.viewer.dims.events, self.view_bar)
         self.view_bar.deleteLater()
         self.layers.pointer.mark(None)

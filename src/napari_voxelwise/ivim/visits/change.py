@@ -157,7 +157,7 @@ def compare_visits(
         registration = register_visits(before, after, before_rois, threads, part(progress, 0, 0.4))
     notes = _differences(before, after)
     before, after, chosen = _common_b_values(before, after, model, notes)
-    pairs, carried = _paired(before_rois, after_rois or [], registration, notes)
+    pairs, carried = pair_rois(before_rois, after_rois or [], registration, notes)
     estimates = []
     for done, (old, new) in enumerate(pairs):
         progress(0.4 + 0.1 * done / len(pairs), "Estimating the ROIs")
@@ -197,7 +197,7 @@ def _numbers(before: RoiEstimate, after: RoiEstimate, name: str) -> dict[str, An
     return numbers | {"change": change, "percent": percent, "significant": int(low > 0 or high < 0)}
 
 
-def _paired(
+def pair_rois(
     before: Sequence[Roi], after: Sequence[Roi], registration: VisitRegistration, notes: list[str]
 ) -> tuple[list[tuple[Roi, Roi]], frozenset[str]]:
     """Each ROI with its later self, and the names of those that were carried."""

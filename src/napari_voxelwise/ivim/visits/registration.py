@@ -23,6 +23,7 @@ STIFFNESSES = ((1, 8), (10, 3.3))
 # Fewer slices than this say nothing of motion across them.
 FEWEST_SLICES = 4
 SAMPLES = 8000
+LARGEST_NUDGE = 100  # mm
 # Images of one anatomy share this many times more information than they do this many mm apart.
 DISTINCT_PEAK, ASIDE = 1.4, 8
 # A deformation must leave at most this share of what the rigid match fails to explain.
@@ -75,6 +76,11 @@ class VisitRegistration:
         where = tuple(np.indices(self.region.shape, np.int32).reshape(3, -1))
         return self._sample(values, where, order).reshape(self.region.shape)
 
+    def to_after(self, values: Array, order: int = 1) -> Array:
+        """The inverse of `to_before`."""
+        shape = self.after.data.shape
+        return _interpolated(values, self._every_source, order, np.nan).reshape(shape)
+
     def carry(self, rois: Sequence[Roi]) -> list[Roi]:
         """The earlier visit's ROIs on the later grid."""
         return [replace(roi, mask=self._carried(roi.mask)) for roi in rois]
@@ -91,6 +97,19 @@ class VisitRegistration:
             points += [each[where] for each in self.deformation]
         return self.matrix[:3, :3] @ points + self.matrix[:3, 3:]
 
+    def _sources(self, where: Array) -> Array:
+        """The places of later voxels (3, n) among the earlier ones."""
+        inverse = np.linalg.inv(self.matrix)
+        points = rigid = inverse[:3, :3] @ where + inverse[:3, 3:]
+        if self.deformation is not None:
+            for _ in range(5):
+                points = rigid - [_interpolated(each, points, 1, 0) for each in self.deformation]
+        return np.asarray(points)
+
+    @cached_property
+    def _every_source(self) -> Array:
+        return self._sources(np.indices(self.after.data.shape, np.int32).reshape(3, -1))
+
     def _sample(self, values: Array, where: geometry.Voxels, order: int) -> Array:
         return _interpolated(values, self._places(where), order, np.nan)
 
@@ -104,12 +123,7 @@ class VisitRegistration:
         ends = zip(places.min(axis=1) - reach, places.max(axis=1) + reach, shape, strict=True)
         axes = [np.arange(max(int(low), 0), min(int(high) + 1, size)) for low, high, size in ends]
         where = np.reshape(np.meshgrid(*axes, indexing="ij"), (3, -1))
-        inverse = np.linalg.inv(self.matrix)
-        points = rigid = inverse[:3, :3] @ where + inverse[:3, 3:]
-        if self.deformation is not None:
-            for _ in range(5):
-                points = rigid - [_interpolated(each, points, 1, 0) for each in self.deformation]
-        share = _interpolated(mask, points, 1, 0)
+        share = _interpolated(mask, self._sources(where), 1, 0)
         # As many voxels as keep the volume. A threshold of a half would shrink small ROIs.
         count = max(round(float(share.sum())), int(share.any()))
         carried[tuple(where[:, np.argsort(-share, kind="stable")[:count]])] = True

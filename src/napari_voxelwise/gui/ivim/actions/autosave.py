@@ -25,6 +25,7 @@ class Autosaver(QObject):
         self._pending: Pending = {}
         state.rois_changed.connect(self._follow)
         state.stored_changed.connect(self._follow)
+        state.visits_changed.connect(self._follow)
         atexit.register(_write, self._pending, 0)  # the last stroke, as napari closes
 
     @classmethod
@@ -34,7 +35,7 @@ class Autosaver(QObject):
     def _follow(self) -> None:
         before, self._kept = self._kept, {}
         for key, exam in self._state.exams.items():
-            rois = self._kept[key] = (*exam.recovered, *exam.drawn * exam.has_unsaved_rois)
+            rois = self._kept[key] = (*exam.recovered, *exam.outlined * exam.has_unsaved_rois)
             if rois != before.get(key, exam.recovered):
                 self._pending[key] = Autosave(exam.scan), rois
                 self.tasks.refresh(self._prepare)

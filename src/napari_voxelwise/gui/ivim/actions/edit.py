@@ -71,7 +71,20 @@ class Editing(Action):
         menu.addSeparator()
         menu.addAction("Duplicate", partial(self._run, self._duplicate))
         menu.addAction("Colour…", self._recolour)
+        menu.addAction("Reader's name…", self.name_reader)
         menu.addAction("Redo\tCtrl+Shift+Z", self.state.redo)
+
+    def name_reader(self) -> None:
+        """Of the selected ROI, and of every other that has none yet."""
+        if (active := self.state.active_roi) is None:
+            self.status.show_error("Draw or select an ROI first.")
+            return
+        question = f"Who drew “{active.name}”? ROIs that have no reader yet get this name too."
+        if (name := dialogs.ask_text(self.status, question, active.reader)) is not None:
+            gesture = object()
+            for roi in self.state.rois:
+                if roi is active or not roi.reader:
+                    self.state.edit_roi(roi.key, gesture, reader=name.strip())
 
     def _enable_keys(self) -> None:
         layer = self.layers.viewer.layers.selection.active

@@ -14,6 +14,7 @@ from napari_voxelwise.formats.nifti import write_rois
 from napari_voxelwise.gui.ivim.actions.base import Action
 from napari_voxelwise.gui.ivim.layers.snapshot import snapshot
 from napari_voxelwise.gui.widgets import dialogs
+from napari_voxelwise.ivim.exam import ALIGNMENT
 from napari_voxelwise.ivim.export import Outputs, export_fit
 from napari_voxelwise.ivim.statistics import in_order
 from napari_voxelwise.ivim.workspace import SUFFIX, save_workspace, workspace_of
@@ -53,12 +54,27 @@ class Saving(Action):
     def close(self) -> None:
         self.when_safe(self._close)
 
+    def close_visit(self) -> None:
+        """Close the current one of two visits, once none of its work would be lost."""
+        state = self.state
+        if state.visits is None:
+            return
+        exam, later = state.current, state.visits[1]
+        unsaved = [*exam.unsaved, *(kind for kind in later.unsaved if kind == ALIGNMENT)]
+        answer = self._ask("Discard", unsaved) if unsaved else "Discard"
+        if answer == SAVE:
+            self.save(self.close_visit)
+        elif answer == "Discard":
+            state.mark_stored(exam.key, exam.contents)
+            state.keep_visits(*(key for key in state.exams if key != exam.key))
+
     def save(self, then: Callable[[], object] = lambda: None) -> None:
-        exam = self.state.current
-        work = workspace_of(exam, self.state.choices)
+        exam, *later = exams = list(self.state.exams.values())
+        work = workspace_of(exam, self.state.choices, *later)
 
         def done(path: Path) -> None:
-            self.state.mark_stored(exam.key, exam.contents, path)
+            for each in exams:
+                self.state.mark_stored(each.key, each.contents, path)
             then()
 
         start = exam.saved_as or self.state.folder / f"ivim{SUFFIX}"
@@ -139,8 +155,8 @@ class Saving(Action):
 
         self._file("figure", self.state.folder / f"{name}.png", [".png", ".svg"], write)
 
-    def _ask(self, otherwise: str) -> str | None:
-        unsaved = ", ".join(self.state.unsaved)
+    def _ask(self, otherwise: str, kinds: Sequence[str] = ()) -> str | None:
+        unsaved = ", ".join(dict.fromkeys(kinds or self.state.unsaved))
         question = f"The open series has unsaved work: {unsaved}. Save it before closing?"
         return dialogs.ask(self.status, question, [SAVE, otherwise])
 

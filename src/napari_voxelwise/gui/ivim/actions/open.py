@@ -23,8 +23,9 @@ from napari_voxelwise.progress import Progress
 
 WHICH_SERIES = (
     "Which diffusion series? Select several (Ctrl or Shift) to join series that hold different "
-    "b-values."
+    "b-values, or one of each date to compare two visits."
 )
+VISITS = ("The earlier visit", "The later visit")
 
 
 class Opening(Action):
@@ -36,6 +37,7 @@ class Opening(Action):
 
     b_values_wanted = Signal(bool, int)  # and how many, or 0 if that is not known
     layer_opened = Signal(object)  # the user's layer that the series came from
+    visit_opened = Signal()  # there are now two
 
     def __init__(self, when_safe: Callable[[Callable[[], None]], None], *parts: Any) -> None:
         super().__init__(*parts)
@@ -86,12 +88,13 @@ class Opening(Action):
     def _read(self) -> None:
         def work(progress: Progress) -> Opened:
             compat.preload()
-            return opening.open_drops(drops, present, progress)
+            return opening.open_drops(drops, present, progress, visits)
 
-        drops, present = list(self.drops), self.state.exam
+        drops, present, visits = list(self.drops), self.state.exam, self.state.visits or ()
         questions: dict[type[Exception], Callable[[Any], None]] = {
             opening.NeedsSeries: self._wait_for_series,
             opening.NeedsBValues: self._ask_for_b_values,
+            opening.NeedsVisit: self._ask_which_visit,
             SeveralSeries: self._ask_which,
             DataChanged: self._ask_about_changes,
             DataMissing: self._ask_where,
@@ -135,6 +138,10 @@ class Opening(Action):
         picked = [found[at] for at in dialogs.choose(self.status, question, labels, series)]
         self._answer(picked and (Drop(chosen=picked) if series else Drop(anatomy=picked[0])))
 
+    def _ask_which_visit(self, error: Exception) -> None:
+        answer = dialogs.ask(self.status, str(error), VISITS)
+        self._answer(answer and Drop(visit=VISITS.index(answer)))
+
     def _ask_about_changes(self, error: Exception) -> None:
         self.status.show_error(str(error))
         agreed = dialogs.ask(self.status, str(error), ["Open with the ROIs alone"])
@@ -156,31 +163,49 @@ class Opening(Action):
     def _was_read(self, opened: Opened) -> None:
         layer = self._layers.get(opened.source) if opened.source else None
         self.forget()
-        if opened.exam is not None:
-            self._when_safe(partial(self._replace, opened, layer))
+        if opened.source and opened.source.beside and len(self.state.exams) == 1:
+            self._show(opened, layer, beside=True)
+        elif opened.exam is not None:
+            self._when_safe(partial(self._show, opened, layer))
         elif self.state.exam is not None:
             self._add(opened)
 
-    def _replace(self, opened: Opened, layer: Any) -> None:
-        old, exam = self.state.exam, opened.exam
-        if exam is None or not self.layers.group.take_viewer():
+    def _show(self, opened: Opened, layer: Any, beside: bool = False) -> None:
+        state, later = self.state, opened.later
+        if opened.exam is None or not self.layers.group.take_viewer():
             return
-        if old is not None and old.scan.fingerprint == exam.scan.fingerprint:
-            exam = replace(exam, recovered=old.recovered)  # not those just saved or discarded
-        self.state.open(exam)
-        self.state.restore(opened.choices)
-        self._add(opened)
+        # Of a series that was open, not the ROIs that were just saved or discarded.
+        offered = {old.scan.fingerprint: old.recovered for old in state.exams.values()}
+        for each in filter(None, (opened, later)):
+            assert each.exam is not None
+            recovered = offered.get(each.exam.scan.fingerprint, each.exam.recovered)
+            state.open(replace(each.exam, recovered=recovered), beside or each is later)
+            if each.anatomy is not None:
+                state.set_anatomy(each.anatomy, each.anatomy_source)
+        self._add(opened, anatomy=False)
+        if state.visits and state.exam is not state.visits[0]:
+            state.select_exam(state.visits[0].key)
+        if not beside:
+            state.restore(opened.choices)
+        if state.visits:
+            self.visit_opened.emit()
         if layer is not None:
             self.layer_opened.emit(layer)
 
-    def _add(self, opened: Opened) -> None:
+    def _add(self, opened: Opened, anatomy: bool = True) -> None:
         state, said = self.state, []
         if opened.scan is not None:
             state.correct(opened.scan)
-        if opened.anatomy is not None:
+        if anatomy and opened.anatomy is not None:
             state.set_anatomy(opened.anatomy, opened.anatomy_source)
-        if rois := state.add_rois(opened.rois, stored=True):
-            self.layers.images.reveal(rois[0].mask)
-            said.append(f"Added {len(rois)} ROI{'s' * (len(rois) > 1)}.")
-        show = self.status.show_error if opened.problems else self.status.inform
-        show(" ".join([*opened.problems, *said, *opened.notes]))
+        for index, key in enumerate(list(state.exams)):
+            if found := opened.rois.get(key):
+                if key != state.current.key:
+                    state.select_exam(key)
+                rois = state.add_rois(found, stored=True)
+                self.layers.images.reveal(rois[0].mask)
+                where = f" to {VISITS[index].lower()}" * bool(state.visits)
+                said.append(f"Added {len(rois)} ROI{'s' * (len(rois) > 1)}{where}.")
+        problems = [*opened.problems, *(opened.later.problems if opened.later else ())]
+        show = self.status.show_error if problems else self.status.inform
+        show(" ".join([*problems, *said, *opened.notes]))

@@ -261,7 +261,7 @@ class MapLayers(QObject):
         limits = overlays.colour_limits(shown, name, state.fits.values())
         if layer is None:
             self._limits[name] = limits
-        options = {"name": shown.title, "colormap": _colormap(shown), "contrast_limits": limits}
+        options = {"name": shown.title, "colormap": colormap_of(shown), "contrast_limits": limits}
         source = SourceGrid(grid, shown.scale)
         layer = self._group.put(key, Image, data, source, rgb=False, visible=False, **options)
         layer.name = shown.title
@@ -293,7 +293,7 @@ class MapLayers(QObject):
             self._follow_rois()
 
 
-def _colormap(shown: overlays.Overlay) -> Any:
+def colormap_of(shown: overlays.Overlay) -> Any:
     if isinstance(shown.colour_map, str):
         return shown.colour_map
     controls = np.linspace(0, 1, len(shown.colour_map) + 1)

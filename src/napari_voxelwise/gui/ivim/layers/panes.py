@@ -161,8 +161,8 @@ class PaneLayers(QObject):
         state = self._state
         if "series" not in self._group.layers or state.exam is None:
             return []
-        if self.instead is not None:
-            return list(self.instead())
+        if self.instead is not None and (others := self.instead()):
+            return list(others)
         diffusion, mapped = self._diffusion(), self._map()
         if state.panes:
             return [self._anatomy(), diffusion, mapped or self._adc_map()]

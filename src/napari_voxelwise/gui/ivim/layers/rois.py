@@ -143,7 +143,7 @@ class RoiLayers(QObject):
     def _restyle(self) -> None:
         """A fill would falsify a map's colours, so over a map only the ROI in hand has one."""
         state = self._state
-        over_map = state.panes or (state.maps is not None and state.overlay is not None)
+        over_map = state.panes or state.visit_view or (state.maps and state.overlay)
         for key, layer in self._group.of_role("roi").items():
             in_hand = state.tool and state.roi(key) is state.active_roi
             opacity = FILL_OPACITY if in_hand or not over_map else 0.0

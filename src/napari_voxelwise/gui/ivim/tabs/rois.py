@@ -17,7 +17,7 @@ from napari_voxelwise.gui.widgets.controls import Choice, ComboBox, button, colu
 
 SECOND_ROW = ("ellipse", "move", "brush", "erase")
 LIST_PIXELS = 78  # four rows; it takes more where it needs them and the screen has room
-MASKS = "Masks (*.nii *.nii.gz *.nrrd *.dcm);;All (*)"
+MASKS = "Masks and saved work (*.nii *.nii.gz *.nrrd *.dcm *.voxelwise);;All (*)"
 
 
 class RoiPanel(QWidget):
