@@ -44,7 +44,7 @@ def test_load_draw_fit_and_export(fitting, settle, answers, qtbot, series_path, 
     fitting.roi_panel.new_button.click()
     assert tools["ellipse"].isChecked()
     tools["polygon"].click()
-    mouse.polygon((10, 6, 1), (18, 6, 1), (18, 14, 1), (10, 14, 1))
+    mouse.polygon((9.5, 5.5, 1), (18.5, 5.5, 1), (18.5, 14.5, 1), (9.5, 14.5, 1))
     square = clinician.box(slice(10, 19), slice(6, 15))
     assert np.array_equal(state.rois[1].mask, square)
     tools["brush"].click()
