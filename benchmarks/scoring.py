@@ -78,6 +78,9 @@ class Driver:
             start = clocks()
             QTest.keyClick(self.widget, "2")
             painted = clocks()
+            while self.widget.busy:
+                time.sleep(0.001)
+                self.events()
             for _ in range(3):
                 self.events()
             times.append([*(painted - start), *(clocks() - start)])

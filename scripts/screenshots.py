@@ -139,6 +139,7 @@ def readers(viewer):
     widget.state.open(study)
     titles = ["Score", *widget.readers.tabs]
     widget.tabs.setCurrentIndex(titles.index("Maps"))
+    settle(widget)
     yield "readers-maps", widget.window()
     widget.tabs.setCurrentIndex(titles.index("Agreement"))
     yield "agreement-tab", widget.tabs
