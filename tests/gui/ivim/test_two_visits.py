@@ -1,7 +1,6 @@
 """A tumour whose D rises by 0.4 between two visits, in which the patient lies 10 mm apart."""
 
 import csv
-import os
 
 import clinician
 import numpy as np
@@ -55,11 +54,6 @@ def cells(table):
     return {first.text(): [each.text() for each in rest if each] for first, *rest in items}
 
 
-def shot(fitting, name):  # SHOT
-    if os.environ.get("SHOT"):  # SHOT
-        fitting.viewer.window.screenshot(f"/tmp/visits_{name}.png", flash=False)  # SHOT
-
-
 def test_from_a_study_folder_to_the_report_and_back(
     fitting, study, answers, load, click, settle, qtbot, tmp_path
 ):
@@ -86,13 +80,11 @@ def test_from_a_study_folder_to_the_report_and_back(
     assert "carried" in table["mL"][1]
     assert "Aera" in panel.notes.text()
     assert "64 days" in panel.verdict.text()
-    shot(fitting, "images")  # SHOT
 
     click(panel.views.buttons["maps"])
     earlier, later, signs = (panes.layers_of(each)[-1] for each in panes.contents)
     assert np.nanmedian(later.data - earlier.data) == pytest.approx(0.4, rel=0.2)
     assert np.nanmean(signs.data) > 0.7
-    shot(fitting, "maps")  # SHOT
     earlier.contrast_limits = 0.2, 1.7
     assert list(later.contrast_limits) == [0.2, 1.7]
     click(panel.views.buttons["flicker"])
@@ -110,7 +102,6 @@ def test_from_a_study_folder_to_the_report_and_back(
     panel.nudges[0].setValue(0.5)
 
     click(fitting.visit_switch.buttons["1"])
-    shot(fitting, "later")  # SHOT
     fitting.open_tab("Fit")
     click(fitting.roi_panel.tools.buttons["brush"])
     clinician.Mouse(fitting, qtbot).drag((30, 30, 2), (34, 30, 2))
@@ -192,7 +183,6 @@ def test_a_colleagues_outline_is_compared(fitting, series_path, answers, load, c
     table = cells(fitting.readers.table)
     assert "Dice 0.75" in table
     assert float(table["D"][2]) == pytest.approx(0.08, abs=0.015)
-    shot(fitting, "readers")  # SHOT
 
     other = clinician.write_series(tmp_path / "other.nii", s0=700)
     save_workspace(tmp_path / "other.voxelwise", Workspace(read_scan(other), work.rois))
