@@ -99,7 +99,7 @@ def _draw(view: View, axes: Axes, panel: Panel, index: int, inches: float) -> No
     count = view.grid.shape[across]
     figures.write_on(axes, 0.02, 0.015, f"Slice {index + 1} of {count}", ha="left", va="bottom")
     if view.oriented:
-        left, right = LETTERS[along][:: 1 if view.box[1, 0] < view.box[1, 1] else -1]
+        left, right = (LETTERS[along][end] for end in np.argsort(view.box[1]))
         figures.write_on(axes, 0.02, 0.5, left, ha="left")
         figures.write_on(axes, 0.98, 0.5, right, ha="right")
     _draw_scale_bar(axes, float(np.ptp(view.box[1])))

@@ -44,7 +44,7 @@ class Aligning(Action):
 
     def _move(self, source: Anatomy, meanwhile: Image) -> None:
         self._take(self.state.current, (source, meanwhile))
-        self.tasks.refresh(self._prepare, lambda done: done and self._take(*done))
+        self.tasks.refresh(self._prepare, lambda done: self._take(*done) if done else None)
 
     def _prepare(self) -> Work | None:
         if (exam := self.state.exam) is None or (source := exam.anatomy_source) is None:

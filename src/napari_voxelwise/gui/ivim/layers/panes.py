@@ -259,8 +259,9 @@ class PaneLayers(QObject):
         return None
 
     def _prepare(self) -> Work | None:
-        series = self._state.series
-        return series and (lambda progress: (series, ivim.fit(series, "adc", progress=progress)))
+        if (series := self._state.series) is None:
+            return None
+        return lambda progress: (series, ivim.fit(series, "adc", progress=progress))
 
     def _take_adc(self, result: tuple[ivim.Series, ivim.Maps] | None) -> None:
         if result is not None:
