@@ -77,7 +77,7 @@ def open_workspace(
     Of two visits, only one that is not where it was is sought at `data`. Over changed data,
     `accept_changed` keeps the ROIs and settings, and drops the rest.
     """
-    with read_archive(path, VERSION, KIND) as reader:
+    with read_archive(Path(path), VERSION, KIND) as reader:
         documents = _visits(reader)
         read = partial(_read_visit, reader, Path(path), accept_changed)
         if len(documents) == 1:
@@ -100,7 +100,7 @@ def saved_rois(path: PathLike, scans: Sequence[Scan]) -> list[list[Roi]]:
     Those without a reader's name get `COLLEAGUE`.
     """
     found: list[list[Roi]] = [[] for _ in scans]
-    with read_archive(path, VERSION, KIND) as reader:
+    with read_archive(Path(path), VERSION, KIND) as reader:
         for document in _visits(reader):
             carried = document["state"].get("carried", ())
             for rois, scan in zip(found, scans, strict=True):

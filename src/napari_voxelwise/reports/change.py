@@ -57,7 +57,8 @@ def change_grid(change: Change) -> MapGrid:
     second = np.where(
         np.isfinite(first), change.registration.to_before(change.fits[1]["D"], 0), np.nan
     )
-    scale = shown.display_unit, shown.colour_map, 0, colours.upper_limit([first, second])
+    top = max(colours.upper_limit([each]) for each in (first, second))
+    scale = shown.display_unit, shown.colour_map, 0, top
     columns = [
         *(
             Column(f"{shown.label} {when}", *scale, shown.display_scale)

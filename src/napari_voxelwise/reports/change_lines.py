@@ -17,7 +17,7 @@ CAVEAT = (
     + ", ".join(f"{organ} {limit} %" for organ, limit in REPEATABILITY.items())
     + "."
 )
-CHANGE_HEADINGS = ("", "Earlier", "Later", "Change", "95 % interval")
+CHANGE_HEADINGS = ("", "Earlier", "Later", "Change, 95 % interval")
 OUTLINE_HEADINGS = ("", "First", "Second", "Difference")
 # Its cells, and whether it stands out. The last cell takes the columns that are left.
 Line = tuple[Sequence[str], bool]
@@ -54,8 +54,8 @@ def _change_cells(row: ChangeRow) -> list[str]:
         return [*start, "carried, not outlined again"]
     percent = "" if isnan(row.percent) else f" ({row.percent:+.0f} %)"
     interval = f"{_value(row.change_low, row)} to {_value(row.change_high, row)}"
-    cells = [*start, _value(row.after, row), _value(row.change, row) + percent]
-    return [*cells, "" if row.parameter == VOLUME else interval]
+    change = _value(row.change, row) + percent + f"\n{interval}" * (row.parameter != VOLUME)
+    return [*start, _value(row.after, row), change]
 
 
 def parameter_of(row: ChangeRow | OutlineRow | ReaderAgreement) -> Parameter:

@@ -54,7 +54,7 @@ def visit_panes(pair: FollowUp, on: int, b_value: float, change: Change | None) 
     if change is None or change.fits is None:
         return panes
     maps = [overlays.overlay(each, "D", "D") for each in change.fits]
-    limits = 0, colours.upper_limit([each.values for each in maps]) * maps[0].scale
+    limits = 0, max(colours.upper_limit([each.values]) for each in maps) * maps[0].scale
     for index, each in enumerate(maps):
         panes[index] = panes[index]._replace(
             title=f"{visit_name(exams[index], index)}\n{each.title}",

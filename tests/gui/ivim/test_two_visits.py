@@ -85,6 +85,7 @@ def test_from_a_study_folder_to_the_report_and_back(
     earlier, later, signs = (panes.layers_of(each)[-1] for each in panes.contents)
     assert np.nanmedian(later.data - earlier.data) == pytest.approx(0.4, rel=0.2)
     assert np.nanmean(signs.data) > 0.7
+    assert np.nanmedian(later.data) < later.contrast_limits[1] == earlier.contrast_limits[1] < 2
     earlier.contrast_limits = 0.2, 1.7
     assert list(later.contrast_limits) == [0.2, 1.7]
     click(panel.views.buttons["flicker"])

@@ -159,9 +159,12 @@ class FittingWidget(QWidget):
 
     @cached_property
     def visits(self) -> VisitsPanel:
-        panel = VisitsPanel(self.layers, self.following)
+        panel = VisitsPanel(self.layers, self.tasks)
         panel.paths_requested.connect(lambda paths: self.opening.add(Drop(paths, beside=True)))
         panel.close_requested.connect(self.saving.close_visit)
+        panel.export_requested.connect(self.following.export)
+        self.following.changed.connect(panel.show_change)
+        self.following.announce()
         return panel
 
     @cached_property

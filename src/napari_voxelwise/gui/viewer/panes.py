@@ -49,6 +49,7 @@ class Panes(QObject):
         self._viewer.canvas.grid.events.enabled.connect(self._grid_switched)
         self._viewer.dims.events.order.connect(self._hide_cursor)
         self._canvas.installEventFilter(self)
+        group.added.connect(self._added)
 
     @property
     def under_mouse(self) -> Pane | None:
@@ -107,6 +108,11 @@ class Panes(QObject):
         key, places = self._group.key_of(layer), list(enumerate(self.shown))
         home = next((at for at, pane in places if pane.name == self.home), 0)
         return next((at for at, pane in places if key in pane.keys), home)
+
+    def _added(self, key: Key) -> None:
+        """napari placed the layer before the group knew its key."""
+        if any(key in pane.keys for pane in self.shown):
+            compat.update_scene(self._viewer)
 
     def _grid_switched(self) -> None:
         if self.shown and not self._viewer.canvas.grid.enabled:

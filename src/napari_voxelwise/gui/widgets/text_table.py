@@ -16,18 +16,19 @@ class TextTable(QTableWidget):
         self.setStyleSheet("QTableView::item, QHeaderView::section { padding: 0 2px }")
         self.setWordWrap(False)
         self.verticalHeader().hide()
+        self.verticalHeader().setMinimumSectionSize(10)
         self.horizontalHeader().setMinimumSectionSize(10)
         self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         self.horizontalHeader().setStretchLastSection(True)
 
     def show_lines(self, lines: Sequence[tuple[Sequence[str], bool]]) -> None:
         """Each has its cells, and whether they are bold. The last cell takes the columns left."""
-        height = self.fontMetrics().lineSpacing() + 4
+        spacing = self.fontMetrics().lineSpacing()
         self.clearSpans()
         self.setRowCount(0)
         self.setRowCount(len(lines))
         for row, (cells, bold) in enumerate(lines):
-            self.setRowHeight(row, height)
+            self.setRowHeight(row, spacing * (1 + cells[-1].count("\n")) + 4)
             for column, text in enumerate(cells):
                 font = (item := QTableWidgetItem(text)).font()
                 font.setBold(bold)
@@ -36,5 +37,6 @@ class TextTable(QTableWidget):
             if (left := self.columnCount() - len(cells)) > 0:
                 self.setSpan(row, len(cells) - 1, 1, left + 1)
         bars = self.horizontalHeader(), self.horizontalScrollBar()
-        self.setFixedHeight(sum(bar.sizeHint().height() for bar in bars) + len(lines) * height + 2)
+        around = sum(bar.sizeHint().height() for bar in bars) + 2
+        self.setFixedHeight(around + self.verticalHeader().length())
         self.setVisible(bool(lines))

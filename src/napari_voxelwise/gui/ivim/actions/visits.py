@@ -22,7 +22,7 @@ FAILED = (
 class Following(Action):
     """`pair` and `change` are None unless they are those of the visits as they now are."""
 
-    changed = Signal()
+    changed = Signal(object, object, str)  # `pair`, `change` and `problem`
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
@@ -36,6 +36,9 @@ class Following(Action):
         for signal in (self.state.visits_changed, self.state.tool_changed):
             signal.connect(self._follow)
         self._follow()
+
+    def announce(self) -> None:
+        self.changed.emit(self.pair, self.change, self.problem)
 
     def export(self, dates: bool) -> None:
         change, title = self.change, "A folder for the change report"
@@ -60,7 +63,7 @@ class Following(Action):
             self._last = self._last if visits else None
             self.tasks.refresh(self._register, self._registered, restart=True)
             self.tasks.refresh(self._compare, self._compared, restart=True)
-            self.changed.emit()
+            self.announce()
         elif self._paused and not self.state.tool:
             self._paused = False
             self.tasks.refresh(self._register, self._registered)
@@ -82,7 +85,7 @@ class Following(Action):
         elif not pair.registration.failed and self.status.message.text() == FAILED:
             self.status.inform("")
         self.tasks.refresh(self._compare, self._compared, restart=True)
-        self.changed.emit()
+        self.announce()
 
     def _compare(self) -> Work | None:
         if (pair := self.pair) is None:
@@ -101,4 +104,4 @@ class Following(Action):
             self.problem = result
         else:
             self.change = result
-        self.changed.emit()
+        self.announce()

@@ -29,6 +29,7 @@ class VisitPanes(QObject):
         self._layers, self._state, self._tasks = layers, layers.state, tasks
         self._pair: FollowUp | None = None
         self._change: Change | None = None
+        self._comparing = False
         self._wanted: tuple[Any, ...] | None = None  # the arguments of `visit_panes`
         self._panes: list[VisitPane] = []
         self._phase, self._hid_anatomy = 0, False
@@ -40,8 +41,8 @@ class VisitPanes(QObject):
         for name in ("view", "tool", "display"):
             getattr(self._state, f"{name}_changed").connect(self._view_changed)
 
-    def show(self, pair: FollowUp | None, change: Change | None) -> None:
-        self._pair, self._change = pair, change
+    def show(self, pair: FollowUp | None, change: Change | None, comparing: bool) -> None:
+        self._pair, self._change, self._comparing = pair, change, comparing
         self._update()
 
     def leave(self) -> None:
@@ -76,7 +77,8 @@ class VisitPanes(QObject):
     def _update(self) -> None:
         state, pair = self._state, self._pair
         keys = [pair.before.key, pair.after.key] if pair else []
-        if state.visit_view and keys == list(state.exams):
+        waits = state.visit_view == "maps" and self._comparing and self._panes
+        if state.visit_view and not waits and keys == list(state.exams):
             b_value = float(state.current.series.b_values[self._layers.images.volume])
             change = self._change if state.visit_view == "maps" else None
             if (wanted := (pair, keys.index(state.current.key), b_value, change)) != self._wanted:

@@ -3,7 +3,6 @@
 from qtpy.QtCore import QSignalBlocker, Signal
 from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox, QLabel, QSizePolicy, QWidget
 
-from napari_voxelwise.gui.ivim.actions.visits import Following
 from napari_voxelwise.gui.ivim.layers.exam import ExamLayers
 from napari_voxelwise.gui.ivim.layers.visits import VisitPanes
 from napari_voxelwise.gui.ivim.state import State
@@ -19,7 +18,10 @@ from napari_voxelwise.gui.widgets.controls import (
     row,
     without_wheel,
 )
+from napari_voxelwise.gui.widgets.tasks import TaskRunner
 from napari_voxelwise.gui.widgets.text_table import TextTable
+from napari_voxelwise.ivim.follow_up import FollowUp
+from napari_voxelwise.ivim.visits import Change
 from napari_voxelwise.ivim.visits.registration import LARGEST_NUDGE
 from napari_voxelwise.reports.change_lines import CAVEAT, CHANGE_HEADINGS, change_lines
 from napari_voxelwise.reports.comparison.wording import UNITS_NOTE
@@ -59,12 +61,13 @@ class VisitSwitch(Choice):
 class VisitsPanel(QWidget):
     paths_requested = Signal(list)
     close_requested = Signal()
+    export_requested = Signal(bool)  # whether with the dates
 
-    def __init__(self, layers: ExamLayers, following: Following) -> None:
+    def __init__(self, layers: ExamLayers, tasks: TaskRunner) -> None:
         super().__init__()
-        self._state, self._following = layers.state, following
+        self._state = layers.state
         self._view, self._open = "images", False
-        self.panes = VisitPanes(layers, following.tasks)
+        self.panes = VisitPanes(layers, tasks)
         self.file_button = button("Open files…", "A series, or saved work.", self._open_files)
         self.folder_button = button("DICOM folder…", "A series or a study.", self._open_folder)
         self._one = QWidget()
@@ -97,11 +100,9 @@ class VisitsPanel(QWidget):
             row(self.swap_button, self.close_button),
         )
         column(self, heading("Two visits"), self._one, self._two)
-        following.changed.connect(self._show)
         self._state.opened.connect(self._opened)
         for name in ("view", "tool", "display"):
             getattr(self._state, f"{name}_changed").connect(self._show_view)
-        self._show()
 
     def set_open(self, is_open: bool) -> None:
         """The visits are shown together only under this tab."""
@@ -129,7 +130,7 @@ class VisitsPanel(QWidget):
             self.paths_requested.emit([path])
 
     def _export(self) -> None:
-        self._following.export(self.dates.isChecked())
+        self.export_requested.emit(self.dates.isChecked())
 
     def _swap(self) -> None:
         self._state.keep_visits(*reversed(self._state.exams))
@@ -140,18 +141,19 @@ class VisitsPanel(QWidget):
 
     def _opened(self) -> None:
         self.dates.setChecked(False)
+        self._one.setEnabled(self._state.exam is not None)
         self.set_open(self._open)
-        self._show()
 
     def _show_view(self) -> None:
         self.views.select(self._state.visit_view)
 
-    def _show(self) -> None:
-        visits, pair, change = self._state.visits, self._following.pair, self._following.change
+    def show_change(self, pair: FollowUp | None, change: Change | None, problem: str) -> None:
+        """`problem` says why there will be no change."""
+        visits = self._state.visits
         self._one.setVisible(visits is None)
         self._one.setEnabled(self._state.exam is not None)
         self._two.setVisible(visits is not None)
-        self.panes.show(pair, change)
+        self.panes.show(pair, change, not (change or problem))
         for box, millimetres in zip(self.nudges, visits[1].nudge if visits else (), strict=False):
             with QSignalBlocker(box):
                 box.setValue(millimetres)
@@ -164,7 +166,7 @@ class VisitsPanel(QWidget):
         if pair is None:
             self.verdict.inform("Registering the visits…")
             return
-        failed, problem = pair.registration.failed, self._following.problem
+        failed = pair.registration.failed
         said = ["The registration failed" if failed else "Registered"]
         said[0] += f" (match {pair.registration.similarity:.2f})."
         if change is None:
