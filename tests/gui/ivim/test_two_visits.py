@@ -31,7 +31,8 @@ def study(tmp_path_factory):
         truth = scanner.Truth(noisy, tuple(map(int, series.b_values)), lps)
         own = {"StudyInstanceUID": f"1.{visit}", "FrameOfReferenceUID": f"2.{visit}"}
         own |= {"StudyDate": DATES[visit], "ManufacturerModelName": ("Aera", "Skyra")[visit]}
-        scanner.save(folder / "dicom" / f"v{visit}", scanner.changed(scanner.classic(truth), **own))
+        images = [*scanner.classic(truth), *scanner.anatomy(truth)]
+        scanner.save(folder / "dicom" / f"v{visit}", scanner.changed(images, **own))
     mask = clinician.write_image(folder / "tumour.nii", tumour.astype(np.uint8), truth.affine)
     return folder / "dicom", mask, (tumour, np.roll(tumour, 5, 1))
 
@@ -58,8 +59,8 @@ def test_from_a_study_folder_to_the_report_and_back(
     fitting, study, answers, load, click, settle, qtbot, tmp_path
 ):
     (folder, mask, tumours), state = study, fitting.state
-    fitting.viewer.window.resize(1366, 768)
     fitting.viewer.show()
+    fitting.viewer.window.resize(1366, 768)
     answers.give("choose", [0, 1])
     load(folder)
     panel, panes = fitting.visits, fitting.layers.panes
@@ -67,6 +68,7 @@ def test_from_a_study_folder_to_the_report_and_back(
         "Earlier: 2024-01-05",
         "Later: 2024-03-09; ",
     ]
+    assert all(exam.anatomy for exam in state.visits)
     assert "no ROI" in panel.verdict.text()
 
     # The earlier visit's mask is given while the later visit is the current one.
@@ -86,6 +88,7 @@ def test_from_a_study_folder_to_the_report_and_back(
     assert np.nanmedian(later.data - earlier.data) == pytest.approx(0.4, rel=0.2)
     assert np.nanmean(signs.data) > 0.7
     assert np.nanmedian(later.data) < later.contrast_limits[1] == earlier.contrast_limits[1] < 2
+    assert not fitting.viewer.layers["Anatomy"].visible
     earlier.contrast_limits = 0.2, 1.7
     assert list(later.contrast_limits) == [0.2, 1.7]
     click(panel.views.buttons["flicker"])
@@ -104,6 +107,7 @@ def test_from_a_study_folder_to_the_report_and_back(
 
     click(fitting.visit_switch.buttons["1"])
     fitting.open_tab("Fit")
+    assert fitting.viewer.layers["Anatomy"].visible
     click(fitting.roi_panel.tools.buttons["brush"])
     clinician.Mouse(fitting, qtbot).drag((30, 30, 2), (34, 30, 2))
     settle()
@@ -172,7 +176,6 @@ def test_a_colleagues_outline_is_compared(fitting, series_path, answers, load, c
     own, theirs = (clinician.box(slice(start, start + 8), slice(4, 12)) for start in (4, 6))
     work = Workspace(read_scan(series_path), [Roi("liver", theirs > 0, reader="B")])
     save_workspace(tmp_path / "theirs.voxelwise", work)
-    fitting.viewer.window.resize(1366, 768)
     fitting.viewer.show()
     load(series_path, clinician.write_image(tmp_path / "liver.nii", own))
     fitting.open_tab("Change")
