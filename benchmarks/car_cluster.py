@@ -8,8 +8,8 @@ from scipy import ndimage
 from benchmarks.harness import best_time, print_table
 from napari_voxelwise import ivim
 from napari_voxelwise.ivim.engine.curves import gather
-from napari_voxelwise.ivim.fitting import ESTIMATED
 from napari_voxelwise.ivim.methods.car_cluster import cluster
+from napari_voxelwise.ivim.models import IVIM
 from napari_voxelwise.parallel import Pool
 
 SEEDS = range(3)
@@ -19,7 +19,7 @@ def errors(phantom, maps):
     """Mean absolute errors in percent (2, 3): within a voxel of a border, and in the whole body."""
     body = phantom.labels > 0
     borders = body & (ndimage.morphological_gradient(phantom.labels, (3, 3, 1)) > 0)
-    wrong = np.array([100 * abs(maps[name] / phantom.truth[name] - 1) for name in ESTIMATED])
+    wrong = np.array([100 * abs(maps[name] / phantom.truth[name] - 1) for name in IVIM.names])
     return [wrong[:, where].mean(axis=1) for where in (borders, body)]
 
 

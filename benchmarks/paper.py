@@ -11,7 +11,6 @@ from benchmarks.harness import print_table
 from benchmarks.paper_printed import SNRS, TABLE_1, TABLE_2, TABLE_2_METHODS
 from napari_voxelwise import ivim
 from napari_voxelwise.formats.tables import write_csv
-from napari_voxelwise.ivim.fitting import ESTIMATED
 from napari_voxelwise.ivim.models import IVIM
 from napari_voxelwise.ivim.statistics import roi_table
 from napari_voxelwise.reports.colours import DISTINCT
@@ -51,7 +50,7 @@ def measure(kind, snr, phantom, fits, rois):
     """Statistics in the paper's units, by (phantom, tissue, parameter, method, SNR)."""
     masks, results = {roi.name: roi.mask for roi in rois}, {}
     for row in roi_table(fits, rois, phantom.truth):
-        if row.parameter in ESTIMATED:
+        if row.parameter in IVIM.names:
             true = float(phantom.truth[row.parameter][masks[row.roi]][0])
             values = {"truth": true, "mean": row.mean, "sd": row.sd, "median": row.median}
             scale = IVIM.parameters[row.parameter].display_scale
@@ -68,7 +67,7 @@ def priors_at_truth(kind, phantom):
     """Fit the whole image with each tissue's true values as the prior means."""
     results = {}
     for roi, name in product(phantom.rois, TABLE_2_METHODS):
-        d, f, d_star = (phantom.truth[parameter][roi.mask][0] for parameter in ESTIMATED)
+        d, f, d_star = (phantom.truth[parameter][roi.mask][0] for parameter in IVIM.names)
         settings = ivim.METHODS[name].settings(prior_d=d, prior_f=f, prior_d_star=d_star)
         maps = ivim.fit(phantom.series, name, phantom.labels, settings=settings)
         results |= measure(kind, PRIOR_SNR, phantom, [maps], [roi])
@@ -89,7 +88,7 @@ def print_distances(results):
     rows = []
     for method in TABLE_1["muscle", "D"]:
         cells = []
-        for parameter in ESTIMATED:
+        for parameter in IVIM.names:
             gaps = [
                 abs(100 * centre(method, results[KINDS[0], *key, method, snr]) / mean - 100)
                 for key, printed in TABLE_1.items()
@@ -98,12 +97,12 @@ def print_distances(results):
             ]
             cells.append(f"{np.median(gaps):.1f} / {max(gaps):.1f}")
         rows.append([method, *cells])
-    columns = ["Method", *(IVIM.parameters[name].label for name in ESTIMATED)]
+    columns = ["Method", *(IVIM.parameters[name].label for name in IVIM.names)]
     print_table("Distance from Table 1, %: median / largest", columns, rows)
 
 
 def print_table_1(results):
-    for parameter, digits in zip(ESTIMATED, (2, 3, 1), strict=True):
+    for parameter, digits in zip(IVIM.names, (2, 3, 1), strict=True):
         rows = []
         for tissue in ivim.phantoms.RINGS[KINDS[0]][1]:
             for method, printed in TABLE_1[tissue, parameter].items():
@@ -137,7 +136,7 @@ def print_errors(results):
         tissues, rows = ivim.phantoms.RINGS[kind][1], []
         for method in METHODS:
             errors = [
-                [[results[kind, t, p, method, snr]["mae"] for t in tissues] for p in ESTIMATED]
+                [[results[kind, t, p, method, snr]["mae"] for t in tissues] for p in IVIM.names]
                 for snr in SNRS
             ]
             rows.append(
@@ -177,10 +176,10 @@ def draw_errors(kind, results):
     """Like its Figure 2: bias, MAE and CV against SNR."""
     tissues = ivim.phantoms.RINGS[kind][1]
     figure = Figure(figsize=(18, 7), dpi=80, layout="constrained")
-    grid = figure.subplots(len(MEASURES), len(ESTIMATED) * len(tissues), sharex=True)
+    grid = figure.subplots(len(MEASURES), len(IVIM.names) * len(tissues), sharex=True)
     for row, (name, label) in zip(grid, MEASURES.items(), strict=True):
         row[0].set_ylabel(label)
-        for axes, (parameter, tissue) in zip(row, product(ESTIMATED, tissues), strict=True):
+        for axes, (parameter, tissue) in zip(row, product(IVIM.names, tissues), strict=True):
             for method, colour in zip(METHODS, DISTINCT, strict=False):
                 values = [results[kind, tissue, parameter, method, snr][name] for snr in SNRS]
                 axes.plot(SNRS, values, "o-", color=colour, label=method, markersize=3)

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.harness import best_time, print_table
 from napari_voxelwise import ivim
 from napari_voxelwise.ivim import stan
-from napari_voxelwise.ivim.fitting import ESTIMATED
+from napari_voxelwise.ivim.models import IVIM
 from napari_voxelwise.ivim.stan.models import StanModel
 from napari_voxelwise.ivim.stan.sampling import models_of
 
@@ -45,7 +45,7 @@ def main(arguments=()):
         reference = fit(engine="stan")
         theirs, expected = cpu_seconds() - start, stan.estimate_seconds(settings, voxels, threads=1)
         times.append((method, ours * 1e3, theirs, expected, theirs / ours, TARGET))
-        gaps.append((method, *(f"{gap(native, reference, name):.2f}" for name in ESTIMATED)))
+        gaps.append((method, *(f"{gap(native, reference, name):.2f}" for name in IVIM.names)))
     columns = ["Method", "Built-in, ms", "Stan, s", "Its estimate, s", "Ratio", "Target"]
     print_table(f"CPU time for {voxels} voxels, without compilation", columns, times)
     print_table(
