@@ -20,7 +20,9 @@ from napari_voxelwise.ivim.stan import processes
 from napari_voxelwise.ivim.stan.installation import EXE, cache_folder, find_cmdstan
 from napari_voxelwise.progress import Progress, silent
 
-BUNDLED = Path(__file__).with_name("bundled")
+# A wheel holds the models beside this file, and a checkout in its top folder.
+_IN_WHEEL = Path(__file__).with_name("bundled")
+BUNDLED = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[4] / "stan"
 EDITED = "VOXELWISE_STAN_MODELS"
 FULL, STEP_1, STEP_2 = "gauss_full", "gauss_seg_car_step1", "gauss_seg_car_step2"
 COMPILING = "Compiling a Stan model (first use only)"
