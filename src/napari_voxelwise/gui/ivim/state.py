@@ -337,7 +337,7 @@ class State(QObject):
         """To the exam of this key, or the current one. Show `show`, or else the last."""
         if (target := self.exam if exam is None else self.exams.get(exam)) is not None:
             self._shown = (show or fits[-1]).key
-            self.overlay = self.overlay or self.parameter
+            self.overlay = None if self.visit_view else self.overlay or self.parameter
             self._put(target.with_fits(fits))
 
     def remove_fit(self, fit: Fit) -> None:

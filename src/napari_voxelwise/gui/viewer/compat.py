@@ -46,6 +46,8 @@ def one_layout(viewer: Any) -> Iterator[None]:
     finally:
         layout.setEnabled(True)
         layout.update()
+        for slider, _ in sliders(viewer):  # or a label that napari widened stays under its button
+            slider.layout().invalidate()
 
 
 def sliders(viewer: Any) -> list[tuple[Any, list[Any]]]:
