@@ -65,4 +65,5 @@ def visit_panes(pair: FollowUp, on: int, b_value: float, change: Change | None) 
     title = f"{change.model.parameters['D'].label} rose (red) or fell (blue)"
     signs = overlays.Overlay("Change", placed(change.map, 0), FELL_SAME_ROSE)
     third = panes[0]._replace(title=title, caption=title, overlay=signs, limits=(-1.5, 1.5))
-    return [*panes, third]
+    # A red or blue outline would pass for changed voxels.
+    return [*panes, third._replace(rois=[replace(roi, colour="#ffffff") for roi in third.rois])]

@@ -61,7 +61,7 @@ class ReadersPanel(Tab):
         if listed != self._listed:
             self._listed, pair = listed, best_pair(rois)
             for index, box in enumerate((self.first, self.second)):
-                box.offer([("Choose an ROI", None), *listed], pair and rois[pair[index]].key)
+                box.offer([("Choose…", None), *listed], pair and rois[pair[index]].key)
         first, second = state.roi(self.first.value), state.roi(self.second.value)
         if first is None or second is None or first is second:
             return None
