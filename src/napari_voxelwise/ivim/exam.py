@@ -20,11 +20,11 @@ from napari_voxelwise.formats.detect.rois import unused_name
 from napari_voxelwise.geometry import Array, Image, Roi
 from napari_voxelwise.ivim import motion
 from napari_voxelwise.ivim.anatomy import Anatomy
-from napari_voxelwise.ivim.fitting import fit
+from napari_voxelwise.ivim.fitting import fit, prepare
 from napari_voxelwise.ivim.maps import IMPORTED, Maps, named_apart
-from napari_voxelwise.ivim.methods.registry import METHODS
+from napari_voxelwise.ivim.methods.registry import DEFAULT_METHOD, METHODS
 from napari_voxelwise.ivim.scan import Scan
-from napari_voxelwise.ivim.series import Series, body_mask
+from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.progress import Progress, part, silent
 
 Scope = Literal["slice", "rois", "volume"]
@@ -95,12 +95,16 @@ class FitRequest:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """`series` is what was fitted; None for imported maps. `key` outlasts a change of name."""
+    """`series` is what was fitted; None for imported maps. `key` outlasts a change of name.
+
+    A `live` fit came of drawing alone. Nobody asked for it, so it is no work that could be lost.
+    """
 
     request: FitRequest
     maps: Maps
     series: Series | None
     key: int = field(default_factory=_new_key)
+    live: bool = False
 
     @cached_property
     def mask(self) -> Array:
@@ -122,15 +126,15 @@ class Exam:
     `title` may name a patient: it is for the screen alone. `anatomy` is `anatomy_source` on the
     series' slices.
     `stored` holds the scans, ROIs and keys of fits that are in a file, or that the user gave up.
-    `recovered` are autosaved ROIs on which the user has not yet decided.
     `nudge` corrects the registration of a later visit, in mm to the right, front and head.
+    `recovered` are autosaved ROIs on which the user has not yet decided. `cache` is `fit`'s.
     """
 
     scan: Scan
     series: Series
     grid: DisplayGrid
     correction: Lazy[Correction]
-    body: Lazy[Array]
+    cache: dict[str, Any]
     title: str = ""
     corrects_motion: bool = True
     oriented: bool = True
@@ -177,7 +181,9 @@ class Exam:
         """In words, what closing the exam would lose."""
         kinds = {
             "ROIs": self.has_unsaved_rois,
-            "fits": any(each.series and each.key not in self.stored for each in self.fits),
+            "fits": any(
+                each.series and not each.live and each.key not in self.stored for each in self.fits
+            ),
             "corrections to the volumes": self.scan not in self.stored,
             "the anatomy's alignment": self.anatomy_source not in self.stored
             and bool(self.anatomy_source and self.anatomy_source.remark(self.series)),
@@ -216,8 +222,7 @@ class Exam:
         series = self.scan.series
         if (known := self.correction.value) is not None:
             series = known.applied if corrects else known.undone
-        body = self.body if series.signal is self.series.signal else _body_of(series)
-        return replace(self, corrects_motion=corrects, series=series, body=body)
+        return replace(self, corrects_motion=corrects, series=series)
 
     def with_rois(self, added: Iterable[Roi]) -> Self:
         """Each gets a name and a colour of its own. It replaces a carried ROI of its name."""
@@ -272,9 +277,54 @@ class Exam:
         gone = {each.key for each in removed}
         fits = [each for each in self.fits if each.key not in gone]
         for new in added:
-            if all(old.key != new.key for old in fits):
+            if all(old.key != new.key or old.live for old in fits):
                 fits = [*(old for old in fits if not self._replaces(new, old)), new]
         return replace(self, fits=tuple(_named(fits)))
+
+    @property
+    def ready(self) -> bool:
+        """Whether `series` is what a fit would be of: no motion correction is still to come."""
+        known = self.correction.value
+        return not self.corrects_motion or (known is not None and self.series is known.applied)
+
+    @property
+    def live_fit(self) -> Fit | None:
+        return next((each for each in self.fits if each.live), None)
+
+    def roi_fit(self, request: FitRequest) -> Fit | None:
+        """The fit of the ROIs by this request, stale or not."""
+        alike = (each for each in self.fits if each.request == request)
+        return next((each for each in alike if each.request.scope == "rois"), None)
+
+    def follows_rois(self, request: FitRequest) -> bool:
+        """Whether the ROIs' map is made with no click: it is the default's, and no wider fit's."""
+        if request.method != DEFAULT_METHOD or not (self.drawn and self.ready):
+            return False
+        wider = (each for each in self.fits if each.request.scope != "rois")
+        same = (each for each in wider if each.request == request and each.is_of(self.series))
+        return self.roi_fit(request) is not None or not any(f.covers(self.roi_mask) for f in same)
+
+    def with_following(self, new: Fit) -> Self:
+        """A fit of the ROIs takes the place of that of its request, and of no other.
+
+        If there is none it is live, and goes first, so that the latest fit stays the latest.
+        """
+        fits = list(self.fits)
+        if (old := self.roi_fit(new.request)) is None:
+            fits.insert(0, replace(new, live=True))
+        else:
+            fits[fits.index(old)] = replace(new, key=old.key, live=old.live)
+        return replace(self, fits=tuple(_named(fits)))
+
+    def prepare(self, request: FitRequest, slice_index: int, progress: Progress = silent) -> None:
+        """Do ahead whatever makes a fit within this slice quick."""
+        settings = METHODS[request.method].settings(**request.settings)
+        how = request.method, request.model, settings
+        prepare(self.series, *how, slice_index, self.cache, progress)
+
+    def refitted(self, request: FitRequest, progress: Progress = silent) -> Fit:
+        """Of the ROIs as they are now."""
+        return self._fit(replace(request, scope="rois"), self.roi_mask, progress)
 
     def voxels(self, scope: Scope, slice_index: int) -> Array:
         """What to fit. An ROI counts as body even where the signal is too weak to be found."""
@@ -285,7 +335,7 @@ class Exam:
                     "instead."
                 )
             return self.roi_mask
-        mask = self.body.get() | self.roi_mask
+        mask = self.series.body | self.roi_mask
         if scope == "slice":
             slices = np.moveaxis(mask, self.series.slice_axis, 0)
             slices[:slice_index] = slices[slice_index + 1 :] = False
@@ -312,7 +362,7 @@ class Exam:
             wider = SCOPES.index(old.request.scope) > SCOPES.index(request.scope)
             same = old.request.scope == request.scope and np.array_equal(old.mask, mask)
             if valid and (same or (wider and old.covers(mask))):
-                return old
+                return replace(old, live=False) if old.live else old
         return None
 
     def _fit(self, request: FitRequest, mask: Array, progress: Progress) -> Fit:
@@ -324,6 +374,7 @@ class Exam:
             settings=METHODS[request.method].settings(**request.settings),
             progress=progress,
             model=request.model,
+            cache=self.cache,
         )
         return Fit(request, maps, self.series)
 
@@ -347,16 +398,12 @@ def computed_image(adc: Maps, b_value: float) -> Array:
 def _of_scan(scan: Scan) -> dict[str, Any]:
     series = scan.series
     correction = Lazy(partial(_correction, series))
-    return {"scan": scan, "series": series, "correction": correction, "body": _body_of(series)}
+    return {"scan": scan, "series": series, "correction": correction, "cache": {}}
 
 
 def _correction(series: Series, progress: Progress) -> Correction:
     applied = motion.correct(series, None, progress)
     return Correction(applied, motion.uncorrected(series, applied.motion))
-
-
-def _body_of(series: Series) -> Lazy[Array]:
-    return Lazy(lambda _: body_mask(series))
 
 
 def _named(fits: Sequence[Fit]) -> list[Fit]:

@@ -1,6 +1,8 @@
 """From a series to maps, by any method."""
 
 from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +19,7 @@ from napari_voxelwise.ivim.methods.b_values import TooFewBValues, usable_volumes
 from napari_voxelwise.ivim.methods.base import Estimate, Method, Run, Settings
 from napari_voxelwise.ivim.methods.registry import DEFAULT_METHOD, METHODS
 from napari_voxelwise.ivim.models import ADC, IVIM, SignalModel, model_named
-from napari_voxelwise.ivim.series import Series, body_mask
+from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.parallel import Pool, batches
 from napari_voxelwise.progress import Progress, part, silent
 
@@ -36,16 +38,37 @@ def fit(
     settings: Settings | None = None,
     progress: Progress = silent,
     model: str | None = None,
+    cache: dict[str, Any] | None = None,
 ) -> Maps:
     """Fit the non-zero voxels of `mask` (x, y, z), or the body if there is none.
 
     `settings` is an instance of `METHODS[method].settings`. `model` is a key of `MODELS`: IVIM by
     default, and ADC for the method "adc". The same seed gives the same maps on any number of
-    threads.
+    threads. Fits of one series are quicker if they share a `cache`, at first an empty dictionary.
     """
     chosen, signal_model = checked_method(method, model, engine, settings)
     settings = settings or chosen.settings()
-    return fit_by(chosen, signal_model, settings, series, mask, seed, threads, engine, progress)
+    how = seed, threads, engine, progress, cache
+    return fit_by(chosen, signal_model, settings, series, mask, *how)
+
+
+def prepare(
+    series: Series,
+    method: str,
+    model: str,
+    settings: Settings,
+    slice_index: int,
+    cache: dict[str, Any],
+    progress: Progress = silent,
+) -> None:
+    """Put into `cache` what a `fit` within one acquired slice needs, whatever its mask."""
+    chosen, signal_model = checked_method(method, model, settings=settings)
+    if chosen.prepare is not None:
+        volumes, _ = usable_volumes(series.b_values, signal_model, chosen, settings)
+        compiled.load(*_kernels(chosen, signal_model), progress=progress)
+        with Pool() as pool:
+            run = Run(series, volumes, "native", 0, pool, progress, signal_model, cache=cache)
+            chosen.prepare(np.array([slice_index]), run)
 
 
 def fit_by(
@@ -58,16 +81,18 @@ def fit_by(
     threads: int | None = None,
     engine: str = "native",
     progress: Progress = silent,
+    cache: dict[str, Any] | None = None,
 ) -> Maps:
     """`fit`, with a method and a model that need not be listed."""
     if seed < 0:
         raise InputError(f"The seed must be zero or more, not {seed}.")
     volumes, notes = usable_volumes(series.b_values, model, method, settings)
-    inside = body_mask(series) if mask is None else series.checked_mask(mask)
+    inside = series.body if mask is None else series.checked_mask(mask)
     compiled.load(*_kernels(method, model), progress=progress)
     with Pool(threads) as pool:
         curves = gather(series, inside, volumes, pool, part(progress, 0, 0.05))
         run = Run(series, volumes, engine, seed, pool, part(progress, 0.05, 0.95), model)
+        run = run if cache is None else replace(run, cache=cache)
         if len(curves):
             sd = noise.noise_sd(curves, model)
             has_floor = model.noise_floor and settings.allow_for_floor
@@ -76,10 +101,12 @@ def fit_by(
             estimate = method.fit(curves, settings, run)
         else:
             estimate = _no_estimate(method, model)
-        run = replace(run, progress=part(progress, 0.95, 1))
+        run = replace(run, progress=part(progress, 0.95, 1), cache={})
         columns = _columns(estimate.curves or curves, estimate, run)
-    arrays = {name: as_map(values, curves, series) for name, values in columns.items()}
-    arrays["flags"][inside & np.isnan(arrays["flags"])] = Flag.NO_SIGNAL
+        grids = pool.map(partial(as_map, curves=curves, series=series), list(columns.values()))
+    arrays, voxels = dict(zip(columns, grids, strict=True)), int(np.count_nonzero(inside))
+    if len(curves) < voxels:
+        arrays["flags"][inside & np.isnan(arrays["flags"])] = Flag.NO_SIGNAL
     if model is ADC:  # every fit of one exponential has IVIM's maps, though they are empty
         empty = [name for name in IVIM.parameters if name not in arrays]
         arrays |= {name: np.full_like(arrays["D"], np.nan) for name in empty}
@@ -91,7 +118,7 @@ def fit_by(
         **model_record(model),
         "b_values": series.b_values[volumes].tolist(),
         "mask": "body, found automatically" if mask is None else "given",
-        "voxels": int(np.count_nonzero(inside)),
+        "voxels": voxels,
         "notes": [*series.notes, *notes, *curves.notes, *estimate.notes],
         "diagnostics": estimate.diagnostics,
         "noise_sd": run.noise_sd * curves.scale,

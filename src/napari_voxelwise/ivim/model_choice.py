@@ -22,7 +22,7 @@ from napari_voxelwise.ivim.maps import Maps
 from napari_voxelwise.ivim.methods.b_values import model_volumes, supported_models
 from napari_voxelwise.ivim.models import SignalModel, model_named
 from napari_voxelwise.ivim.models.base import rician_mean
-from napari_voxelwise.ivim.series import Series, body_mask
+from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress, part, silent
 
@@ -89,7 +89,7 @@ def choice_map(
 ) -> ChoiceMap:
     """`choose_model` for the surroundings of each voxel of `mask`, or of the body."""
     candidates = _candidates(series, models, progress)
-    inside = body_mask(series) if mask is None else series.checked_mask(mask)
+    inside = series.body if mask is None else series.checked_mask(mask)
     with Pool(threads) as pool:
         curves = _gather(series, inside, candidates, pool)
         found = np.empty((len(curves), len(candidates)), np.float32)

@@ -110,6 +110,13 @@ class Series:
     def sample_range(self) -> SampleRange:
         return sample_range(self.signal)
 
+    @cached_property
+    def body(self) -> Array:
+        """`body_mask`, read-only and found only once."""
+        body = body_mask(self)
+        body.flags.writeable = False
+        return body
+
     def checked_mask(self, mask: ArrayLike) -> Array:
         """Boolean (x, y, z): the non-zero voxels of a mask that must fit and not be empty."""
         mask = np.asarray(mask)

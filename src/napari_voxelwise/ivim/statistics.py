@@ -1,10 +1,10 @@
 """Statistics of maps within ROIs, and how well two fits agree there, in stored units."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
 from math import nan
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from napari_voxelwise.ivim.series import Series
 
 PLOTTED = 1500  # points an ROI: more only hide each other
 WHOLE_FIT = "all fitted voxels"
+Estimator = Callable[[Roi, str, bool], RoiEstimate | None]
 
 
 class RoiRow(NamedTuple):
@@ -86,16 +87,18 @@ def roi_table(
     truth: Mapping[str, Array] | None = None,
     series: Series | None = None,
     stale: Mapping[str, str] | None = None,
+    estimate_for: Estimator | None = None,
 ) -> list[RoiRow]:
     """A row for each ROI, fit and parameter. A shared voxel counts in each of its ROIs.
 
     `truth` holds (x, y, z) maps by parameter; fD* follows from f and D*. The ROIs' own estimates
     need the `series`. `stale` has the reason for each fit that is out of date, by its name.
+    `estimate_for` stands in for `estimator(series)`, if it may know some estimates already.
     """
     fits, rows = named_apart(fits), []
+    estimate_for = estimate_for or estimator(series)
     for roi in rois:
         where = voxels_of(roi.mask)
-        estimate_for = cache(partial(own_estimate, series, roi))
         size: dict[str, Any] = {}
         for maps in fits:
             if roi.mask.shape != maps["D"].shape:
@@ -105,7 +108,7 @@ def roi_table(
                 )
             size = size or size_columns(where, roi.mask.shape, maps.affine)
             include_high_b = maps.record.get("settings", {}).get("include_high_b", False)
-            estimate = estimate_for(maps.model, include_high_b)
+            estimate = estimate_for(roi, maps.model, include_high_b)
             shared = size | {"model": maps.model, "stale": (stale or {}).get(maps.name, "")}
             for name, numbers in _map_statistics(maps, where, truth or {}).items():
                 numbers |= shared | estimate_columns(estimate, name)
@@ -166,6 +169,19 @@ def own_estimate(
         return None
     volumes, _ = model_volumes(series.b_values, model_named(model), include_high_b)
     return fit_roi(series, roi.mask, model, volumes)
+
+
+def estimator(series: Series | None) -> Estimator:
+    """`own_estimate` in one series, computed only once for as long as an ROI exists."""
+    known: WeakKeyDictionary[Roi, dict[tuple[str, bool], RoiEstimate | None]] = WeakKeyDictionary()
+
+    def estimate_for(roi: Roi, model: str, include_high_b: bool) -> RoiEstimate | None:
+        own = known.setdefault(roi, {})
+        if (model, include_high_b) not in own:
+            own[model, include_high_b] = own_estimate(series, roi, model, include_high_b)
+        return own[model, include_high_b]
+
+    return estimate_for
 
 
 def estimate_columns(estimate: RoiEstimate | None, name: str) -> dict[str, Any]:

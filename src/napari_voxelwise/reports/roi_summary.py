@@ -43,13 +43,15 @@ class Line(NamedTuple):
     warns: bool = False
 
 
-def summarise(exam: Exam, roi: Roi, model: str, include_high_b: bool) -> RoiSummary:
+def summarise(
+    exam: Exam, roi: Roi, model: str, include_high_b: bool, estimate_for: statistics.Estimator
+) -> RoiSummary:
     """The estimate is of `model` or, where the b-values are too few for that, of a simpler one."""
     series, fits = exam.series, statistics.in_order(each.maps for each in exam.fits)
     if model_named(model).lack(series.b_values):
         model = default_model(series.b_values).name
-    estimate = statistics.own_estimate(series, roi, model, include_high_b)
-    rows = statistics.roi_table(fits, [roi], exam.truth, series)
+    estimate = estimate_for(roi, model, include_high_b)
+    rows = statistics.roi_table(fits, [roi], exam.truth, estimate_for=estimate_for)
     by_name = {maps.name: maps for maps in fits}
     size = statistics.size_columns(voxels_of(roi.mask), series.shape, series.affine)
     return RoiSummary(roi, size["roi_voxels"], estimate, by_name, rows, size)

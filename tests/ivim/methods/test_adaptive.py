@@ -222,3 +222,21 @@ def test_real_still_water_has_no_perfusion(shared_data):
     assert maps["f"][bottle].mean() < 0.02
     assert maps["f_low"][bottle].mean() < 0.005
     assert maps["D"][bottle].mean() == pytest.approx(2.18e-3, rel=0.02)
+
+
+def test_a_cache_changes_no_value_whatever_was_fitted_before():
+    first, second = (
+        ivim.phantoms.make("abdomen", shape=(40, 36, 5), seed=n).series for n in (0, 1)
+    )
+    second.signal[:, :, 2, 5] *= 0.4
+    cache, rng = {}, np.random.default_rng(0)
+    for series, model in ((first, "ivim"), (second, "ivim"), (second, "adc")):
+        for k in (0, 3, 2, 1):
+            mask = np.zeros(series.shape, bool)
+            mask[..., k] = rng.random(series.shape[:2]) < 0.2
+            cached, plain = (
+                ivim.fit(series, mask=mask, model=model, cache=c) for c in (cache, None)
+            )
+            assert cached.record == plain.record
+            for name in plain:
+                np.testing.assert_array_equal(cached[name], plain[name])

@@ -57,6 +57,7 @@ class State(QObject):
     tool_changed = Signal()  # or brush_size
     view_changed = Signal()  # panes, computed_b or visit_view
     visits_changed = Signal()  # anything about any exam
+    drag_ended = Signal()
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
@@ -67,6 +68,7 @@ class State(QObject):
             name: each.settings() for name, each in ivim.METHODS.items()
         }
         self.tool, self.brush_size = "", 5
+        self.dragging = False  # on the canvas, with any tool or none
         self.panes, self.computed_b = False, 0  # s/mm², or 0 to show the acquired images
         self.parameter = "D"
         self.overlay: str | None = "D"  # a name for `overlays.overlay`, or None to show no map
@@ -266,6 +268,11 @@ class State(QObject):
         else:
             self.tool_changed.emit()
 
+    def set_dragging(self, dragging: bool) -> None:
+        self.dragging = dragging
+        if not dragging:
+            self.drag_ended.emit()
+
     # Fits
 
     @property
@@ -280,7 +287,9 @@ class State(QObject):
 
     @property
     def stale(self) -> Mapping[str, str]:
-        return self.exam.stale if self.exam else {}
+        """As `Exam.stale`, but for a live fit, which catches up by itself."""
+        stale, live = (self.exam.stale, self.exam.live_fit) if self.exam else ({}, None)
+        return {name: why for name, why in stale.items() if not live or name != live.maps.name}
 
     @property
     def fit(self) -> Fit | None:
@@ -339,6 +348,10 @@ class State(QObject):
             self._shown = (show or fits[-1]).key
             self.overlay = None if self.visit_view else self.overlay or self.parameter
             self._put(target.with_fits(fits))
+
+    def follow_rois(self, fit: Fit) -> None:
+        """Renew the ROIs' map. Which fit and which map are shown stays the user's choice."""
+        self._put(self.current.with_following(fit))
 
     def remove_fit(self, fit: Fit) -> None:
         self._put(self.current.with_fits(removed=[fit]))

@@ -18,6 +18,7 @@ from napari_voxelwise.gui.ivim.actions.autosave import Autosaver
 from napari_voxelwise.gui.ivim.actions.edit import Editing
 from napari_voxelwise.gui.ivim.actions.export import Saving
 from napari_voxelwise.gui.ivim.actions.fit import Fitting
+from napari_voxelwise.gui.ivim.actions.live import LiveFitting
 from napari_voxelwise.gui.ivim.actions.open import Opening
 from napari_voxelwise.gui.ivim.actions.visits import Following
 from napari_voxelwise.gui.ivim.layers.exam import ExamLayers
@@ -68,6 +69,7 @@ class FittingWidget(QWidget):
         self.aligning = Aligning(*parts)
         self.editing = Editing(*parts)
         self.following = Following(*parts)
+        self.live = LiveFitting(*parts)
         self.results = RoiResults(self.state, self.tasks)
         self._lay_out()
         self._wire()
@@ -327,6 +329,7 @@ class FittingWidget(QWidget):
         if "visits" in vars(self):
             self.visits.panes.leave()
         disconnect_events(self.viewer.dims.events, self.view_bar)
+        disconnect_events(self.viewer.dims.events, self.live)
         self.view_bar.deleteLater()
         self.layers.pointer.mark(None)
         disconnect_events(self.viewer.layers.events, self.imports)

@@ -101,23 +101,25 @@ def gather(
     progress: Progress = silent,
     valid: Array | None = None,
     keep: Array | None = None,
+    exact: bool = False,
 ) -> Curves:
     """The curves of a boolean (x, y, z) `mask`, from the `volumes` (boolean) to be used.
 
     Images where `valid` (slices, volumes) is false are left out. Voxels without signal are
-    dropped, unless they are among the ascending flat indices `keep`.
+    dropped, unless they are among the ascending flat indices `keep`. With `exact`, the scale is
+    a power of two, so that not even a curve's rounding depends on the other voxels.
     """
     axes = grid_axes(series)
     signal, mask = series.signal.transpose(*axes, 3), mask.transpose(axes)
     b_values, group = group_by_b(series.b_values, volumes)
     voxels = np.flatnonzero(mask)
-    size = len(voxels), len(b_values)
+    size, scale = (len(voxels), len(b_values)), _scale(signal, mask, group)
     curves = Curves(
         b_values,
         mean=np.zeros(size, np.float32),
         count=np.zeros(size, np.uint16),
         within_ss=np.zeros((size[0], size[1] if volumes.sum() > size[1] else 0), np.float32),
-        scale=_scale(signal, mask, group),
+        scale=2.0 ** round(np.log2(scale)) if exact else scale,
         voxels=voxels,
         shape=mask.shape,
         spacing=voxel_size(series.affine)[list(axes)],

@@ -57,7 +57,8 @@ class SegmentedSettings(Settings):
 class Run:
     """How one fit is carried out. `volumes` marks those of `series` that are in use.
 
-    `noise_sd` and `floor_sd` are in the curves' units; see engine/noise.py.
+    `noise_sd` and `floor_sd` are in the curves' units; see engine/noise.py. In `cache` a method
+    may leave what it has found out about the images, for the next fit.
     """
 
     series: Series
@@ -69,6 +70,7 @@ class Run:
     model: SignalModel = IVIM
     noise_sd: float = 0
     floor_sd: float = 0
+    cache: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +105,8 @@ class Method:
     """`fit(curves, settings, run)` gives an `Estimate`, using the numba modules in `kernels`.
 
     "{model}" in the name of a kernel stands for the model's. `models` names those that the method
-    serves, and is empty if it serves all.
+    serves, and is empty if it serves all. `prepare(slices, run)` fills `run.cache` with whatever
+    a fit within those slices needs, whichever voxels it is given.
     """
 
     name: str
@@ -114,6 +117,7 @@ class Method:
     engines: tuple[str, ...] = ("native",)
     models: tuple[str, ...] = (IVIM.name,)
     intervals: bool = False
+    prepare: Callable[[Array, Run], object] | None = None
 
     @property
     def served(self) -> tuple[str, ...]:

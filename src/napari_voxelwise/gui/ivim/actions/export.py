@@ -88,7 +88,7 @@ class Saving(Action):
         if fit is None:
             self._export_rois()
             return
-        label, why = fit.maps.label, state.stale.get(fit.maps.name, "")
+        label, why = fit.maps.label, exam.stale.get(fit.maps.name, "")
         question = f"The {label} maps are stale: {why} since they were fitted."
         if why and not dialogs.ask(self.status, question, ["Export anyway"]):
             return

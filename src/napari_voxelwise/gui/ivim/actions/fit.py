@@ -159,4 +159,5 @@ class Fitting(Action):
         self.tasks.refresh(self._find_body)
 
     def _find_body(self) -> Work | None:
-        return self.state.exam.body.get if self.state.exam else None
+        series = self.state.series
+        return series and (lambda _: series.body)

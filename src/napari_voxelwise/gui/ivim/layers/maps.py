@@ -245,8 +245,15 @@ class MapLayers(QObject):
                 self._group.updates.add(
                     partial(setattr, layer.colorbar, "visible", name != "flags")
                 )
-            if not state.tool:  # napari shows the selected layer's contrast slider and value
+            # napari shows the selected layer's contrast slider and value.
+            if not self._outlining():
                 self._group.select(("map", name))
+
+    def _outlining(self) -> bool:
+        """With one of our tools or of napari's, or over a map that nobody asked for."""
+        state, active = self._state, self._group.viewer.layers.selection.active
+        in_hand = state.tool or (active is not None and active.mode != "pan_zoom")
+        return bool(in_hand or (state.fit and state.fit.live))
 
     def _draw(self, name: str, layer: Any) -> None:
         state, key, maps = self._state, ("map", name), self._state.maps

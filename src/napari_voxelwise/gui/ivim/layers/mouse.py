@@ -187,8 +187,10 @@ class Pointer(QObject):
 
     def _press(self, viewer: Any, event: Any) -> Iterator[None]:
         pixel, voxel, button = np.array(event.pos), self._voxel(event.position), event.button
+        self._state.set_dragging(True)
         yield
         while event.type == "mouse_move":
             yield
+        self._state.set_dragging(False)
         if button == 1 and np.abs(event.pos - pixel).sum() < CLICK_PIXELS:
             self.clicked.emit(voxel)

@@ -93,9 +93,11 @@ class PaneLayers(QObject):
 
     def images_under_mouse(self, voxel: tuple[int, ...]) -> list[Array]:
         """`images_of` the uppermost layer of that pane that has a value at `voxel`, if any."""
-        content = self.under_mouse
+        content, fit = self.under_mouse, self._state.fit
+        # A live map ends where the ROI does, so nothing could be grown in it.
+        live = self._group.of_role("map").values() if fit and fit.live else ()
         for layer in reversed(self.layers_of(content) if content else []):
-            if np.isfinite((images := self.images_of(layer))[0][voxel]):
+            if layer not in live and np.isfinite((images := self.images_of(layer))[0][voxel]):
                 return images
         return []
 
@@ -165,6 +167,9 @@ class PaneLayers(QObject):
             return list(others)
         diffusion, mapped = self._diffusion(), self._map()
         if state.panes:
+            if mapped and state.fit and state.fit.live:  # the user is still outlining on the ADC
+                adc = self._adc_map()
+                mapped = mapped._replace(title=f"{adc.title}\n{mapped.title}", images=adc.images)
             return [self._anatomy(), diffusion, mapped or self._adc_map()]
         on_anatomy = self._images.underlay is not self._group.layers["series"]
         under = self._anatomy() if on_anatomy else diffusion

@@ -12,7 +12,7 @@ from napari_voxelwise.geometry import Roi
 from napari_voxelwise.gui.ivim.state import State
 from napari_voxelwise.gui.widgets.controls import button, column, plain_label, plain_tooltip, row
 from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
-from napari_voxelwise.ivim.statistics import regions
+from napari_voxelwise.ivim.statistics import estimator, regions
 from napari_voxelwise.progress import Progress
 from napari_voxelwise.reports import roi_summary
 from napari_voxelwise.reports.comparison import wording
@@ -34,6 +34,7 @@ class RoiResults(QObject):
         self.summaries: Sequence[RoiSummary] = []
         self._inputs: tuple[object, ...] = ()
         self._known: dict[Roi, RoiSummary] = {}
+        self._estimate_for = estimator(None)
         state.opened.connect(self._take)
         for name in ("rois", "series", "display", "choices"):
             getattr(state, f"{name}_changed").connect(self._refresh)
@@ -42,6 +43,8 @@ class RoiResults(QObject):
     def _refresh(self) -> None:
         exam = self._state.exam
         inputs = (exam.series, exam.fits, self._state.estimate_choices) if exam else ()
+        if inputs[:1] != self._inputs[:1]:
+            self._estimate_for = estimator(self._state.series)
         if restart := inputs != self._inputs:
             self._inputs, self._known = inputs, {}
         self._tasks.refresh(self._prepare, self._take, restart)
@@ -49,7 +52,7 @@ class RoiResults(QObject):
     def _prepare(self) -> Work | None:
         if (exam := self._state.exam) is None:
             return None
-        known, choices = self._known, self._state.estimate_choices
+        known, choices = self._known, (*self._state.estimate_choices, self._estimate_for)
 
         def work(progress: Progress) -> list[RoiSummary]:
             rois = regions([each.maps for each in exam.fits], exam.rois)

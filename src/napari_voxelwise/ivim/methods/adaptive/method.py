@@ -1,8 +1,11 @@
 """adaptive: each voxel is fitted together with the neighbours that decay like it."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
-from napari_voxelwise.geometry import Array
+from napari_voxelwise.geometry import Array, voxel_size
 from napari_voxelwise.ivim.engine import adaptive_kernels, least_squares
 from napari_voxelwise.ivim.engine.curves import Curves, gather, grid_axes, group_by_b
 from napari_voxelwise.ivim.engine.noise import plateau_sd
@@ -13,7 +16,7 @@ from napari_voxelwise.ivim.methods.adaptive.tuning import TUNING, Tuning
 from napari_voxelwise.ivim.methods.base import Estimate, Method, Run, Settings
 from napari_voxelwise.ivim.models import IVIM
 from napari_voxelwise.parallel import batches
-from napari_voxelwise.progress import part
+from napari_voxelwise.progress import Progress, part
 
 BATCH = 8192
 NAMED_IMAGES = 3
@@ -22,16 +25,11 @@ NAMED_IMAGES = 3
 def estimate(roi: Curves, _: Settings, run: Run, tuning: Tuning = TUNING) -> Estimate:
     """Looks at the whole of the ROI's slices and of those beside them, whatever the ROI's shape."""
     own = np.unique(roi.voxels // np.prod(roi.shape[1:]))
-    slices = np.unique(np.add.outer(own, [-1, 0, 1]).clip(0, roi.shape[0] - 1))
-    curves, corrupted = _whole_slices(roi, slices, run)
-    count = np.bincount(group_by_b(run.series.b_values, run.volumes)[1][run.volumes])
-    prior = Prior(run.model, tuning)
-    shapes = Shapes(curves, slices, count.astype(np.float32), prior, tuning)
-    run.pool.map(
-        shapes.add_slice, slices.tolist(), part(run.progress, 0.15, 0.5), "Finding borders"
-    )
-    if corrupted:
-        roi = curves.of(np.searchsorted(curves.voxels, roi.voxels))
+    shapes, valid = prepare(own, run, tuning, roi)
+    slices, prior = _with_neighbours(own, len(valid)), Prior(run.model, tuning)
+    corrupted = [[int(slices[k]), int(v)] for k, v in np.argwhere(run.volumes & ~valid[slices])]
+    if (run.volumes & ~valid[own]).any():
+        roi = _gather(roi.voxels, valid, run, part(run.progress, 0.5, 0.5), keep=roi.voxels)
 
     values, low, high, prior_share = np.empty((4, len(roi), len(prior.order)), np.float32)
     converged = np.empty(len(roi), bool)
@@ -45,7 +43,7 @@ def estimate(roi: Curves, _: Settings, run: Run, tuning: Tuning = TUNING) -> Est
     model = run.model
     at_bound = (values <= model.low * 1.001 + 1e-7) | (values >= model.high * 0.9999)
     undetermined = (prior_share > 0.5) | model.undetermined(values, (high - low) / (2 * SDS_IN_95))
-    if len(count) <= len(model.estimated) + 1:
+    if len(roi.b_values) <= len(model.estimated) + 1:
         # Any one image's error would pass for a rate such as D*, and leave no residual.
         undetermined |= [parameter.logarithmic for parameter in model.estimated]
     diagnostics = {
@@ -59,24 +57,60 @@ def estimate(roi: Curves, _: Settings, run: Run, tuning: Tuning = TUNING) -> Est
     return Estimate(values, *flags, low, high, {}, diagnostics, notes, roi)
 
 
-def _whole_slices(roi: Curves, slices: Array, run: Run) -> tuple[Curves, list[list[int]]]:
-    """The curves of `slices` without their corrupted images, and the slice and volume of those."""
-    series, axes = run.series, grid_axes(run.series)
-    signal = series.signal.transpose(*axes, 3)
-    valid = np.tile(run.volumes, (len(signal), 1))
-    valid[slices] = run.pool.map(
+def prepare(
+    own: Array, run: Run, tuning: Tuning = TUNING, roi: Curves | None = None
+) -> tuple[Shapes, Array]:
+    """The shapes in and beside the slices `own`, and which images (slices, volumes) are valid.
+
+    Neither depends on the voxels to be fitted, so slices in `run.cache` are not looked at again.
+    """
+    series, (shapes, valid) = run.series, _cached(run, tuning)
+    slices = _with_neighbours(own, len(valid))
+    if not len(new := slices[~shapes.added[slices]]):
+        return shapes, valid
+    signal = series.signal.transpose(*grid_axes(series), 3)
+    valid[new] = run.pool.map(
         lambda k: valid_images(signal[k], run.volumes, series.b_values),
-        slices.tolist(),
+        new.tolist(),
         part(run.progress, 0, 0.1),
         "Checking the images",
     )
-    corrupted = np.argwhere(run.volumes & ~valid).tolist()
-    inside = np.zeros(roi.shape, bool)
-    inside[slices] = True
-    if not corrupted and len(roi) == np.count_nonzero(inside):
-        return roi, []
-    mask, progress = inside.transpose(np.argsort(axes)), part(run.progress, 0.1, 0.15)
-    return gather(series, mask, run.volumes, run.pool, progress, valid, roi.voxels), corrupted
+    whole = roi is not None and len(roi) == len(slices) * np.prod(roi.shape[1:])
+    if roi is None or not whole or (run.volumes & ~valid[new]).any():
+        area = np.prod(signal.shape[1:3])
+        voxels = np.add.outer(new * area, np.arange(area))
+        roi = _gather(voxels, valid, run, part(run.progress, 0.1, 0.15), exact=True)
+    progress = part(run.progress, 0.15, 0.5)
+    run.pool.map(partial(shapes.add_slice, roi), new.tolist(), progress, "Finding borders")
+    return shapes, valid
+
+
+def _cached(run: Run, tuning: Tuning) -> tuple[Shapes, Array]:
+    """They are about as large as the series, so only those of the latest choices are kept."""
+    series, axes = run.series, list(grid_axes(run.series))
+    choices = series.b_values.tolist(), run.volumes.tolist(), run.model.name, tuning
+    signal, made_for, shapes, valid = run.cache.get(__name__, [None] * 4)
+    if signal is not series.signal or made_for != choices:
+        b_values, group = group_by_b(series.b_values, run.volumes)
+        grid = series.signal.transpose(*axes, 3).shape[:3], voxel_size(series.affine)[axes]
+        count = np.bincount(group[run.volumes]).astype(np.float32)
+        shapes = Shapes(*grid, b_values, count, Prior(run.model, tuning), tuning)
+        valid = np.tile(run.volumes, (len(shapes.added), 1))
+        run.cache[__name__] = series.signal, choices, shapes, valid
+    return shapes, valid
+
+
+def _with_neighbours(slices: Array, depth: int) -> Array:
+    return np.unique(np.add.outer(slices, [-1, 0, 1]).clip(0, depth - 1))
+
+
+def _gather(voxels: Array, valid: Array, run: Run, progress: Progress, **options: Any) -> Curves:
+    """The curves of flat indices into the grid, without their corrupted images."""
+    axes = grid_axes(run.series)
+    inside = np.zeros([run.series.shape[axis] for axis in axes], bool)
+    inside.reshape(-1)[voxels] = True
+    mask = inside.transpose(np.argsort(axes))
+    return gather(run.series, mask, run.volumes, run.pool, progress, valid, **options)
 
 
 def _fit(curves: Curves, shapes: Shapes, prior: Prior, tuning: Tuning) -> tuple[Array, ...]:
@@ -131,4 +165,5 @@ ADAPTIVE = Method(
     ),
     models=(),
     intervals=True,
+    prepare=prepare,
 )

@@ -1,11 +1,12 @@
 """The decay shapes of whole slices, and their averages over neighbours that decay alike."""
 
+import threading
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from napari_voxelwise.geometry import Array
+from napari_voxelwise.geometry import Array, Shape
 from napari_voxelwise.ivim.engine import simd
 from napari_voxelwise.ivim.engine.adaptive_kernels import GUIDE_PLANES, VARIANCE, average_alike
 from napari_voxelwise.ivim.engine.curves import Curves
@@ -41,24 +42,33 @@ class Blocks:
 
 
 class Shapes:
-    """The shapes of `curves`, which fill whole `slices`, on a grid with margins for the windows.
+    """The shapes of whole slices of a grid of `shape` and `spacing`, with margins for the windows.
 
     A voxel's shape is its curve divided by its length. Images are (rows, planes, columns), and the
     slices follow each other down the rows. `count` (m,) is the number of volumes at each b-value.
+    A slice takes up memory only once it is `added`.
     """
 
     def __init__(
-        self, curves: Curves, slices: Array, count: Array, prior: Prior, tuning: Tuning
+        self,
+        shape: Shape,
+        spacing: Array,
+        b_values: Array,
+        count: Array,
+        prior: Prior,
+        tuning: Tuning,
     ) -> None:
-        self._curves, self._count, self._prior, self._tuning = curves, count, prior, tuning
-        self._basis = _basis(tuple(curves.b_values), tuple(count))
-        depth, rows, columns = curves.shape
+        self._shape, self._spacing = shape, tuple(spacing)
+        self._count, self._prior, self._tuning = count, prior, tuning
+        self._basis = _basis(tuple(b_values), tuple(count))
+        depth, rows, columns = shape
+        self.added, self._locks = np.zeros(depth, bool), [threading.Lock() for _ in range(depth)]
         reach = int(REACH * max(tuning.wide, *BORDER_WIDTHS))
         self._margin = (min(depth - 1, 1), min(rows - 1, reach), min(columns - 1, reach))
         across, down, along = self._margin
         self._height, self._width = rows + down, -(-columns // WIDTH) * WIDTH
-        self._top = (np.searchsorted(slices, np.arange(depth)) + across) * self._height + down
-        size = (len(slices) + 2 * across) * self._height + down, self._width + 2 * along
+        self._top = (np.arange(depth) + across) * self._height + down
+        size = (depth + 2 * across) * self._height + down, self._width + 2 * along
 
         def blank(planes: int) -> Array:
             return np.zeros((size[0], planes, size[1]), np.float32)
@@ -70,11 +80,18 @@ class Shapes:
         self.roughness = np.ones((depth, len(count) - 1), np.float32)
         self.noise_sd = np.full(depth, np.nan)
 
-    def add_slice(self, k: int) -> None:
+    def add_slice(self, curves: Curves, k: int) -> None:
+        """From `curves` that fill slice `k`. Fits that run at once may ask for the same slice."""
+        with self._locks[k]:
+            if not self.added[k]:
+                self._measure(curves, k)
+                self.added[k] = True
+
+    def _measure(self, curves: Curves, k: int) -> None:
         """Measure the shapes, noise and borders of one slice, from that slice alone."""
-        _, rows, columns = self._curves.shape
-        cut = np.searchsorted(self._curves.voxels, np.array([k, k + 1]) * rows * columns)
-        curves = self._curves.of(slice(*cut))
+        _, rows, columns = self._shape
+        cut = np.searchsorted(curves.voxels, np.array([k, k + 1]) * rows * columns)
+        curves = curves.of(slice(*cut))
         if not len(curves):
             return
         place = curves.voxels - k * rows * columns
@@ -107,7 +124,7 @@ class Shapes:
 
     def blocks(self, voxels: Array) -> Blocks:
         """Those that hold the `voxels`, which are ascending flat indices."""
-        k, row, column = np.unravel_index(voxels, self._curves.shape)
+        k, row, column = np.unravel_index(voxels, self._shape)
         row, lane = self._top[k] + row, column % WIDTH
         column = column - lane + self._margin[2]
         first = np.concatenate([[True], (np.diff(row) != 0) | (np.diff(column) != 0)])
@@ -131,7 +148,7 @@ class Shapes:
         This is adaptive weights smoothing (Polzehl and Spokoiny): each round averages the data over
         a wider window, of the voxels that have been alike so far. Texture counts as noise.
         """
-        (_, down, along), rows = self._margin, self._curves.shape[1]
+        (_, down, along), rows = self._margin, self._shape[1]
         band = slice(self._top[k] - down, self._top[k] + rows + down)
         guide, inflation = self._guide[band], max(self.roughness[k, 0], 1)
         guide[:, VARIANCE] *= inflation
@@ -164,7 +181,7 @@ class Shapes:
         across: bool = False,
     ) -> Array:
         margin = (self._margin[0] * across, *self._margin[1:])
-        steps, nearness = _window(width, margin, tuple(self._curves.spacing))
+        steps, nearness = _window(width, margin, self._spacing)
         offsets = np.column_stack([steps[:, 0] * self._height + steps[:, 1], steps[:, 2]])
         scales, scratch = (self._tuning.shape_tolerance**2, *tolerance), simd.empty(1, len(offsets))
         result = simd.empty(len(places), images[2].shape[1] + 1)

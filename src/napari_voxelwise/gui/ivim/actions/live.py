@@ -1,0 +1,106 @@
+"""The default method's map of the ROIs, which follows the brush with no click."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from napari_voxelwise.errors import InputError
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.gui.ivim.actions.base import Action
+from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
+from napari_voxelwise.ivim.exam import Fit, FitRequest
+from napari_voxelwise.progress import Progress
+
+
+class LiveFitting(Action):
+    """From an exam's first stroke on, the ROIs are fitted again whenever they have changed.
+
+    It is the fit that the button makes. It is quick because the slice on screen was prepared.
+    """
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        state, self.preparing = self.state, TaskRunner(self)
+        self._masks: dict[int, Array] = {}
+        self._wanted = False
+        state.opened.connect(self._opened)
+        state.rois_changed.connect(self._rois_changed)
+        state.drag_ended.connect(self._refresh)
+        self.tasks.busy_changed.connect(self._refresh)
+        for signal in (state.series_changed, state.choices_changed):
+            signal.connect(self._inputs_changed)
+        self.layers.group.added.connect(self._prepare_soon)
+        self.layers.viewer.dims.events.point.connect(self._prepare_soon)
+        self._opened()
+
+    @property
+    def _request(self) -> FitRequest:
+        return self.state.request(self.state.method)
+
+    def _opened(self) -> None:
+        self._masks, self._wanted = {roi.key: roi.mask for roi in self.state.rois}, False
+        self._inputs_changed()
+
+    def _rois_changed(self) -> None:
+        before, self._masks = self._masks, {roi.key: roi.mask for roi in self.state.rois}
+        edited = any(before.get(key, mask) is not mask for key, mask in self._masks.items())
+        exam = self.state.exam
+        regrouped = before.keys() != self._masks.keys() and exam and exam.roi_fit(self._request)
+        if edited or regrouped:
+            self._wanted = True
+            self._refresh()
+
+    def _inputs_changed(self) -> None:
+        """A live map of other images or choices goes at once, since it is never marked stale."""
+        exam = self.state.exam
+        live = exam.live_fit if exam else None
+        if exam and live:
+            self._wanted = True
+            if not (live.request == self._request and live.is_of(exam.series)):
+                self.state.remove_fit(live)
+        self._refresh()
+        self._prepare_soon()
+
+    def _refresh(self) -> None:
+        if self._wanted:
+            self.tasks.refresh(self._fit, self._show, restart=True)
+
+    def _fit(self) -> Work | None:
+        """It waits for the end of a stroke, for the motion correction and for any other task."""
+        state, exam = self.state, self.state.exam
+        if exam is None or not self._wanted or state.dragging or self.tasks.busy:
+            return None
+        request = self._request
+        if not exam.follows_rois(request):
+            self._wanted = not exam.ready
+            if exam.live_fit is not None:
+                state.remove_fit(exam.live_fit)
+            return None
+        if (old := exam.roi_fit(request)) is not None and old.maps.name not in exam.stale:
+            self._wanted = False
+            return None
+        return partial(_quietly, partial(exam.refitted, request))
+
+    def _show(self, fit: Fit | None) -> None:
+        exam = self.state.exam
+        if fit is not None and exam is not None and fit.is_of(exam.series) and self._wanted:
+            self._wanted = False
+            self.state.follow_rois(fit)
+
+    def _prepare_soon(self) -> None:
+        self.preparing.refresh(self._prepare)
+
+    def _prepare(self) -> Work | None:
+        exam = self.state.exam
+        if exam is None or not exam.ready or "series" not in self.layers.group.layers:
+            return None
+        work = partial(exam.prepare, self._request, self.layers.images.slice_index)
+        return partial(_quietly, work)
+
+
+def _quietly(work: Callable[[Progress], Fit | None], progress: Progress) -> Fit | None:
+    """Why a series cannot be fitted is said when the user asks for a fit."""
+    with suppress(InputError):
+        return work(progress)
+    return None
