@@ -5,6 +5,7 @@ import os
 import tempfile
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,7 @@ def write_series(folder, name):
 def measure(widget, name, path):
     def step(title, action, finished=lambda: not widget.busy):
         row = [f"{title}, {name}", *watch(action, finished)]
-        watch(lambda: None, lambda: not widget.busy)
+        watch(lambda: None, lambda: not widget.busy and widget.live.preparing.idle)
         pause(0.3)
         return row
 
@@ -72,18 +73,28 @@ def measure(widget, name, path):
     def shown():
         return not widget.tasks.busy
 
-    def stroke():
-        widget.viewer.layers.selection.active.paint(np.array(widget.state.exam.grid.shape) // 2, 1)
+    def stroke(along=0):
+        where = np.array(widget.state.exam.grid.shape) // 2 + (0, 0, along)
+        widget.viewer.layers.selection.active.paint(where, 1)
+
+    def followed():
+        """The ROI's map is in its layer, and its estimate in the table."""
+        exam, summaries = widget.state.exam, widget.results.summaries
+        layer = widget.layers.group.layers.get(("map", "D"))
+        tabled = summaries and summaries[0].roi is exam.rois[0]
+        return exam.fits and not exam.stale and tabled and layer is not None and layer.visible
 
     def on_screen():
         return not (widget.tasks.busy or widget.tasks.waiting or widget.layers.busy)
 
     yield step("Load", lambda: widget.open_paths([path]), on_screen)
     yield step("First ROI", widget.roi_panel.tools.buttons["brush"].click)
-    yield step("Brush stroke", stroke)
+    yield step("First stroke, to its map and estimate", stroke, followed)
+    title = "Later stroke, to its map and estimate"
+    strokes = [step(title, partial(stroke, 4 * n), followed) for n in range(1, 6)]
+    yield [strokes[0][0], *np.median([row[1:] for row in strokes], axis=0)]
     yield step("Fit this slice, until all four layers exist", lambda: fit("slice"))
-    widget.viewer.dims.set_current_step(1, 2)
-    pause(0.3)
+    step("", partial(widget.viewer.dims.set_current_step, 1, 2))
     yield step("Fit another slice, click to map", lambda: fit("slice"), shown)
     yield step("Switch map", widget.map_bar.maps.buttons["f"].click)
     yield step("Fit the volume, click to map", lambda: fit("volume"), shown)

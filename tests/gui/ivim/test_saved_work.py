@@ -157,4 +157,4 @@ def test_a_duplicated_layer_is_another_roi(fitting, load, paint, settle, series_
     settle()
     assert [roi.name for roi in fitting.state.rois] == ["ROI 1", "ROI 1 copy"]
     assert np.array_equal(fitting.state.rois[1].mask, drawn)
-    assert len(fitting.viewer.layers) == 3
+    assert len(fitting.viewer.layers) == 3 + len(fitting.state.maps.parameters)

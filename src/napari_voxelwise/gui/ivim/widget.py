@@ -33,7 +33,7 @@ from napari_voxelwise.gui.ivim.tabs.view_bar import ViewBar
 from napari_voxelwise.gui.ivim.tabs.visits import VisitsPanel, VisitSwitch
 from napari_voxelwise.gui.viewer import compat, docks
 from napari_voxelwise.gui.widgets.controls import button, column, reported, row, scrolling
-from napari_voxelwise.gui.widgets.tasks import StatusArea, TaskRunner
+from napari_voxelwise.gui.widgets.tasks import StatusArea, TaskRunner, Work
 from napari_voxelwise.ivim.opening import Drop
 from napari_voxelwise.progress import Progress
 from napari_voxelwise.reports.comparison.map_grid import MapGrid
@@ -78,7 +78,7 @@ class FittingWidget(QWidget):
         self.layers.show()
         self.layers.panes.show()
         self.warming = TaskRunner(self)
-        self.warming.refresh(lambda: _warm_up)
+        self.warming.refresh(self._warming_work)
 
     @property
     def busy(self) -> bool:
@@ -268,6 +268,13 @@ class FittingWidget(QWidget):
             self.data_panel,
         ):
             each.setEnabled(loaded and idle)
+
+    def _warming_work(self) -> Work | None:
+        """Loading kernels holds Python's lock, so an image that is on its way goes first."""
+        if not (self.tasks.busy or self.tasks.waiting or self.layers.group.updates.busy):
+            return _warm_up
+        self.warming.refresh(self._warming_work)
+        return None
 
     def _opened(self) -> None:
         if self.state.exam is not None:
