@@ -163,6 +163,7 @@ class FitPanel(QWidget):
         self.settings_button.toggled.connect(self._show)
         state.choices_changed.connect(self._show)
         state.series_changed.connect(self._show)
+        state.fits_changed.connect(self._show)
 
     @property
     def form(self) -> SettingsForm:
@@ -187,6 +188,8 @@ class FitPanel(QWidget):
         on_stan = state.engine == "stan" and "stan" in method.engines
         only = " IVIM only." * (method.served == ("ivim",))
         self.summary.setText(method.summary + only + " Runs in Stan." * on_stan)
+        # The default's maps come unasked, and on a small screen their buttons need this room.
+        self.summary.setVisible(method.name != ivim.DEFAULT_METHOD or state.maps is None)
         changed = state.settings[method.name] != method.settings()
         self.settings_button.setText("Settings (changed)" if changed else "Settings")
         self.scope.select(state.scope)
