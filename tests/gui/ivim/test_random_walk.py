@@ -66,7 +66,7 @@ class User:
 
     def do_fit(self):
         panel = self.widget.fit_panel
-        panel.method.setCurrentText(self.random.choice(["ADC", "lsq-seg"]))
+        panel.method.setCurrentText(self.random.choice(["ADC", "lsq-seg", "adaptive"]))
         panel.scope.buttons[self.random.choice(["rois", "slice", "volume"])].click()
         panel.fit_button.click()
 
@@ -135,6 +135,7 @@ def check_agreement(widget, folder):
     )
     for roi in exam.rois[:10]:
         np.testing.assert_array_equal(layers[roi.name].data.T[::-1, ::-1, ::-1], roi.mask)
+    assert exam.live_fit is None or exam.live_fit.maps.name not in exam.stale
     if maps is None or not exam.drawn:
         return
     export_fit(folder, exam.series, maps, exam.drawn, overwrite=True)
@@ -164,7 +165,7 @@ def check_nothing_lost(before, exam):
         return
     masks = {roi.key: roi.mask for roi in exam.rois}
     assert all((masks[roi.key] >= roi.mask).all() for roi in before.outlined)
-    for old in before.fits:
+    for old in (each for each in before.fits if not each.live):
         heirs = [new for new in exam.fits if new.request == old.request]
         assert heirs
         if old.request.scope == "volume" and old.is_of(exam.series):

@@ -238,6 +238,7 @@ def test_the_inspector_follows_the_mouse_over_the_canvas(sample, viewer, wait):
 def test_painting_updates_the_roi_and_marks_the_fit_stale(sample, viewer, wait):
     state, fitting = sample.state, sample
     compare(sample, wait, ["lsq-seg"])
+    state.choose(method="lsq-seg")  # the map of the default would follow the brush
     fitting.open_tab("Fit")
     sample.roi_panel.tools.buttons["brush"].click()
     fitting.open_tab("Inspect")

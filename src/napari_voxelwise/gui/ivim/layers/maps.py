@@ -265,9 +265,9 @@ class MapLayers(QObject):
         data = grid.to_display(shown.values) * np.float32(shown.scale)
         if state.hidden is not None and name not in MEASURES:
             data[grid.to_display(state.hidden)] = np.nan
-        limits = overlays.colour_limits(shown, name, state.fits.values())
         if layer is None:
-            self._limits[name] = limits
+            self._limits[name] = overlays.colour_limits(shown, name, state.fits.values())
+        limits = self._limits[name]
         options = {"name": shown.title, "colormap": colormap_of(shown), "contrast_limits": limits}
         source = SourceGrid(grid, shown.scale)
         layer = self._group.put(key, Image, data, source, rgb=False, visible=False, **options)
