@@ -96,7 +96,7 @@ class Series:
         """Its DICOM files, if it came from any."""
         return self.metadata.dicom
 
-    @property
+    @cached_property
     def slice_axis(self) -> int:
         """The voxel axis that crosses the acquired plane."""
         return geometry.slice_axis(self.shape, self.affine)
