@@ -160,4 +160,4 @@ class Fitting(Action):
 
     def _find_body(self) -> Work | None:
         series = self.state.series
-        return series and (lambda _: series.body)
+        return None if series is None else lambda _: series.body
