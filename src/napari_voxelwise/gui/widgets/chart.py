@@ -35,6 +35,7 @@ class ChartView(pg.PlotWidget):
         for side in ("left", "bottom"):
             self.getAxis(side).setStyle(tickFont=font, maxTickLevel=1, tickLength=3)
             self.getAxis(side).enableAutoSIPrefix(False)
+        self.getPlotItem().setContentsMargins(0, FONT_PIXELS / 2, 0, 0)  # for the top tick's label
         self.getAxis("left").setWidth(54)
         self.getAxis("bottom").setHeight(36)
         self._apply_theme()

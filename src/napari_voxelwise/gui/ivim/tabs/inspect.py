@@ -47,7 +47,7 @@ class Inspector(Tab):
         self.numbers.setWordWrapMode(QTextOption.WrapMode.WordWrap)
         self.numbers.setMinimumHeight(90)
         self.numbers.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-        self.curves, self.residuals = ChartView(viewer, 130), ChartView(viewer, 85)
+        self.curves, self.residuals = ChartView(viewer, 170), ChartView(viewer, 90)
         self.histogram = ChartView(viewer, 100)
         self.curves.hideAxis("bottom")  # the residuals under it have the same
         self.add(row(self.modes, self.log_box, self.save_button, stretch=self.modes))
