@@ -111,23 +111,27 @@ def measure(widget, name, path):
         where = np.array(widget.state.exam.grid.shape) // 2 + (0, 0, along)
         widget.viewer.layers.selection.active.paint(where, 1)
 
+    def mapped():
+        layer = widget.layers.group.layers.get(("map", "D"))
+        return layer is not None and layer.visible
+
     def followed():
         """The ROI's map is in its layer, and its estimate in the table."""
         exam, summaries = widget.state.exam, widget.results.summaries
-        layer = widget.layers.group.layers.get(("map", "D"))
         tabled = summaries and summaries[0].roi is exam.rois[0]
-        return exam.fits and not exam.stale and tabled and layer is not None and layer.visible
+        return exam.fits and not exam.stale and tabled and mapped()
 
     def on_screen():
         return not (widget.tasks.busy or widget.tasks.waiting or widget.layers.busy)
 
     yield step("Load", lambda: widget.open_paths([path]), on_screen)
+    yield step("Fit this slice, click to the first map", lambda: fit("slice"), mapped)
+    step("", lambda: widget.state.remove_fit(widget.state.fit))
     yield step("First ROI", widget.roi_panel.tools.buttons["brush"].click)
     yield step("First stroke, to its map and estimate", stroke, followed)
     title = "Later stroke, to its map and estimate"
     strokes = [step(title, partial(stroke, 4 * n), followed) for n in range(1, 6)]
     yield [strokes[0][0], *np.median([row[1:] for row in strokes], axis=0)]
-    yield step("Fit this slice, until all four layers exist", lambda: fit("slice"))
     step("", partial(widget.viewer.dims.set_current_step, 1, 2))
     yield step("Fit another slice, click to map", lambda: fit("slice"), shown)
     yield step("Switch map", widget.map_bar.maps.buttons["f"].click)
