@@ -12,9 +12,9 @@ from napari_voxelwise import ivim
 PAIRS = [
     ("lsq-full", "osipy", 10),
     ("lsq-seg", "ivim-mri seg", 10),
-    ("gauss-full", "ivim-mri bayes", 100),
-    ("gauss-seg", "ivim-mri bayes", 100),
-    ("car", "ivim-mri spatial", 50),
+    ("gauss-full", "ivim-mri bayes", 400),
+    ("gauss-seg", "ivim-mri bayes", 400),
+    ("car", "ivim-mri spatial", 150),
     ("adaptive", "our car", 1),
 ]
 

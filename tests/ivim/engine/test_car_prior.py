@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_voxelwise import ivim
-from napari_voxelwise.ivim.engine.car_prior import lay_out
+from napari_voxelwise.ivim.engine.car_prior import APART, lay_out
 from napari_voxelwise.ivim.engine.curves import gather
 from napari_voxelwise.ivim.engine.problem import Problem, neighbour_table
 from napari_voxelwise.parallel import Pool
@@ -31,5 +31,7 @@ def test_neighbours_lie_where_the_kernel_looks_and_lanes_never_meet(shape, fille
             expected = layout.slots[other[other >= 0] - layout.span.start]
             assert ((there * 16 + lane + shift)[other >= 0] == expected).all()
         touched = np.column_stack([np.arange(len(table)), table])[layout.span].ravel()
-        pairs = np.column_stack([np.repeat(block, 9), touched])[touched >= 0]
+        # Blocks that are updated together touch no voxel twice.
+        group = block // (APART * layout.together) * APART + block % APART
+        pairs = np.column_stack([np.repeat(group, 9), touched])[touched >= 0]
         assert len(np.unique(pairs, axis=0)) == len(pairs)

@@ -39,6 +39,28 @@ def test_gauss_full_matches_the_posterior_summed_on_a_grid():
         assert (weight * (x > high)).sum(axis=0).mean() == pytest.approx(0.025, abs=0.015)
 
 
+@pytest.mark.parametrize("snr", [15, 60])
+def test_step_2_of_gauss_seg_matches_the_posterior_summed_on_a_grid(snr):
+    series = ivim.phantoms.make("head-neck", snr=snr, shape=(12, 12, 1)).series
+    maps, b = ivim.fit(series, "gauss-seg"), series.b_values
+    noise = maps.record["diagnostics"]["step_2"]["noise_sd"]
+    f, d_star = (x.ravel() for x in np.meshgrid(midpoints(0.5, 100), midpoints(0.07, 140)))
+    prior = stats.norm(0.1, 0.1).logpdf(f) + stats.norm(0.01, 0.01).logpdf(d_star)
+    perfusion = 1 - f[:, None] + f[:, None] * np.exp(-b * d_star[:, None])
+    slow = np.exp(-b[:, None] * maps["D"].ravel())
+    along, norm = perfusion @ (slow * series.signal.reshape(-1, 9).T), perfusion**2 @ slow**2
+    log_density = prior[:, None] - np.log(norm) / 2 + along**2 / norm / (2 * noise**2)
+    weight = np.exp(log_density - log_density.max(axis=0))
+    weight /= weight.sum(axis=0)
+    for name, x in [("f", f), ("Dstar", d_star)]:
+        mean = x @ weight
+        errors = (maps[name].ravel() - mean) / np.sqrt(x**2 @ weight - mean**2)
+        assert np.sqrt(np.mean(errors**2)) < 0.1
+        assert errors.mean() == pytest.approx(0, abs=0.025)
+        above = (weight * (x[:, None] > maps[f"{name}_high"].ravel())).sum(axis=0)
+        assert above.mean() == pytest.approx(0.025, abs=0.008)
+
+
 @pytest.mark.parametrize("method", ["gauss-full", "gauss-seg", "car"])
 @pytest.mark.parametrize("snr", [20, 40, 60, 80])
 def test_the_papers_table_1(shared_data, method, snr):
@@ -65,6 +87,11 @@ def test_car_does_not_depend_on_the_length_of_its_chains():
         assert np.sqrt(np.mean(((short[name] - long[name]) / sd) ** 2)) < 0.3
 
 
+def test_nearly_all_of_cars_voxels_converge():
+    flags = ivim.fit(ivim.phantoms.make("head-neck", snr=40).series, "car")["flags"]
+    assert 0.005 < np.mean(flags.astype(int) & ivim.Flag.NOT_CONVERGED > 0) < 0.035
+
+
 def test_chains_that_are_too_short_say_so():
     series = ivim.phantoms.make("head-neck", snr=20, shape=(40, 40, 1)).series
     brief = ivim.METHODS["car"].settings(warm_up=60, iterations=160)
@@ -72,7 +99,8 @@ def test_chains_that_are_too_short_say_so():
         np.mean(maps["flags"].astype(int) & ivim.Flag.NOT_CONVERGED > 0)
         for maps in (ivim.fit(series, "car", settings=brief), ivim.fit(series, "car"))
     ]
-    assert flagged[0] > 0.25 > flagged[1]
+    assert flagged[0] > 0.15
+    assert flagged[1] < 0.08
 
 
 def test_chains_run_in_turn_give_the_same_maps(monkeypatch):

@@ -17,6 +17,7 @@ import numpy as np
 
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import simd
+from napari_voxelwise.ivim.engine.likelihood import Free, store_free
 from napari_voxelwise.ivim.engine.problem import AROUND, Problem
 from napari_voxelwise.ivim.engine.simd import (
     WIDTH,
@@ -31,7 +32,14 @@ from napari_voxelwise.ivim.engine.simd import (
     uniform,
     where,
 )
-from napari_voxelwise.ivim.engine.simd_math import exp
+from napari_voxelwise.ivim.engine.simd_math import (
+    Vector,
+    add_scaled,
+    exp,
+    load_vector,
+    scaled,
+    times,
+)
 from napari_voxelwise.parallel import batches
 
 # Columns of `priors`, which has a row for each parameter. ODDS is the log of the spatial
@@ -43,6 +51,8 @@ DEGREE = 8
 GAP, COUPLING, FIELD_ROWS = 0, 3, 6
 # About so many make a slab.
 VOXELS = 8192
+# Up to TOGETHER blocks of a row are updated together, spaced beyond the prior's reach.
+TOGETHER, APART = 8, 3
 
 
 @inline
@@ -80,45 +90,48 @@ def draw_component(
 
 @inline
 def conditional(
-    x: Lanes,
-    links: Array,
-    reach: Array,
-    field: Array,
-    priors: Array,
-    generator: Array,
-    block: int,
-    j: int,
-) -> tuple[Lanes, Lanes]:
-    """The precision of parameter j's prior, and the slope of its logarithm at x."""
-    if not priors[j, FREE]:
-        return broadcast(1.0), broadcast(0.0)
+    x: Vector, links: Array, reach: Array, field: Array, priors: Array, block: int
+) -> tuple[Vector, Vector]:
+    """The precision of each parameter's prior, and the slope of its logarithm at x."""
+    alone, offset = column(priors, PRECISION), add_scaled(column(priors, MEAN), -1.0, x)
     if not len(reach):
-        return broadcast(priors[j, PRECISION]), (priors[j, MEAN] - x) * priors[j, PRECISION]
-    draw_component(x, links, field, priors, generator, block, j)
+        return alone, times(alone, offset)
     degree = load(links, block, DEGREE, 0)
-    z = load(field, block, COUPLING + j, 0) * degree
-    stiffness, pull = z * degree, -z * load(field, block, GAP + j, 0)
+    z = scaled(degree, load_vector(field, block, COUPLING))
+    stiffness, pull = scaled(degree, z), scaled(-1.0, times(z, load_vector(field, block, GAP)))
     for k in range(DEGREE):
         other, shift = _neighbour(block, reach[k], len(field))
-        coupling = load(links, block, k, 0) * load(field, other, COUPLING + j, shift)
-        stiffness += coupling
-        pull += coupling * load(field, other, GAP + j, shift)
-    alone = where(z > 0.0, 0.0, priors[j, PRECISION])
+        coupling = scaled(load(links, block, k, 0), load_vector(field, other, COUPLING, shift))
+        stiffness = add_scaled(stiffness, 1.0, coupling)
+        pull = add_scaled(pull, 1.0, times(coupling, load_vector(field, other, GAP, shift)))
+    alone = (
+        where(z[0] > 0.0, 0.0, alone[0]),
+        where(z[1] > 0.0, 0.0, alone[1]),
+        where(z[2] > 0.0, 0.0, alone[2]),
+    )
+    spatial = column(priors, SCALE_PRECISION)
     return (
-        alone + stiffness * priors[j, SCALE_PRECISION],
-        alone * (priors[j, MEAN] - x) + pull * priors[j, SCALE_PRECISION],
+        add_scaled(alone, 1.0, times(stiffness, spatial)),
+        add_scaled(times(alone, offset), 1.0, times(pull, spatial)),
     )
 
 
 @inline
-def shift_gaps(change: Lanes, links: Array, reach: Array, field: Array, block: int, j: int) -> None:
-    """Follow a change of parameter j in this block."""
-    own = load(field, block, GAP + j, 0) + load(links, block, DEGREE, 0) * change
-    store(field, block, GAP + j, 0, own)
+def column(priors: Array, k: int) -> Vector:
+    return broadcast(priors[0, k]), broadcast(priors[1, k]), broadcast(priors[2, k])
+
+
+@inline
+def shift_gaps(
+    change: Vector, free: Free, links: Array, reach: Array, field: Array, block: int
+) -> None:
+    """Follow a change of the parameters in this block."""
+    own = add_scaled(load_vector(field, block, GAP), load(links, block, DEGREE, 0), change)
+    store_free(field, block, GAP, own, free)
     for k in range(DEGREE):
         other, shift = _neighbour(block, reach[k], len(field))
-        gap = load(field, other, GAP + j, shift) - load(links, block, k, 0) * change
-        store(field, other, GAP + j, shift, gap)
+        gap = add_scaled(load_vector(field, other, GAP, shift), -load(links, block, k, 0), change)
+        store_free(field, other, GAP, gap, free, shift)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +142,7 @@ class GraphLayout:
     slots: Array
     length: int
     reach: Array  # blocks to the neighbour at each step of AROUND; empty without a graph
+    together: int = TOGETHER
 
     def pack(self, values: Array, dtype: type = np.float32) -> Array:
         """The slab's (voxels, rows) as blocks; empty slots are zero."""
@@ -165,7 +179,9 @@ def _strung(span: slice, lines: Array, columns: Array) -> GraphLayout:
     row, column = (np.unique(axis, return_inverse=True)[1] for axis in (lines, columns))
     width = int(column.max()) + 1
     place = row * width + column
-    length = max(int(place.max()) // WIDTH + 1, 2 * width + 3)
+    length = max(int(place.max()) // WIDTH + 1, 2 * width + APART)
+    # They must stay out of reach of each other's next row, and of the next lane.
+    together = max(min(TOGETHER, width // APART, (length - 2 * width) // APART), 1)
     lane, block = np.divmod(place, length)
     reach = np.array([down * width + across for down, across in AROUND], np.int64)
-    return GraphLayout(span, (block * WIDTH + lane).astype(np.int32), length, reach)
+    return GraphLayout(span, (block * WIDTH + lane).astype(np.int32), length, reach, together)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine.simd import Lanes, Mask, broadcast, inline, load, where
+from napari_voxelwise.ivim.engine.simd import Lanes, Mask, broadcast, inline, load, store, where
 from napari_voxelwise.ivim.engine.simd_math import (
     TINY,
     Triangle,
@@ -17,6 +17,9 @@ from napari_voxelwise.ivim.engine.simd_math import (
 
 # A fast rate that leaves no perfusion signal at any b above zero.
 INSTANT = 1e6
+# Which of D, f and the rate are sampled. Where these are constants, the compiler drops all
+# arithmetic on the others.
+Free = tuple[bool, bool, bool]
 
 
 class Linearisation(NamedTuple):
@@ -66,6 +69,25 @@ def linearise_rss(
         add_scaled(descent, -correction, overlap),
         add_outer(curvature, overlap, scaled(-inverse, overlap)),
     )
+
+
+@inline
+def only(free: Free, x: Vector, otherwise: float = 0.0) -> Vector:
+    return (
+        where(free[0], x[0], otherwise),
+        where(free[1], x[1], otherwise),
+        where(free[2], x[2], otherwise),
+    )
+
+
+@inline
+def store_free(array: Array, block: int, row: int, x: Vector, free: Free, lane: int = 0) -> None:
+    if free[0]:
+        store(array, block, row, lane, x[0])
+    if free[1]:
+        store(array, block, row + 1, lane, x[1])
+    if free[2]:
+        store(array, block, row + 2, lane, x[2])
 
 
 @inline

@@ -13,7 +13,7 @@ from statistics import NormalDist
 import numpy as np
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine import car_prior, mcmc_kernel, simd
+from napari_voxelwise.ivim.engine import car_prior, independence_kernel, mcmc_kernel, simd
 from napari_voxelwise.ivim.engine.car_prior import GraphLayout, lay_out
 from napari_voxelwise.ivim.engine.likelihood import INSTANT
 from napari_voxelwise.ivim.engine.mcmc_kernel import DRAWS, SUMMARY_ROWS, TAIL
@@ -33,6 +33,11 @@ CHAINS = 2
 # Sweeps in a round.
 WARM_UP_SWEEPS = 6
 KEPT_SWEEPS = 16
+# Independence proposals are first fitted to at least so many sweeps of linearised ones.
+LEAST_LINEARISED = 60
+# They are used while the noise SD stays within this factor of what it was at that time. It keeps
+# falling for long on nearly noise-free data.
+NOISE_DRIFT = 1.4
 CROWDED = 500_000  # voxels
 RESULT_ROWS = [
     mcmc_kernel.MEAN,
@@ -44,7 +49,8 @@ START_NOISE = 0.03
 # Spatial scales start at this many times their floors, where maps move faster.
 START_SCALE = 3
 HIGHEST_GAIN = 6
-SLICE_STEPS = 6
+SLICE_STEPS = 4
+NO_FIELD = simd.empty(0, car_prior.FIELD_ROWS)
 
 
 def sample(
@@ -58,15 +64,7 @@ def sample(
     """Run each chain for `warm_up` sweeps, and then for `iterations` or a few more."""
     data = pool.map(lambda slab: _pack(problem, slab), lay_out(problem), part(progress, 0, 0))
     chains = [_Chain(problem, child) for child in seed.spawn(CHAINS)]
-    thin = math.ceil(iterations / DRAWS)
-    per_round = max(1, KEPT_SWEEPS // thin)
-    rounds = [
-        _Round(WARM_UP_SWEEPS, greedy=done < warm_up / 5)
-        for done in range(0, warm_up, WARM_UP_SWEEPS)
-    ] + [
-        _Round(thin * min(per_round, DRAWS - draw), thin, draw)
-        for draw in range(0, DRAWS, per_round)
-    ]
+    rounds = _rounds(warm_up, iterations, spatial=problem.neighbours is not None)
     # Chains are independent, so taking them in turn saves memory and changes no result.
     turns = [[chain] for chain in chains] if len(problem.curves) > CROWDED else [chains]
     for k, turn in enumerate(turns):
@@ -74,6 +72,28 @@ def sample(
     slabs = [packed.slab for packed in data]
     del data
     return _summarise(problem, chains, slabs, pool, part(progress, 1, 1))
+
+
+def _rounds(warm_up: int, iterations: int, spatial: bool) -> list["_Round"]:
+    """Without a spatial prior, independence proposals take over halfway through the warm-up.
+
+    They adapt until its end only: adapting to kept draws would thin the posterior's tails.
+    """
+    linearised = warm_up if spatial else max(warm_up // 2, LEAST_LINEARISED)
+    greedy = linearised * (0.2 if spatial else 0.4)
+    rounds = [
+        _Round(WARM_UP_SWEEPS, greedy=done < greedy, adapt=done >= greedy and not spatial)
+        for done in range(0, linearised, WARM_UP_SWEEPS)
+    ]
+    if not spatial:
+        rest = range(0, max(warm_up - linearised, LEAST_LINEARISED), KEPT_SWEEPS)
+        rounds += [_Round(KEPT_SWEEPS, independent=True, adapt=True) for _ in rest]
+    thin = math.ceil(iterations / DRAWS)
+    per_round = max(1, KEPT_SWEEPS // thin)
+    return rounds + [
+        _Round(thin * min(per_round, DRAWS - draw), thin, draw, independent=not spatial)
+        for draw in range(0, DRAWS, per_round)
+    ]
 
 
 def _run(
@@ -123,6 +143,7 @@ class _Chain:
     def __init__(self, problem: Problem, seed: np.random.SeedSequence) -> None:
         self.problem, self.seed, self.free = problem, seed, _free(problem)
         self.b_values = (problem.curves.b_values / UNIT).astype(np.float32)
+        self.share = 0.0 if problem.rate_is_sum else 1.0
         self.noise = START_NOISE
         self.history: list[list[float]] = []
         self.results: list[Array] = []
@@ -193,24 +214,38 @@ class _SlabChain:
         self.summary = simd.full(slab.length, len(chain.free) * SUMMARY_ROWS, np.inf)
         self.summary[:, mcmc_kernel.MEAN :: SUMMARY_ROWS] = 0
         self.summary[:, mcmc_kernel.SQUARES :: SUMMARY_ROWS] = 0
+        self.moves = simd.empty(slab.together, mcmc_kernel.MOVE_ROWS)
+        blocks = 0 if len(slab.reach) else slab.length
+        self.moments, self.seen = simd.full(blocks, independence_kernel.MOMENT_ROWS, 0), 0
+        self.noise = chain.noise  # when `moments` began
 
     def finish(self) -> Array:
         """(4, voxels, free parameters): the `RESULT_ROWS` of the summary, which is then freed."""
         rows = self.data.slab.unpack(self.summary).reshape(-1, len(self.chain.free), SUMMARY_ROWS)
-        del self.summary, self.state
+        del self.summary, self.state, self.moments
         return np.moveaxis(rows[..., RESULT_ROWS], -1, 0)
 
 
 @dataclass(frozen=True)
 class _Round:
+    """Sweeps given the shared SDs. If `adapt`, the independence proposals learn from them."""
+
     sweeps: int
     thin: int = 0
     draw: int = 0
     greedy: bool = False
+    independent: bool = False
+    adapt: bool = False
 
     def advance(self, walker: _SlabChain) -> Array:
         chain, data, slab = walker.chain, walker.data, walker.data.slab
         totals = np.zeros((1, mcmc_kernel.TOTAL_ROWS, simd.WIDTH), np.float32)
+        if self.adapt and not walker.seen:
+            walker.noise = chain.noise
+        steady = 1 / NOISE_DRIFT < walker.noise / chain.noise < NOISE_DRIFT
+        independent = self.independent and steady
+        # One linearised sweep lets a chain leave a place that independence proposals seldom reach.
+        sweeps, thin = (1, 0) if independent else (self.sweeps, self.thin)
         mcmc_kernel.advance(
             chain.b_values,
             data.mean,
@@ -218,19 +253,39 @@ class _Round:
             data.links,
             slab.reach,
             chain.priors,
-            0.0 if chain.problem.rate_is_sum else 1.0,
+            chain.share,
             1 / chain.noise,
             self.greedy,
-            self.sweeps,
-            self.thin,
+            sweeps,
+            thin,
             self.draw,
             walker.state,
             walker.generator,
             walker.summary,
             simd.empty(slab.length, mcmc_kernel.LINEARISATION_ROWS),
-            simd.full(slab.length if len(slab.reach) else 0, car_prior.FIELD_ROWS, 0),
+            walker.moves,
+            simd.full(slab.length, car_prior.FIELD_ROWS, 0) if len(slab.reach) else NO_FIELD,
             totals,
         )
+        if independent or self.adapt:
+            walker.seen = independence_kernel.advance(
+                chain.b_values,
+                data.mean,
+                data.count,
+                chain.priors,
+                chain.share,
+                1 / chain.noise,
+                self.adapt,
+                walker.seen,
+                self.sweeps if independent else 0,
+                self.thin,
+                self.draw,
+                walker.state,
+                walker.generator,
+                walker.summary,
+                walker.moments,
+                totals,
+            )
         return totals
 
 
@@ -282,6 +337,8 @@ def draw_scale(
 
     lowest, width = math.log(floor), 3 / math.sqrt(max(terms, 1))
     u = math.log(max(math.sqrt(sum_of_squares / max(terms, 1)), floor))
+    # Against the floor, the density falls exponentially.
+    width /= 1 + width * max(terms - sum_of_squares / floor**2, 0) / 3
     for _ in range(SLICE_STEPS):
         level = log_density(u) - rng.expovariate(1)
         left = right = u

@@ -11,11 +11,14 @@ from typing import NamedTuple
 from napari_voxelwise.compiled import kernel
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import car_prior
-from napari_voxelwise.ivim.engine.car_prior import COUPLING, FREE, GAP, HIGH
+from napari_voxelwise.ivim.engine.car_prior import APART, COUPLING, FREE, GAP, HIGH
 from napari_voxelwise.ivim.engine.likelihood import (
+    Free,
     Linearisation,
     choose_linearisation,
     linearise_rss,
+    only,
+    store_free,
 )
 from napari_voxelwise.ivim.engine.simd import (
     Lanes,
@@ -40,23 +43,48 @@ from napari_voxelwise.ivim.engine.simd_math import (
     load_vector,
     log,
     normal_pair,
-    rescale,
     scaled,
     store_vector,
     times,
 )
 
-OVERRELAXED = 0.9
-# Short steps, on alternate sweeps, get a voxel out of places where the linearisation is poor.
+# Alpha where the prior decides, and in kept sweeps where the data do.
+OVERRELAXED, RELAXED = 0.9, 0.25
+# Short steps, on every second discarded sweep and every fifth kept one, get a voxel out of places
+# where the linearisation is poor.
 UNDERRELAXED = -0.7
+# Proposals take this part of the likelihood's curvature, since its tails are heavier than normal.
+CURVATURE = 0.9
 AMPLITUDE, STATE_ROWS = 3, 4
 LINEARISATION_ROWS = 12
+# Rows of `moves`, after the linearisation at the proposed point. The log prior has PRECISION and
+# SLOPE. A move is taken if the log posterior's rise plus HASTINGS exceeds log(THRESHOLD).
+PRECISION, SLOPE, NOISE, MOVE, POINT = range(LINEARISATION_ROWS, LINEARISATION_ROWS + 15, 3)
+RISE, HASTINGS, THRESHOLD, MOVE_ROWS = range(POINT + 3, POINT + 7)
 # Rows of `summary`, for each free parameter in turn: the running mean and sum of squares, the
 # lowest draws and the negatives of the highest. The 4th of 160 is the 2.5 % quantile.
 DRAWS, TAIL = 160, 4
 MEAN, SQUARES, LOWEST, HIGHEST, SUMMARY_ROWS = 0, 1, 2, 2 + TAIL, 2 + 2 * TAIL
 # Rows of `totals`: the sum of squares, then for each parameter sum(z) and sum(c t**2).
 MEMBERS, ROUGHNESS, TOTAL_ROWS = 1, 4, 7
+
+
+class Slab(NamedTuple):
+    """The arguments of `advance` that an update works on."""
+
+    b_values: Array
+    mean: Array
+    counts: Array
+    links: Array
+    reach: Array
+    priors: Array
+    share: float
+    weight: float
+    state: Array
+    generator: Array
+    linearisations: Array
+    moves: Array
+    field: Array
 
 
 class Proposal(NamedTuple):
@@ -69,49 +97,61 @@ class Proposal(NamedTuple):
 
 
 @inline
-def _cushion(x: Lanes, slope: Lanes, high: float) -> Lanes:
-    """Precision that shortens steps towards a near bound, where the density is exponential."""
+def _cushion(x: Lanes, precision: Lanes, slope: Lanes, priors: Array, j: int) -> Lanes:
+    """`precision`, raised to shorten steps towards a near bound, where the density is exponential.
+
+    Neighbours that hold a voxel more tightly need no help, which would spoil the overrelaxation.
+    """
     steepness = abs(slope)
-    lengths = steepness * where(slope > 0.0, minimum(high - x, 1e6), x)
-    return 1.5 * steepness * steepness / (1.0 + lengths + 0.1 * lengths * lengths)
+    lengths = steepness * where(slope > 0.0, minimum(priors[j, HIGH] - x, 1e6), x)
+    extra = 1.5 * steepness * steepness / (1.0 + lengths + 0.1 * lengths * lengths)
+    return maximum(precision, minimum(precision, priors[j, car_prior.PRECISION]) + extra)
 
 
 @inline
 def linearise(
     x: Vector,
     fit: Linearisation,
-    weight: float,
+    prior: tuple[Vector, Vector],
+    free: Free,
     priors: Array,
-    precision: Vector,
-    slope: Vector,
+    weight: float,
     lean: float,
 ) -> Proposal:
-    """`precision` and `slope` are the log prior's; `weight` is 1 / the noise SD.
+    """`prior` is the log prior's precision and slope; `weight` is 1 / the noise SD.
 
     `lean` is alpha where the data decide.
     """
-    scale = scaled(fit.amplitude * weight, (priors[0, FREE], priors[1, FREE], priors[2, FREE]))
-    slope = add_scaled(slope, weight, times(scale, fit.descent))
+    gain, precision = fit.amplitude * weight, only(free, prior[0], 1.0)
+    slope = only(free, add_scaled(prior[1], weight * gain, fit.descent))
     cushioned = (
         precision[0],
-        precision[1] + _cushion(x[1], slope[1], priors[1, HIGH]),
-        precision[2] + _cushion(x[2], slope[2], priors[2, HIGH]),
+        _cushion(x[1], precision[1], slope[1], priors, 1),
+        _cushion(x[2], precision[2], slope[2], priors, 2),
     )
-    lower, inverse = factorise(rescale(fit.curvature, scale, cushioned))
+    square, c = gain * gain * CURVATURE, fit.curvature
+    along = only(free, add_scaled(cushioned, square, (c[0], c[2], c[5])), 1.0)
+    across = only(_pairs(free), scaled(square, (c[1], c[3], c[4])))
+    lower, inverse = factorise((along[0], across[0], along[1], across[1], across[2], along[2]))
+    lower, inverse = only(_pairs(free), lower), only(free, inverse, 1.0)
     sd = (sqrt(inverse[0]), sqrt(inverse[1]), sqrt(inverse[2]))
     share = times(precision, inverse)
     alpha = lean + (OVERRELAXED - lean) * minimum(share[0] * share[1] * share[2], 1.0)
-    drift = scaled(1.0 + alpha, times(sd, forward(lower, slope)))
-    return Proposal(lower, sd, drift, sqrt(1.0 - alpha * alpha))
+    away = times(sd, forward(lower, slope))
+    return Proposal(lower, sd, only(free, scaled(1.0 + alpha, away)), sqrt(1.0 - alpha * alpha))
 
 
 @inline
-def draw_noise(priors: Array, generator: Array) -> Vector:
-    """Standard normal for the free parameters, and zero for the others."""
+def _pairs(free: Free) -> Free:
+    """For the entries 10, 20 and 21 of a matrix."""
+    return free[1] & free[0], free[2] & free[0], free[2] & free[1]
+
+
+@inline
+def draw_noise(free: Free, generator: Array) -> Vector:
+    """Standard normal, and independent among the free parameters."""
     first, second = normal_pair(generator)
-    if priors[0, FREE] and priors[2, FREE]:
-        return first, second, normal_pair(generator)[0]
-    return first * priors[0, FREE], second * priors[1, FREE], first * priors[2, FREE]
+    return first, second, normal_pair(generator)[0] if free[0] and free[2] else first
 
 
 @inline
@@ -132,35 +172,33 @@ def return_noise(back: Proposal, step: Vector) -> Vector:
 
 
 @inline
-def volume_ratio(back: Proposal, out: Proposal, priors: Array) -> Lanes:
-    """The ratio of the two proposals' normalising constants."""
-    above = back.sd[0] * back.sd[1] * back.sd[2]
-    below = out.sd[0] * out.sd[1] * out.sd[2]
-    for j in range(3):
-        if priors[j, FREE]:
-            above, below = above * back.jitter, below * out.jitter
-    return above / below
+def volume(proposal: Proposal, free: Free) -> Lanes:
+    """The proposal's normalising constant."""
+    sd = only(free, scaled(proposal.jitter, proposal.sd), 1.0)
+    return sd[0] * sd[1] * sd[2]
 
 
 @inline
-def _allowed(x: Vector, priors: Array) -> Mask:
+def allowed(x: Vector, priors: Array) -> Mask:
     positive = minimum(minimum(x[0], x[1]), x[2]) >= 0.0
     return positive & (x[1] <= priors[1, HIGH])
 
 
 @inline
-def _load_linearisation(linearisations: Array, block: int) -> Linearisation:
-    rss, amplitude, norm = load_vector(linearisations, block, 0)
-    curvature = load_vector(linearisations, block, 6) + load_vector(linearisations, block, 9)
-    return Linearisation(rss, amplitude, norm, load_vector(linearisations, block, 3), curvature)
+def _load_linearisation(array: Array, block: int) -> Linearisation:
+    rss, amplitude, norm = load_vector(array, block, 0)
+    along, across = load_vector(array, block, 6), load_vector(array, block, 9)
+    curvature = (along[0], across[0], along[1], across[1], across[2], along[2])
+    return Linearisation(rss, amplitude, norm, load_vector(array, block, 3), curvature)
 
 
 @inline
-def _store_linearisation(linearisations: Array, block: int, fit: Linearisation) -> None:
-    store_vector(linearisations, block, 0, (fit.rss, fit.amplitude, fit.norm))
-    store_vector(linearisations, block, 3, fit.descent)
-    store_vector(linearisations, block, 6, fit.curvature[:3])
-    store_vector(linearisations, block, 9, fit.curvature[3:])
+def _store_linearisation(array: Array, block: int, fit: Linearisation, free: Free) -> None:
+    c = fit.curvature
+    store_vector(array, block, 0, (fit.rss, fit.amplitude, fit.norm))
+    store_free(array, block, 3, fit.descent, free)
+    store_free(array, block, 6, (c[0], c[2], c[5]), free)
+    store_free(array, block, 9, (c[1], c[3], c[4]), _pairs(free))
 
 
 @inline
@@ -178,9 +216,120 @@ def _record(summary: Array, block: int, row: int, x: Lanes, draw: int) -> None:
             value = maximum(value, held)
 
 
+@inline
+def _draw(blocks: range, free: Free, slab: Slab) -> None:
+    """Each block's conditional prior, and the random numbers of its move."""
+    links, field, priors, moves = slab.links, slab.field, slab.priors, slab.moves
+    for j in range(3):
+        if len(slab.reach) and free[j]:
+            for block in blocks:
+                x = load(slab.state, block, j, 0)
+                car_prior.draw_component(x, links, field, priors, slab.generator, block, j)
+    for k, block in enumerate(blocks):
+        point = load_vector(slab.state, block, 0)
+        precision, slope = car_prior.conditional(point, links, slab.reach, field, priors, block)
+        store_free(moves, k, PRECISION, precision, free)
+        store_free(moves, k, SLOPE, slope, free)
+    for k in range(len(blocks)):
+        store_free(moves, k, NOISE, draw_noise(free, slab.generator), free)
+        store(moves, k, THRESHOLD, 0, uniform(slab.generator))
+
+
+@inline
+def _propose(blocks: range, free: Free, slab: Slab, lean: float) -> None:
+    """A move that leaves the prior's range becomes one of length zero."""
+    moves = slab.moves
+    for k, block in enumerate(blocks):
+        x, fit = load_vector(slab.state, block, 0), _load_linearisation(slab.linearisations, block)
+        prior = load_vector(moves, k, PRECISION), load_vector(moves, k, SLOPE)
+        out = linearise(x, fit, prior, free, slab.priors, slab.weight, lean)
+        move = only(free, propose_move(out, only(free, load_vector(moves, k, NOISE))))
+        point = add_scaled(x, 1.0, move)
+        point = choose(allowed(point, slab.priors), point, x)
+        store_vector(moves, k, POINT, point)
+        store_free(moves, k, MOVE, add_scaled(point, -1.0, x), free)
+        store(moves, k, THRESHOLD, 0, load(moves, k, THRESHOLD, 0) / volume(out, free))
+
+
+@inline
+def _evaluate(blocks: range, free: Free, slab: Slab) -> None:
+    for k, block in enumerate(blocks):
+        point = load_vector(slab.moves, k, POINT)
+        guess = _load_linearisation(slab.linearisations, block).amplitude
+        trial = linearise_rss(
+            slab.b_values, slab.mean, slab.counts, block, point, slab.share, guess
+        )
+        _store_linearisation(slab.moves, k, trial, free)
+
+
+@inline
+def _reverse(blocks: range, free: Free, slab: Slab, lean: float) -> None:
+    """The log prior's rise, and the density of the move back."""
+    moves = slab.moves
+    for k in range(len(blocks)):
+        precision, slope = load_vector(moves, k, PRECISION), load_vector(moves, k, SLOPE)
+        point, move = load_vector(moves, k, POINT), only(free, load_vector(moves, k, MOVE))
+        trial, bend = _load_linearisation(moves, k), times(precision, move)
+        prior = precision, add_scaled(slope, -1.0, bend)
+        back = linearise(point, trial, prior, free, slab.priors, slab.weight, lean)
+        noise, undo = only(free, load_vector(moves, k, NOISE)), only(free, return_noise(back, move))
+        store(moves, k, RISE, 0, dot(move, only(free, add_scaled(slope, -0.5, bend))))
+        store(moves, k, HASTINGS, 0, 0.5 * (dot(noise, noise) - dot(undo, undo)))
+        store(moves, k, THRESHOLD, 0, load(moves, k, THRESHOLD, 0) * volume(back, free))
+
+
+@inline
+def _decide(blocks: range, free: Free, slab: Slab, greedy: bool) -> None:
+    """Take or refuse each move, and leave in MOVE the change that was made."""
+    moves, held = slab.moves, slab.linearisations
+    for k, block in enumerate(blocks):
+        fit, trial = _load_linearisation(held, block), _load_linearisation(moves, k)
+        rise = load(moves, k, RISE, 0) + 0.5 * slab.weight * slab.weight * (fit.rss - trial.rss)
+        # Integrating S0 out leaves a factor of norm**-0.5.
+        threshold = load(moves, k, THRESHOLD, 0) * sqrt(trial.norm / fit.norm)
+        accept = (log(threshold) < rise + load(moves, k, HASTINGS, 0)) | (rise > 0.0) & greedy
+        x = load_vector(slab.state, block, 0)
+        point = choose(accept, load_vector(moves, k, POINT), x)
+        store_free(slab.state, block, 0, point, free)
+        store_free(moves, k, MOVE, add_scaled(point, -1.0, x), free)
+        _store_linearisation(held, block, choose_linearisation(accept, trial, fit), free)
+
+
+@inline
+def _update(blocks: range, free: Free, slab: Slab, lean: float, greedy: bool) -> None:
+    """Each operation of an update waits for the one before. So several blocks, out of each other's
+    reach, go through each stage together, which lets the processor overlap them.
+    """
+    _draw(blocks, free, slab)
+    _propose(blocks, free, slab, lean)
+    _evaluate(blocks, free, slab)
+    _reverse(blocks, free, slab, lean)
+    _decide(blocks, free, slab, greedy)
+    if len(slab.reach):
+        for k, block in enumerate(blocks):
+            change = load_vector(slab.moves, k, MOVE)
+            car_prior.shift_gaps(change, free, slab.links, slab.reach, slab.field, block)
+
+
+@inline
+def keep(summary: Array, block: int, x: Vector, free: Free, share: float, draw: int) -> None:
+    """Record D, f and D*, as far as they are free."""
+    values, row = (x[0], x[1], x[2] - (1.0 - share) * x[0]), 0
+    for j in range(3):
+        if free[j]:
+            _record(summary, block, row, values[j], draw)
+            row += SUMMARY_ROWS
+
+
+@inline
+def free_in(priors: Array) -> Free:
+    return priors[0, FREE] > 0, priors[1, FREE] > 0, priors[2, FREE] > 0
+
+
 @kernel(
-    "void(f4[::1], f4[:,:,::1], u2[:,:,::1], u1[:,:,::1], i8[::1], f4[:,::1], f4, f4, b1, i8, i8, "
-    "i8, f4[:,:,::1], u4[:,:,::1], f4[:,:,::1], f4[:,:,::1], f4[:,:,::1], f4[:,:,::1])",
+    "void(f4[::1], f4[:,:,::1], u2[:,:,::1], u1[:,:,::1], i8[::1], f4[:,::1], f4, f4, b1, "
+    "i8, i8, i8, f4[:,:,::1], u4[:,:,::1], f4[:,:,::1], f4[:,:,::1], f4[:,:,::1], f4[:,:,::1], "
+    "f4[:,:,::1])",
     _nrt=False,
 )
 def advance(
@@ -200,67 +349,50 @@ def advance(
     generator: Array,
     summary: Array,
     linearisations: Array,
+    moves: Array,
     field: Array,
     totals: Array,
 ) -> None:
     """Update every voxel of a slab `sweeps` times, given the noise SD and the maps' scales.
 
     Every `thin`th sweep is recorded in `summary`, from number `draw` on; none if `thin` is 0.
-    `greedy` also takes every move uphill, to leave a poor start. `linearisations` and `field` are
-    scratch space; `field` and `totals` start at zero.
+    `greedy` also takes every move uphill, to leave a poor start. `linearisations`, `moves` and
+    `field` are scratch space; `field` and `totals` start at zero.
     """
+    data = (b_values, mean, count, links, reach, priors, share, weight)
+    slab = Slab(*data, state, generator, linearisations, moves, field)
+    free = free_in(priors)
     for block in range(len(state)):
         x, guess = load_vector(state, block, 0), load(state, block, AMPLITUDE, 0)
-        _store_linearisation(
-            linearisations, block, linearise_rss(b_values, mean, count, block, x, share, guess)
-        )
+        fit = linearise_rss(b_values, mean, count, block, x, share, guess)
+        _store_linearisation(linearisations, block, fit, (True, True, True))
         for j in range(3):
-            if len(reach) and priors[j, FREE]:
+            if len(reach) and free[j]:
                 car_prior.measure_gap(state, links, reach, field, block, j)
                 car_prior.draw_component(x[j], links, field, priors, generator, block, j)
 
-    for sweep in range(sweeps):
-        lean = UNDERRELAXED if sweep % 2 else 0.0
-        for block in range(len(state)):
-            x, fit = load_vector(state, block, 0), _load_linearisation(linearisations, block)
-            p0, s0 = car_prior.conditional(x[0], links, reach, field, priors, generator, block, 0)
-            p1, s1 = car_prior.conditional(x[1], links, reach, field, priors, generator, block, 1)
-            p2, s2 = car_prior.conditional(x[2], links, reach, field, priors, generator, block, 2)
-            precision, slope = (p0, p1, p2), (s0, s1, s2)
-
-            out = linearise(x, fit, weight, priors, precision, slope, lean)
-            noise = draw_noise(priors, generator)
-            move = propose_move(out, noise)
-            point = add_scaled(x, 1.0, move)
-            allowed = _allowed(point, priors)
-            inner = choose(allowed, point, x)
-            trial = linearise_rss(b_values, mean, count, block, inner, share, fit.amplitude)
-            bend = times(precision, move)
-            back = linearise(
-                inner, trial, weight, priors, precision, add_scaled(slope, -1.0, bend), lean
-            )
-            undo = return_noise(back, move)
-
-            rise = dot(move, add_scaled(slope, -0.5, bend))
-            rise += 0.5 * weight * weight * (fit.rss - trial.rss)
-            hastings = 0.5 * (dot(noise, noise) - dot(undo, undo))
-            # Integrating S0 out leaves a factor of norm**-0.5.
-            factors = sqrt(trial.norm / fit.norm) * volume_ratio(back, out, priors)
-            accept = log(uniform(generator) * factors) < rise + hastings
-            accept = allowed & (accept | (rise > 0.0) & greedy)
-
-            point = choose(accept, point, x)
-            store_vector(state, block, 0, point)
-            _store_linearisation(linearisations, block, choose_linearisation(accept, trial, fit))
-            row = 0
-            for j in range(3):
-                if priors[j, FREE]:
-                    if len(reach):
-                        car_prior.shift_gaps(point[j] - x[j], links, reach, field, block, j)
-                    if thin and (sweep + 1) % thin == 0:
-                        value = point[j] - (1.0 - share) * point[0] if j == 2 else point[j]
-                        _record(summary, block, row, value, draw + sweep // thin)
-                    row += SUMMARY_ROWS
+    # Without a graph, a few blocks take all their sweeps while they are in the cache.
+    run = APART * len(moves)
+    tile = len(state) if len(reach) else run
+    for first in range(0, len(state), tile):
+        last = min(first + tile, len(state))
+        for sweep in range(sweeps):
+            period, usual = (5, RELAXED) if thin else (2, 0.0)
+            lean = usual if (sweeps - 1 - sweep) % period else UNDERRELAXED
+            kept = draw + sweep // thin if thin and (sweep + 1) % thin == 0 else -1
+            for start in range(first, last, run):
+                for offset in range(APART):
+                    blocks = range(start + offset, min(start + run, last), APART)
+                    # Each call is compiled for its own free parameters.
+                    if not free[0]:
+                        _update(blocks, (False, True, True), slab, lean, greedy)
+                    elif not free[2]:
+                        _update(blocks, (True, free[1], False), slab, lean, greedy)
+                    else:
+                        _update(blocks, (True, True, True), slab, lean, greedy)
+                    if kept >= 0:
+                        for block in blocks:
+                            keep(summary, block, load_vector(state, block, 0), free, share, kept)
 
     for block in range(len(state)):
         fit = _load_linearisation(linearisations, block)

@@ -40,6 +40,8 @@ class Problem:
     rate is D + D* if `rate_is_sum`, and otherwise D*; fixed at infinity, it leaves perfusion only
     at b = 0. With `neighbours` (see `neighbour_table`), each prior is mixed with the conditional
     autoregressive one, which has the weight `spatial_weight`.
+
+    The fixed parameters may be: none, D, the rate, or f and the rate.
     """
 
     curves: Curves

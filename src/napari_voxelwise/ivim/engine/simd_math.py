@@ -59,11 +59,11 @@ def normal_pair(generator: Array) -> tuple[Lanes, Lanes]:
 
 
 @inline
-def load_vector(array: Array, block: int, row: int) -> Vector:
+def load_vector(array: Array, block: int, row: int, lane: int = 0) -> Vector:
     return (
-        load(array, block, row, 0),
-        load(array, block, row + 1, 0),
-        load(array, block, row + 2, 0),
+        load(array, block, row, lane),
+        load(array, block, row + 1, lane),
+        load(array, block, row + 2, lane),
     )
 
 
@@ -110,19 +110,6 @@ def add_outer(m: Triangle, x: Vector, y: Vector) -> Triangle:
         m[3] + x[2] * y[0],
         m[4] + x[2] * y[1],
         m[5] + x[2] * y[2],
-    )
-
-
-@inline
-def rescale(m: Triangle, s: Vector, diagonal: Vector) -> Triangle:
-    """diag(s) m diag(s) + diag(diagonal)."""
-    return (
-        m[0] * (s[0] * s[0]) + diagonal[0],
-        m[1] * (s[1] * s[0]),
-        m[2] * (s[1] * s[1]) + diagonal[1],
-        m[3] * (s[2] * s[0]),
-        m[4] * (s[2] * s[1]),
-        m[5] * (s[2] * s[2]) + diagonal[2],
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine import mcmc, mcmc_kernel
+from napari_voxelwise.ivim.engine import independence_kernel, mcmc, mcmc_kernel
 from napari_voxelwise.ivim.engine.curves import BATCH, Curves
 from napari_voxelwise.ivim.engine.least_squares import Solver
 from napari_voxelwise.ivim.engine.noise import voxel_sd
@@ -43,6 +43,11 @@ def _warm_up(sweeps: int) -> int:
     return setting(sweeps, "Warm-up", words, 60, 100_000, engine="native")
 
 
+def _iterations(sweeps: int) -> int:
+    words = "Kept sweeps of each built-in chain."
+    return setting(sweeps, "Iterations", words, 160, 100_000, engine="native")
+
+
 @dataclass(frozen=True, kw_only=True)
 class GaussSettings(sampling.StanSettings, Settings):
     prior_d: float = setting(1e-3, "Prior D", "Prior mean of D.", 1e-5, 0.02, **DIFFUSIVITY)
@@ -55,10 +60,8 @@ class GaussSettings(sampling.StanSettings, Settings):
         "Centre priors on the ROI",
         "Take the prior means from a least-squares fit of the fitted voxels' mean signal.",
     )
-    warm_up: int = _warm_up(160)
-    iterations: int = setting(
-        800, "Iterations", "Kept sweeps of each built-in chain.", 160, 100_000, engine="native"
-    )
+    warm_up: int = _warm_up(240)
+    iterations: int = _iterations(480)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,6 +77,7 @@ class GaussSegSettings(GaussSettings, SegmentedSettings):
 @dataclass(frozen=True, kw_only=True)
 class CarSettings(GaussSegSettings):
     warm_up: int = _warm_up(480)
+    iterations: int = _iterations(800)
     spatial_weight: float = setting(
         0.75, "Spatial weight", "Weight of the neighbours' part of the prior.", 0, 0.999
     )
@@ -225,7 +229,7 @@ GAUSS_FULL = Method(
     "Bayesian, all parameters at once: steadier than least squares, but D* leans to its prior.",
     GaussSettings,
     _fit_full,
-    kernels=(mcmc_kernel.__name__,),
+    kernels=(mcmc_kernel.__name__, independence_kernel.__name__),
     engines=("native", "stan"),
     intervals=True,
 )
