@@ -53,7 +53,7 @@ class GaussSettings(sampling.StanSettings, Settings):
     prior_d: float = setting(1e-3, "Prior D", "Prior mean of D.", 1e-5, 0.02, **DIFFUSIVITY)
     prior_f: float = setting(0.1, "Prior f", "Prior mean of f.", 0.001, 1)
     prior_d_star: float = setting(10e-3, "Prior D*", "Prior mean of D*.", 1e-4, 1, **DIFFUSIVITY)
-    prior_width: float = setting(1.0, "Prior width", "Each prior's SD over its mean.", 0.01, 100)
+    prior_width: float = setting(1.0, "Prior width", "The SD divided by the mean.", 0.01, 100)
     f_cap: float = setting(0.5, "Highest f", "The prior of f ends here.", 0.01, 1)
     centre_priors: bool = setting(
         False,
