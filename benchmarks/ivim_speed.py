@@ -8,14 +8,14 @@ from benchmarks import ivim_peers
 from benchmarks.harness import best_time, print_table
 from napari_voxelwise import ivim
 
-# Method, peer, and the ratio aimed at.
+# Each method with its peer.
 PAIRS = [
-    ("lsq-full", "osipy", 10),
-    ("lsq-seg", "ivim-mri seg", 10),
-    ("gauss-full", "ivim-mri bayes", 400),
-    ("gauss-seg", "ivim-mri bayes", 400),
-    ("car", "ivim-mri spatial", 150),
-    ("adaptive", "our car", 1),
+    ("lsq-full", "osipy"),
+    ("lsq-seg", "ivim-mri seg"),
+    ("gauss-full", "ivim-mri bayes"),
+    ("gauss-seg", "ivim-mri bayes"),
+    ("car", "ivim-mri spatial"),
+    ("adaptive", "our car"),
 ]
 
 
@@ -32,16 +32,14 @@ def main():
             for name, repeats in [("seg", 3), ("bayes", 1), ("spatial", 1)]:
                 seconds = min(ivim_peers.ivim_mri(name, *[case] * repeats))
                 peers[f"ivim-mri {name}"] = seconds / mask.sum()
-        for method, peer, target in PAIRS:
+        for method, peer in PAIRS:
             ours = (
                 best_time(partial(ivim.fit, phantom.series, method, mask, threads=1)) / mask.sum()
             )
             if method == "car":
                 peers["our car"] = ours
-            rows.append(
-                (kind, method, ours * 1e6, peer, peers[peer] * 1e6, peers[peer] / ours, target)
-            )
-    columns = ["Phantom", "Method", "µs a voxel", "Peer", "Its µs", "Ratio", "Target"]
+            rows.append((kind, method, ours * 1e6, peer, peers[peer] * 1e6, peers[peer] / ours))
+    columns = ["Phantom", "Method", "µs per voxel", "Peer", "Its µs", "Ratio"]
     print_table("IVIM methods beside their peers", columns, rows)
 
 

@@ -15,7 +15,6 @@ from napari_voxelwise.ivim.stan.models import StanModel
 from napari_voxelwise.ivim.stan.sampling import models_of
 
 METHODS = [name for name, method in ivim.METHODS.items() if "stan" in method.engines]
-TARGET = 1000
 
 
 def cpu_seconds():
@@ -44,9 +43,9 @@ def main(arguments=()):
         native, ours, start = fit(), best_time(fit, 5), cpu_seconds()
         reference = fit(engine="stan")
         theirs, expected = cpu_seconds() - start, stan.estimate_seconds(settings, voxels, threads=1)
-        times.append((method, ours * 1e3, theirs, expected, theirs / ours, TARGET))
+        times.append((method, ours * 1e3, theirs, expected, theirs / ours))
         gaps.append((method, *(f"{gap(native, reference, name):.2f}" for name in IVIM.names)))
-    columns = ["Method", "Built-in, ms", "Stan, s", "Its estimate, s", "Ratio", "Target"]
+    columns = ["Method", "Built-in, ms", "Stan, s", "Its estimate, s", "Ratio"]
     print_table(f"CPU time for {voxels} voxels, without compilation", columns, times)
     print_table(
         "RMS difference between the engines, in posterior SDs", ["Method", "D", "f", "D*"], gaps

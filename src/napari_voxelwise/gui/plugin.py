@@ -81,12 +81,18 @@ def run(paths: Sequence[Path]) -> None:
     else:
         widget.opening.open_sample("abdomen")
     viewer.show()
-    widget.window().showMaximized()  # napari's first window is too small for an image and a dock
+    _fill_screen(widget.window())
     # napari collects garbage whenever a layer is removed. This process is ours, so spare it
     # from going through everything that was imported: 0.2 s each time.
     preload()
     gc.freeze()
     napari.run()
+
+
+def _fill_screen(window: Any) -> None:
+    """napari's first window is too small for an image and a dock, or wider than a small screen."""
+    window.setGeometry(window.screen().availableGeometry())
+    window.showMaximized()
 
 
 def _window() -> Any:
@@ -157,7 +163,7 @@ def run_scoring(study: Study, reader: str | None, mode: str) -> None:
 
     viewer = napari.Viewer(title="Voxelwise", show_welcome_screen=False)
     widget = show_scoring_widget()
-    widget.window().showMaximized()
+    _fill_screen(widget.window())
     widget.state.open(study)
     if reader is not None:
         widget.files.begin(reader, mode)

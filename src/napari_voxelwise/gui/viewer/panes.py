@@ -128,6 +128,9 @@ class Panes(QObject):
             title.setTextFormat(Qt.TextFormat.PlainText)
             title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
             self._titles.layout().addWidget(title, 1)
+            # Room for a second line, or the image would jump when a stroke adds a map's title.
+            title.ensurePolished()
+            title.setMinimumHeight(2 * title.fontMetrics().lineSpacing() + 2)
             self._marks.append((title, _Cross(self._canvas)))
         with compat.one_layout(self._viewer):
             for index, (title, _) in enumerate(self._marks):

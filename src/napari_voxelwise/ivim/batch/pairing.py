@@ -21,7 +21,7 @@ from napari_voxelwise.ivim.batch.visit import (
     AMBIGUOUS,
     NO_SERIES,
     SAME_NAME,
-    Problem,
+    Refusal,
     Visit,
     is_other_contrast,
 )
@@ -169,7 +169,7 @@ class _Finder:
                 continue
             if (session_folder / "dwi").exists():
                 cause = f"{session_folder.name}/dwi holds no file named like *_dwi.nii.gz."
-                name, problem = f"{folder.name}_{session_folder.name}", Problem(NO_SERIES, cause)
+                name, problem = f"{folder.name}_{session_folder.name}", Refusal(NO_SERIES, cause)
                 missing = Visit(
                     name, folder.name, session_folder.name, session_folder, problem=problem
                 )
@@ -236,7 +236,7 @@ class _Finder:
 
     def _add_orphan(self, name: str, path: Path, cause: str = "") -> None:
         cause = cause or f"No diffusion series goes with {path.name}. Add one, or move the file."
-        self.cohort.visits.append(Visit(name, name, "", path, problem=Problem(NO_SERIES, cause)))
+        self.cohort.visits.append(Visit(name, name, "", path, problem=Refusal(NO_SERIES, cause)))
 
     def _wait(self, patient: str, folder: Path, masks: list[Path]) -> None:
         for mask in masks:

@@ -13,7 +13,7 @@ from napari_voxelwise.geometry import Roi
 from napari_voxelwise.ivim import loading
 from napari_voxelwise.ivim.batch.changes import Changes
 from napari_voxelwise.ivim.batch.identity import Coder, Label
-from napari_voxelwise.ivim.batch.visit import AMBIGUOUS, AmbiguousMask, Problem, Visit, check_masks
+from napari_voxelwise.ivim.batch.visit import AMBIGUOUS, AmbiguousMask, Refusal, Visit, check_masks
 from napari_voxelwise.ivim.export import RECORD, read_record
 from napari_voxelwise.ivim.job import Job
 from napari_voxelwise.ivim.series import Series
@@ -65,7 +65,7 @@ class Task:
         """With `dry_run`, the series is chosen and its masks checked, but nothing is written."""
         visit, coder = self.visit, replace(self.coder)
         if visit.problem or (self.needs_mask and not visit.masks):
-            summary, cause = visit.problem or Problem(NO_MASK, NO_MASK)
+            summary, cause = visit.problem or Refusal(NO_MASK, NO_MASK)
             return self.failed(summary, InputError(cause))
         summary = "The series could not be read."
         try:

@@ -18,7 +18,7 @@ NO_SERIES = "There is no diffusion series for these files."
 SAME_NAME = "Several series would have this name."
 
 
-class Problem(NamedTuple):
+class Refusal(NamedTuple):
     """`summary` is a fixed sentence, which may go into the results. `cause` names files."""
 
     summary: str
@@ -43,10 +43,10 @@ class Visit:
     series: Path
     files: list[Path] = field(default_factory=list)
     masks: list[Path] = field(default_factory=list)
-    problem: Problem | None = None
+    problem: Refusal | None = None
 
     def fail(self, summary: str, cause: str) -> None:
-        self.problem = self.problem or Problem(summary, cause)
+        self.problem = self.problem or Refusal(summary, cause)
 
 
 def check_masks(
