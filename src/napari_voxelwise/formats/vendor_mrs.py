@@ -16,6 +16,7 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.common import files
+from napari_voxelwise.formats.common.records import LPS_TO_RAS
 from napari_voxelwise.formats.nifti_mrs import Acquisition, describe
 from napari_voxelwise.geometry import Array, voxel_size
 
@@ -25,7 +26,6 @@ SYNGO_DATA = (0x7FE1, 0x1010)
 OTHER_MAKERS = r"philips|^ge\b|uih|united imaging|canon|toshiba|bruker|hitachi|fujifilm"
 MOST_BYTES = 2**31
 RDA_HEADER_BYTES = 2**16
-LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
 # Where Philips' columns, rows and slices run in RAS, before angulation; as in its images.
 PHILIPS_AXES = {
     "tra": [[-1, 0, 0], [0, -1, 0], [0, 0, 1]],

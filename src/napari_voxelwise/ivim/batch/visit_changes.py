@@ -14,7 +14,7 @@ from napari_voxelwise.ivim.batch import names
 from napari_voxelwise.ivim.batch.changes import FINGERPRINTS
 from napari_voxelwise.ivim.batch.task import FAILED, Outcome, Task
 from napari_voxelwise.ivim.models import ADC
-from napari_voxelwise.progress import Cancelled, Progress, part
+from napari_voxelwise.progress import Progress, part
 
 VERSION = 1
 KEPT = "change.json"
@@ -98,8 +98,6 @@ def _change(first: Task, later: Task, progress: Progress) -> dict[str, Any]:
         write_text(later.folder / KEPT, json.dumps(found), overwrite=True)
     except visits.CannotCompare as error:
         return {"rows": [], "notes": [NO_CHANGE, str(error)]}
-    except Cancelled:
-        raise
     except Exception:  # whatever is wrong with one patient, the rest go on
         return {"rows": [], "notes": [NO_CHANGE]}
     return found

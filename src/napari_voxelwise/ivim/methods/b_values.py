@@ -52,7 +52,7 @@ def _volumes(
     if reason := lack(b_values):
         others = [each.name for each in supported_models(b_values) if each is not model]
         raise TooFewBValues(
-            f"{reason}, but the series has b = {_listed(b_values)}. "
+            f"{reason}, but the series has b = {listed(b_values)}. "
             f"Use {' or '.join(others)} instead."
         )
     low, high = model.b_range
@@ -61,17 +61,17 @@ def _volumes(
     if above.any() and not include_high_b and not lack(b_values[~above]):
         kept &= ~above
         notes.append(
-            f"b = {_listed(b_values[above])} was left out, because the model does not hold "
+            f"b = {listed(b_values[above])} was left out, because the model does not hold "
             f'above {high:g}. The setting "Use b above {high:g}" puts it back.'
         )
     if below.any() and lack(b_values[kept & ~below]):
         notes.append(
-            f"There are too few b-values from {low:g} up, so b = {_listed(b_values[below])} was "
+            f"There are too few b-values from {low:g} up, so b = {listed(b_values[below])} was "
             "fitted too. Perfusion may bias the result."
         )
     elif below.any():
         kept &= ~below
-        notes.append(f"b = {_listed(b_values[below])} was left out, because it holds perfusion.")
+        notes.append(f"b = {listed(b_values[below])} was left out, because it holds perfusion.")
     return kept, tuple(notes)
 
 
@@ -88,5 +88,5 @@ def _lack(model: SignalModel, method: Method, settings: Settings, b_values: Arra
     return None
 
 
-def _listed(b_values: Array) -> str:
+def listed(b_values: Array) -> str:
     return ", ".join(f"{b:g}" for b in nominal_b_values(b_values))

@@ -13,8 +13,9 @@ from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array, Roi
 from napari_voxelwise.ivim.fitting import fit
 from napari_voxelwise.ivim.maps import Maps
+from napari_voxelwise.ivim.methods.b_values import listed
 from napari_voxelwise.ivim.models import ADC, IVIM, SignalModel, model_named
-from napari_voxelwise.ivim.models.base import JITTER, Need, nominal_b_values
+from napari_voxelwise.ivim.models.base import JITTER, Need
 from napari_voxelwise.ivim.roi_fit import RoiEstimate, difference, fit_roi
 from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.ivim.visits.registration import VisitRegistration, register_visits
@@ -261,13 +262,13 @@ def _common_b_values(
             if not (chosen.lack(first[old]) or chosen.lack(second[new])):
                 if not (shared[0].all() and shared[1].all()):
                     notes.append(
-                        f"The b-values differ: {_listed(first)}, then {_listed(second)}. Compared "
-                        f"were b = {_listed(first[old])} and b = {_listed(second[new])}."
+                        f"The b-values differ: {listed(first)}, then {listed(second)}. Compared "
+                        f"were b = {listed(first[old])} and b = {listed(second[new])}."
                     )
                 return _at(before, old), _at(after, new), chosen
     raise CannotCompare(
         f"The visits have too few b-values in common for the {chosen.label} model: "
-        f"b = {_listed(first)}, then b = {_listed(second)}."
+        f"b = {listed(first)}, then b = {listed(second)}."
     )
 
 
@@ -275,7 +276,3 @@ def _at(series: Series, volumes: Array) -> Series:
     if volumes.all():
         return series
     return replace(series, signal=series.signal[..., volumes], b_values=series.b_values[volumes])
-
-
-def _listed(b_values: Array) -> str:
-    return ", ".join(f"{b:g}" for b in nominal_b_values(b_values))

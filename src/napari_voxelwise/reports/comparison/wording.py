@@ -1,6 +1,6 @@
 """Numbers and settings as a reader sees them, in the widget and in the report."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from itertools import cycle
 from math import isfinite
@@ -124,10 +124,6 @@ def shown_range(limits: tuple[float, float], parameter: Parameter) -> str:
     low, high = (value * parameter.display_scale for value in limits)
     decimals = 0 if high >= 20 else 1 if high >= 4 else 2
     return f"{low:.{decimals}f}–{high:.{decimals}f}"
-
-
-def parameter_list(values: Mapping[str, float], parameters: Mapping[str, Parameter]) -> str:
-    return ", ".join(f"{parameters[k].label} {shown(v, parameters[k])}" for k, v in values.items())
 
 
 def voxel_count(count: int) -> str:

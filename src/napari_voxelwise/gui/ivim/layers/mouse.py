@@ -14,10 +14,9 @@ from napari_voxelwise.gui.ivim.state import State
 from napari_voxelwise.gui.viewer import compat, drawing
 from napari_voxelwise.gui.viewer.drawing import MODES, give_tool
 from napari_voxelwise.gui.viewer.layers import LayerGroup
+from napari_voxelwise.gui.viewer.reading import CLICK_PIXELS
 from napari_voxelwise.ivim import outlining
 from napari_voxelwise.ivim.exam import TrackedRoi
-
-CLICK_PIXELS = 4
 
 
 class Tool(NamedTuple):

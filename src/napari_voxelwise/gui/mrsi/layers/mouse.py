@@ -9,8 +9,7 @@ import numpy as np
 from napari_voxelwise.formats.scores import Item
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.mrsi.layers.case import CaseLayers
-
-CLICK_PIXELS = 4
+from napari_voxelwise.gui.viewer.reading import CLICK_PIXELS
 
 
 class Drag(Enum):
