@@ -11,6 +11,7 @@ TOPICS = [
     "signal_models",
     "ivim_scaling",
     "stan_speed",
+    "commands",
     "loading",
     "fitting_widget",
     "outlining",

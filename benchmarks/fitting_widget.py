@@ -2,8 +2,6 @@
 
 import gc
 import os
-import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -21,38 +19,6 @@ from napari_voxelwise.gui.widgets.tasks import Task
 from napari_voxelwise.ivim.anatomy import Anatomy
 
 SHAPES = {"small": (128, 128, 12), "large": (256, 256, 40)}
-
-# Each prints its CPU time and ends once its window, or its image, has been painted.
-UNTIL_PAINTED = """
-import os, sys, time, napari
-from qtpy.QtWidgets import QApplication
-
-def run():
-    viewer = napari.current_viewer()
-    while sys.argv[1:] and not any(layer.visible for layer in viewer.layers):
-        QApplication.processEvents()
-        time.sleep(0.002)
-    for _ in range(5):
-        QApplication.processEvents()
-    print(time.process_time(), flush=True)
-    os._exit(0)
-
-napari.run = run
-if sys.argv[1:]:
-    from napari_voxelwise.cli import main
-    main(sys.argv[1:])
-viewer = napari.Viewer()
-run()
-"""
-
-
-def start_up(path):
-    rows = []
-    for title, arguments in {"napari alone": [], "`voxelwise view`": ["view", path]}.items():
-        start = time.perf_counter()
-        cpu = float(subprocess.check_output([sys.executable, "-c", UNTIL_PAINTED, *arguments]))
-        rows.append([title, time.perf_counter() - start, cpu])
-    print_table("From the command to an image", ["Window", "Seconds", "CPU seconds"], rows)
 
 
 def watch(action, finished):
@@ -204,7 +170,6 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["VOXELWISE_DATA_DIR"] = scratch
         paths = {name: write_series(Path(scratch), name) for name in SHAPES}
-        start_up(paths["small"])
         viewer = napari.Viewer()
         viewer.window.resize(1366, 740)
         pause(1)

@@ -1,19 +1,14 @@
-"""How IVIM fits scale with threads and voxels, their memory, and the command's start-up."""
+"""How IVIM fits scale with threads and voxels, and their memory."""
 
 import multiprocessing
-import os
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import psutil
 
-from benchmarks.harness import best_time, command_time, print_table
-from benchmarks.ivim_peers import write_case
+from benchmarks.harness import best_time, print_table
 from napari_voxelwise import ivim
 
 wall_time = partial(best_time, clock=time.perf_counter)
@@ -62,30 +57,8 @@ def memory():
     print_table("A 256 x 256 x 40 x 16 series", ["Method", "Voxels", "Seconds", "Peak GB"], rows)
 
 
-def start_up():
-    with tempfile.TemporaryDirectory() as scratch:
-        rows = [("`voxelwise --help`", command_time("--help", repeats=5))]
-        for shape in [(64, 64, 1), (192, 192, 24)]:
-            phantom, size = ivim.phantoms.make("abdomen", shape=shape), " x ".join(map(str, shape))
-            case = write_case(Path(scratch) / size, phantom.series, phantom.labels > 0)
-            command = ("fit", case / "dwi.nii", "--out", case / "maps", "--overwrite")
-            rows.append((f"`voxelwise fit`, {size}", command_time(*command)))
-            for method in ("adaptive", "car") if shape[2] == 1 else ():
-                with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=f"{scratch}/{method}"):
-                    cold = command_time(*command, "--method", method, repeats=1)
-                rows.append((f"The same by {method}, first after installing", cold))
-        cohort, patient = Path(scratch) / "cohort", ivim.phantoms.make("abdomen")
-        for k in range(10):
-            write_case(cohort / f"sub-{k}", patient.series, patient.labels > 0)
-        command = ("batch", cohort, "--out", Path(scratch) / "fitted")
-        for run in ("ten of 128 x 128 x 12", "the same again, nothing changed"):
-            rows.append((f"`voxelwise batch`, {run}", command_time(*command, repeats=1)))
-    print_table("Commands, from start to exit", ["Command", "Seconds"], rows)
-
-
 def main():
     ivim.warm_up()
-    start_up()
     threads_and_voxels()
     memory()
 
