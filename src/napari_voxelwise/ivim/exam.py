@@ -98,6 +98,7 @@ class Fit:
     """`series` is what was fitted; None for imported maps. `key` outlasts a change of name.
 
     A `live` fit came of drawing alone. Nobody asked for it, so it is no work that could be lost.
+    `given` is the maps' mask, if it is at hand.
     """
 
     request: FitRequest
@@ -105,10 +106,11 @@ class Fit:
     series: Series | None
     key: int = field(default_factory=_new_key)
     live: bool = False
+    given: Array | None = field(default=None, repr=False)
 
     @cached_property
     def mask(self) -> Array:
-        return self.maps.mask
+        return self.maps.mask if self.given is None else self.given
 
     def covers(self, mask: Array) -> bool:
         return not (mask & ~self.mask).any()
@@ -376,7 +378,7 @@ class Exam:
             model=request.model,
             cache=self.cache,
         )
-        return Fit(request, maps, self.series)
+        return Fit(request, maps, self.series, given=mask)
 
     def _replaces(self, new: Fit, old: Fit) -> bool:
         outranked = SCOPES.index(old.request.scope) > SCOPES.index(new.request.scope)

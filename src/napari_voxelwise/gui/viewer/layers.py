@@ -16,6 +16,7 @@ from napari_voxelwise.gui.viewer import compat
 
 METADATA_KEY = "voxelwise"
 SLOW = 0.015  # seconds: after a longer update, the canvas is painted in a turn of its own
+REST_MS = 300  # thumbnails are drawn once the layers have not changed for this long
 # A role of the group's stack, or (role, anything) where a role has several layers.
 Key = str | tuple[Any, ...]
 Update = Callable[[], object]
@@ -117,6 +118,9 @@ class LayerGroup(QObject):
         self.updates = DeferredUpdates(self, viewer)
         self._deleted: list[Key] = []
         self._offered: dict[SourceGrid, Key] = {}
+        self._thumbnails: set[Update] = set()
+        self._rest = QTimer(self, singleShot=True, interval=REST_MS, timeout=self._draw_thumbnails)
+        compat.reuse_shaders()
         compat.guard_layer_removal(viewer)
         viewer.layers.events.removed.connect(self._removed)
         viewer.layers.events.inserted.connect(self._inserted)
@@ -162,17 +166,19 @@ class LayerGroup(QObject):
             compat.insert_unselected(self.viewer, layer, self._index(key))
             self._hold(key, layer)
             return layer
+        moved = layer.metadata[METADATA_KEY].grid is not source.grid
         layer.metadata[METADATA_KEY] = source
-        self._place(layer)
-        layer.data = data
+        if moved:
+            self._place(layer)
+        compat.replace_data(self.viewer, layer, data)
         return layer
 
     def overwrite(self, key: Key, data: Array) -> None:
-        """Quicker than `put`, after which napari works out every slider's range again."""
+        """Unlike `put`, it keeps the layer's own array, on which napari paints."""
         layer = self.layers[key]
         if layer.data.shape == data.shape:
             layer.data[...] = data
-            layer.refresh(extent=False, thumbnail=False)
+            layer.refresh(extent=False)
         else:
             layer.data = data
 
@@ -219,7 +225,16 @@ class LayerGroup(QObject):
         self.layers[key] = layer
         for name in ("mode", "affine", "scale", "translate", "rotate", "shear"):
             layer.events[name].connect(self._moved)
+        compat.delay_thumbnail(layer, self._draw_thumbnail_later)
         self.added.emit(key, layer)
+
+    def _draw_thumbnail_later(self, draw: Update) -> None:
+        self._thumbnails.add(draw)
+        self._rest.start()
+
+    def _draw_thumbnails(self) -> None:
+        while self._thumbnails:
+            self._thumbnails.pop()()
 
     def _moved(self, event: Any) -> None:
         if event.type != "mode" or event.source.mode == "transform":

@@ -4,10 +4,11 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtCore import QObject, QTimer, Signal, Slot
 from qtpy.QtWidgets import QProgressBar, QWidget
 
 from napari_voxelwise.errors import InputError, explain
@@ -20,11 +21,18 @@ Work = Callable[[Progress], Any]
 Done = Callable[[Any], object]
 Prepare = Callable[[], Work | None]
 Handlers = Mapping[type[Exception], Done]
-POLL_MS = 10
+POLL_MS = 50  # for the progress bar: a task that ends is delivered at once
+
+
+class _AnyTask(QObject):
+    ended = Signal()
+
+
+_any_task = _AnyTask()  # it outlives every window
 
 
 class Task(threading.Thread):
-    """Runs `work(progress)`. It touches no Qt object, so the window may close under it."""
+    """Runs `work(progress)`. It touches no widget, so the window may close under it."""
 
     def __init__(self, work: Work, done: Done, message: str = "", writes: bool = False) -> None:
         super().__init__()
@@ -33,13 +41,17 @@ class Task(threading.Thread):
         self.fraction, self.message = 0.0, message
         self.result: Any = None
         self.error: BaseException | None = None
-        self.cancelled = False
+        self.cancelled = self.ended = False
 
     def run(self) -> None:
         try:
             self.result = self.work(self._report)
         except (Cancelled, Exception) as error:
             self.error = error
+        finally:
+            self.ended = True
+            with suppress(RuntimeError):  # Qt has shut down
+                _any_task.ended.emit()
 
     def _report(self, fraction: float, message: str) -> None:
         if self.cancelled or not (self.writes or threading.main_thread().is_alive()):
@@ -64,7 +76,8 @@ class TaskRunner(QObject):
         self._requested: dict[Prepare, Done] = {}
         self._waiting: deque[Callable[[], object]] = deque()
         self._acting = False  # a result or a waiting action is being handled, perhaps in a dialog
-        self._timer = QTimer(self, interval=POLL_MS, timeout=self._poll)
+        self._timer = QTimer(self, singleShot=True, timeout=self._poll)
+        _any_task.ended.connect(self._wake)
         self.destroyed.connect(partial(_abandon, self._tasks))
 
     @property
@@ -113,7 +126,7 @@ class TaskRunner(QObject):
             action()
         elif action not in self._waiting:
             self._waiting.append(action)
-            self._timer.start()
+            self._wake()
 
     def refresh(self, prepare: Prepare, done: Done = lambda _: None, restart: bool = False) -> None:
         """Soon run the work that `prepare()` returns. Requests made meanwhile merge into one more.
@@ -124,8 +137,7 @@ class TaskRunner(QObject):
         if restart and prepare in self._tasks:
             self._tasks[prepare].cancelled = True
         self._requested[prepare] = done
-        if not self._timer.isActive():
-            self._timer.start()
+        self._wake()
 
     def cancel(self) -> None:
         """Stop the exclusive task. Its thread ends at its next progress report."""
@@ -145,16 +157,22 @@ class TaskRunner(QObject):
         self.progressed.emit(0, task.message)
         self.busy_changed.emit(True)
         task.start()
-        self._timer.start()
+        self._wake()
+
+    @Slot()
+    def _wake(self) -> None:
+        if not self.idle:
+            self._timer.start(0)
 
     def _release(self) -> None:
         del self._tasks[None]
         self.busy_changed.emit(False)
 
     def _poll(self) -> None:
+        self._timer.start(POLL_MS)  # first, since what is delivered may open a dialog
         self._poll_live()
         task = self._tasks.get(None)
-        if task is not None and task.is_alive():
+        if task is not None and not task.ended:
             self.progressed.emit(task.fraction, task.message)
         elif not self._acting:
             self._acting = True
@@ -166,12 +184,14 @@ class TaskRunner(QObject):
                     self._waiting.popleft()()
             finally:
                 self._acting = False
+            if self._waiting:
+                self._wake()
         if self.idle:
             self._timer.stop()
 
     def _poll_live(self) -> None:
         for key, task in list(self._tasks.items()):
-            if key is not None and not task.is_alive():
+            if key is not None and task.ended:
                 del self._tasks[key]
                 if not task.cancelled:
                     task.done(task.result)
