@@ -83,11 +83,14 @@ def uncorrected(series: Series, motion: Motion) -> Series:
 def _moved(series: Series, motion: Motion, chosen: Array, pool: Pool, progress: Progress) -> Array:
     """The signal with the `chosen` slices moved."""
     compiled.load(curves.__name__, progress=progress)
-    signal = series.signal.copy(order="K")
-    slices, ends = slices_of(signal, series.slice_axis), series.sample_range
+    signal, ends = np.empty_like(series.signal), series.sample_range
+    source, slices = (slices_of(each, series.slice_axis) for each in (series.signal, signal))
 
     def move(index: int) -> None:
-        images = np.array(slices[index], order="C")
+        if not chosen[index]:
+            slices[index] = source[index]
+            return
+        images = np.array(source[index], order="C")
         # Interpolation would disguise samples that cannot be signal, so they become missing first.
         flat = images.reshape(len(images), -1)
         suspects = (flat.min(axis=0) <= 0) | (flat.max(axis=0) >= ends.largest) | (ends.period > 0)
@@ -95,9 +98,9 @@ def _moved(series: Series, motion: Motion, chosen: Array, pool: Pool, progress: 
         values = np.ascontiguousarray(flat[:, suspects].T, float)
         curves.drop_invalid(values, series)
         flat[:, suspects] = values.T
-        slices[index] = measuring.moved(images, motion.strains, motion.shifts[index])
+        slices[index] = measuring.move(images, motion.strains, motion.shifts[index])
 
-    pool.map(move, np.flatnonzero(chosen).tolist(), progress, "Registering")
+    pool.map(move, range(len(slices)), progress, "Registering")
     return signal
 
 

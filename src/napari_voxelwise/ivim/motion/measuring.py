@@ -5,6 +5,8 @@ usually drawn. Each volume has one strain (scaling and shear), since its gradien
 every slice. Whatever is not clearly there is taken as zero, because interpolation blurs.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -29,7 +31,8 @@ UNCERTAIN = 0.3  # a larger standard error makes a displacement useless
 SMALLEST_IMAGE, SMALLEST_STRAINED = 16, 48
 MATCHED_SIZE = 96  # images of twice this size or more are binned: they are mostly interpolated
 
-CHECKED_SLICES = 3
+CHECKED_SLICES, SLICES_AT_ONCE = 3, 10
+MEASURING = "Measuring motion"
 # A strain is stated as the displacement that it causes this share of the image from the centre.
 BODY_RADIUS = 0.4
 # A correction must leave at most this share of the residual sum of squares. Strains must do better
@@ -100,31 +103,37 @@ def estimate(
     slices, b_values = slices_of(series.signal, series.slice_axis), series.b_values
     factor = bin_factor(slices)
     few = sorted(set(np.linspace(0, len(slices), CHECKED_SLICES + 2)[1:-1].astype(int).tolist()))
-    rest = [] if quick else sorted(set(range(len(slices))) - set(few))
-    strains = np.zeros((len(b_values), 2, 2))
+    wanted = few if quick else range(len(slices))
+    strains, found = np.zeros((len(b_values), 2, 2)), dict[int, Array]()
 
-    def shifts_of(index: int, strains: Array) -> Array:
-        return factor * _shifts(binned(slices[index], factor), b_values, strains, factor)
+    def shifts_of(chosen: Sequence[int], strains: Array) -> dict[int, Array]:
+        images = [binned(slices[index], factor) for index in chosen]
+        return dict(zip(chosen, factor * _shifts(images, b_values, strains, factor), strict=True))
 
-    def residual_of(found: dict[int, Array], strains: Array) -> float:
+    def attempt(strains: Array) -> tuple[dict[int, Array], float]:
+        """The few slices' shifts beside these strains, and the residual that both leave."""
+        found = shifts_of(few, strains)
         sums = [
             residuals(binned(slices[k], factor), b_values, strains, np.nan_to_num(each) / factor)
             for k, each in found.items()
         ]
-        return float(np.sum(sums))
+        return found, float(np.sum(sums))
 
     with Pool(threads) as pool:
-
-        def measure(chosen: list[int], strains: Array, *share: float) -> dict[int, Array]:
-            work, told = partial(shifts_of, strains=strains), part(progress, *share)
-            return dict(zip(chosen, pool.map(work, chosen, told, "Measuring motion"), strict=True))
-
-        found = measure(few, strains, 0, 0.1)
-        if not quick and (proposed := _strains(slices, few, b_values, factor, pool)).any():
-            strained = measure(few, proposed, 0.2, 0.3)
-            if residual_of(strained, proposed) < MEASURABLY_STRAINED * residual_of(found, strains):
-                found, strains = strained, proposed
-        found |= measure(rest, strains, 0.3, 1)
+        progress(0, MEASURING)
+        if not quick and (proposed := _strains(slices, few, b_values, factor)).any():
+            told = part(progress, 0.1, 0.2)
+            (found, before), (other, after) = pool.map(
+                attempt, [strains, proposed], told, MEASURING
+            )
+            if after < MEASURABLY_STRAINED * before:
+                found, strains = other, proposed
+        rest = [index for index in wanted if index not in found]
+        count = 2 * math.ceil(len(rest) / (2 * SLICES_AT_ONCE))  # even, for two cores
+        groups = [rest[first::count] for first in range(min(count, len(rest)))]
+        work = partial(shifts_of, strains=strains)
+        for some in pool.map(work, groups, part(progress, 0.2, 1), MEASURING):
+            found |= some
     shifts = np.array([found[index] for index in sorted(found)])
     measured = np.isfinite(shifts[..., 0])
     for volume in np.flatnonzero(measured.any(axis=0)):
@@ -154,13 +163,12 @@ def binned(images: Array, factor: int) -> Array:
     return np.ascontiguousarray(np.where(np.isfinite(images), images, 0), np.float32) / factor**2
 
 
-def moved(images: Array, strains: Array, shifts: Array) -> Array:
-    """A copy of images (n, u, v), with their `strains` (n, 2, 2) and `shifts` (n, 2) undone."""
-    result = np.array(images, order="C")
+def move(images: Array, strains: Array, shifts: Array) -> Array:
+    """Images (n, u, v), changed in place: their `strains` (n, 2, 2) and `shifts` (n, 2) undone."""
     for index in np.flatnonzero(strains.any(axis=(1, 2)) | shifts.any(axis=1)):
-        image = resample(result[index], strains[index], shifts[index])
-        result[index] = np.maximum(image, np.fmin.reduce(result[index], None))
-    return result
+        image = resample(images[index], strains[index], shifts[index])
+        np.maximum(image, np.fmin.reduce(images[index], None), out=images[index])
+    return images
 
 
 def residuals(images: Array, b_values: Array, strains: Array, shifts: Array) -> Array:
@@ -174,27 +182,36 @@ def residuals(images: Array, b_values: Array, strains: Array, shifts: Array) -> 
         centres = np.arange(size // 10, size - size // 10, 2)
         blurs.append(np.exp(-0.5 * ((centres[:, None] - np.arange(size)) / 1.2) ** 2).round(4))
     along, across = (blur.astype(np.float32) for blur in blurs)
-    curves = (along @ moved(images, strains, shifts) @ across.T).reshape(len(images), -1)
+    curves = (along @ move(images.copy(), strains, shifts) @ across.T).reshape(len(images), -1)
     tissues = np.stack(np.meshgrid([3e-4, 1e-3, 2e-3, 3e-3], [0, 0.3], [0.01, 0.1]), axis=-1)
     shapes = np.linalg.svd(IVIM.decay(b_values, tissues.reshape(-1, 3)), full_matrices=False)[2]
     shapes = shapes[: np.clip(len(nominal_b_values(b_values)) - 1, 1, 3)]
     return ((curves - shapes.T @ (shapes @ curves)) ** 2).sum(axis=1)
 
 
-def _shifts(images: Array, b_values: Array, strains: Array, factor: int) -> Array:
-    """(n, 2) of binned images: zero where not clearly more, NaN where they cannot be measured."""
+def _shifts(slices: Sequence[Array], b_values: Array, strains: Array, factor: int) -> Array:
+    """(s, n, 2) of binned slices, each (n, u, v); NaN where they cannot be measured."""
     from napari_voxelwise.ivim.motion.alignment import align  # slow to import
 
-    unknown = np.full((len(images), 2), np.nan)
-    if len(images) < 2 or min(images.shape[1:]) < SMALLEST_IMAGE:
-        return unknown
+    count, *size = slices[0].shape
+    if count < 2 or min(size) < SMALLEST_IMAGE:
+        return np.full((len(slices), count, 2), np.nan)
     order = np.argsort(b_values, kind="stable")
-    found = align(moved(images, strains, np.zeros_like(unknown))[order], NEGLIGIBLE / factor)
-    shifts, errors = (values[np.argsort(order)] for values in found[:2])
+    images = np.array([move(each, strains, np.zeros((count, 2)))[order] for each in slices])
+    shifts, errors = (each[:, np.argsort(order)] for each in align(images, NEGLIGIBLE / factor)[:2])
+    judge = partial(_clear_shifts, b_values=b_values, strained=strains.any(), factor=factor)
+    return np.array([*map(judge, shifts, errors)])
+
+
+def _clear_shifts(
+    shifts: Array, errors: Array, b_values: Array, strained: bool, factor: int
+) -> Array:
+    """One slice's shifts (n, 2) from its lowest b: zero where they are not clearly more."""
+    unknown = np.full_like(shifts, np.nan)
     measured = errors < UNCERTAIN
     if measured.sum() < 2:
         return unknown
-    convincing = _disagree(shifts[measured], errors[measured]) or strains.any()
+    convincing = _disagree(shifts[measured], errors[measured]) or strained
     reference = measured & (b_values == b_values.min())
     if not reference.any():
         reference = measured
@@ -213,7 +230,7 @@ def _disagree(shifts: Array, errors: Array) -> bool:
     return bool((apart & (errors < VAGUE)).any() or apart.sum() > 1)
 
 
-def _strains(slices: Array, chosen: list[int], b_values: Array, factor: int, pool: Pool) -> Array:
+def _strains(slices: Array, chosen: list[int], b_values: Array, factor: int) -> Array:
     """(n, 2, 2) from the lowest b, by the `chosen` slices together; zero unless clearly more."""
     from napari_voxelwise.ivim.motion.alignment import align
 
@@ -227,8 +244,7 @@ def _strains(slices: Array, chosen: list[int], b_values: Array, factor: int, poo
         # Only the differences between that b-value's directions can be told.
         frame_b = ~lowest & (b <= following * (1 + 2 * JITTER))
 
-    def measure(index: int) -> tuple[Array, Array]:
-        *_, strains, errors = align(binned(slices[index], factor)[order], 0, strained=True)
+    def from_frame(strains: Array, errors: Array) -> tuple[Array, Array]:
         reference = frame_b & np.isfinite(errors[:, 0, 0])
         if not reference.any():
             return none, none
@@ -236,7 +252,10 @@ def _strains(slices: Array, chosen: list[int], b_values: Array, factor: int, poo
         variance = errors**2 + np.median(errors[reference] ** 2, axis=0) / reference.sum()
         return (np.eye(2) + strains) @ frame - np.eye(2), 1 / (variance + 1e-10)
 
-    found, weights = np.array(pool.map(measure, chosen)).swapaxes(0, 1)
+    images = np.array([binned(slices[index], factor)[order] for index in chosen])
+    found, weights = np.array([*map(from_frame, *align(images, 0, strained=True)[2:])]).swapaxes(
+        0, 1
+    )
     precision = weights.sum(axis=0) + 1e-10
     strains = (found * weights).sum(axis=0) / precision
     # Eddy currents displace along the phase-encoding axis alone, so each axis is judged apart.
