@@ -5,15 +5,24 @@ abort the process.
 """
 
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self, TypeVar
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any, Self, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.progress import Progress, silent
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_controller = cache(ThreadpoolController)
+_limits: list[Any] = []
+_lock = threading.Lock()
 
 
 def thread_count(threads: int | None) -> int:
@@ -32,6 +41,23 @@ def batches(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
+@contextmanager
+def single_threaded_algebra() -> Iterator[None]:
+    """BLAS starts no threads, which slow down small matrices and compete with ours.
+
+    The limit holds for the whole process, so it is lifted when its last user leaves.
+    """
+    with _lock:
+        _limits.append(_limits[0] if _limits else _controller().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _lock:
+            limit = _limits.pop()
+            if not _limits:
+                limit.restore_original_limits()
+
+
 class Pool:
     """A thread pool that reports progress, and drops waiting work when it is left."""
 
@@ -40,10 +66,13 @@ class Pool:
         self._executor = ThreadPoolExecutor(self.threads)
 
     def __enter__(self) -> Self:
+        self._open = ExitStack()
+        self._open.enter_context(single_threaded_algebra())
+        self._open.callback(self._executor.shutdown, cancel_futures=True)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._executor.shutdown(cancel_futures=True)
+        self._open.close()
 
     def map(
         self,

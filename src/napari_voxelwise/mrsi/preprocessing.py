@@ -14,7 +14,6 @@ from napari_voxelwise.mrsi.fitting.pipeline import (
     Pipeline,
     for_batches,
     realign,
-    single_threaded_algebra,
     voxel_runs,
 )
 from napari_voxelwise.mrsi.fitting.prior_knowledge import FITTERS, CalibratedBasis
@@ -95,7 +94,7 @@ def preprocess(
 
     usable = np.flatnonzero(case.data_mask())
     [pipeline] = for_batches(set_up, align, case, usable, threads, part(progress, 0, 0.85), message)
-    with single_threaded_algebra(), Pool(threads) as pool:
+    with Pool(threads) as pool:
         if weak.any():
             _borrow(pipeline, whitened, weak, shift, phase, pool)
         shift[usable] += pipeline.basis.reference

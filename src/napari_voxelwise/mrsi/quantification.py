@@ -20,13 +20,13 @@ from napari_voxelwise.mrsi.fitting.pipeline import (
     Pipeline,
     for_batches,
     realign,
-    single_threaded_algebra,
 )
 from napari_voxelwise.mrsi.fitting.prior_knowledge import FITTERS, CalibratedBasis, Fitter
 from napari_voxelwise.mrsi.fitting.reference import NEAR, referenced
 from napari_voxelwise.mrsi.fitting.solver import COUNT, SpectralSolution, inner
 from napari_voxelwise.mrsi.fitting.water_lipid import Cleaned, clean
 from napari_voxelwise.mrsi.metabolites import CHOLINE, CITRATE, CREATINE, METABOLITES, POLYAMINES
+from napari_voxelwise.parallel import single_threaded_algebra
 from napari_voxelwise.progress import Progress, silent
 
 ITERATIONS = 7

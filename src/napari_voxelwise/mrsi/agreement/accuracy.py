@@ -12,7 +12,7 @@ from napari_voxelwise.formats.scores import evaluable, whole_scores
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.agreement.measures import draws
 from napari_voxelwise.mrsi.agreement.ratings import Ratings
-from napari_voxelwise.mrsi.fitting.pipeline import single_threaded_algebra
+from napari_voxelwise.parallel import single_threaded_algebra
 from napari_voxelwise.progress import Progress, silent
 
 TUMOUR_FROM = 4

@@ -12,7 +12,7 @@ import numpy as np
 
 from napari_voxelwise.formats.scores import whole_scores
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.fitting.pipeline import single_threaded_algebra
+from napari_voxelwise.parallel import single_threaded_algebra
 
 CLASSES = 5
 FEWEST_VOXELS = 3

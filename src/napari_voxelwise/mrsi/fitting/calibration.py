@@ -25,13 +25,13 @@ from napari_voxelwise.mrsi.fitting.pipeline import (
     Fitted,
     Pipeline,
     realign,
-    single_threaded_algebra,
 )
 from napari_voxelwise.mrsi.fitting.prior_knowledge import CalibratedBasis
 from napari_voxelwise.mrsi.fitting.reference import NEAR, Reference, find_references, referenced
 from napari_voxelwise.mrsi.fitting.solver import SHIFT, Match, Templates
 from napari_voxelwise.mrsi.fitting.water_lipid import Cleaned, clean, peak_heights
 from napari_voxelwise.mrsi.metabolites import CHOLINE, CITRATE, CREATINE, NAA_PPM, PPM
+from napari_voxelwise.parallel import single_threaded_algebra
 
 SAMPLED = 128
 SEARCHED = 32  # of those, for a first guess at citrate's shape

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from operator import call
 from typing import Any
 
@@ -102,7 +102,7 @@ def for_batches(
         cleaned = early[number] if number < len(early) else clean(pipelines[0].case, runs[number])
         work(pipelines, runs[number], cleaned)
 
-    with single_threaded_algebra(), Pool(threads) as pool:
+    with Pool(threads) as pool:
         ahead = runs[: CLEANED_AHEAD * (pool.threads - 1)]
         first: list[Callable[[], Any]] = [set_up, *(partial(clean, case, run) for run in ahead)]
         pipelines: Sequence[Pipeline]
@@ -118,15 +118,3 @@ def voxel_runs(case: Case, voxels: Array) -> list[Array]:
     """`voxels` (v,) in batches of a size that suits the case's FIDs."""
     size = max(BATCH_SAMPLES // min(case.fids.shape[3], 2**13), 1)
     return [voxels[run] for run in batches(len(voxels), size)]
-
-
-def single_threaded_algebra() -> Any:
-    """A context in which BLAS starts no threads, which only slow down matrices this small."""
-    return _controller().limit(limits=1, user_api="blas")
-
-
-@cache
-def _controller() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.mrsi.fitting.pipeline import single_threaded_algebra
 from napari_voxelwise.mrsi.readers.fits import MADE_BY, StudyFits
 from napari_voxelwise.mrsi.readers.options import Options
 from napari_voxelwise.mrsi.readers.pattern import Classifiers
 from napari_voxelwise.mrsi.readers.ratio import PAPER, read_by_ratio
 from napari_voxelwise.mrsi.readers.training import TrainingLabels
 from napari_voxelwise.mrsi.study import Study
+from napari_voxelwise.parallel import single_threaded_algebra
 from napari_voxelwise.progress import Progress, part, silent
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.case import Case
-from napari_voxelwise.mrsi.fitting.pipeline import single_threaded_algebra
 from napari_voxelwise.mrsi.fitting.prior_knowledge import CalibratedBasis
 from napari_voxelwise.mrsi.metabolites import PPM, citrate_lines
 from napari_voxelwise.mrsi.preprocessing import preprocess
@@ -73,7 +72,7 @@ def simulated_examples(
         tumour = np.where(gland & ~spoiled, truth["tumour"], np.nan)
         return Example(features, tumour[mask], usable[mask])
 
-    with single_threaded_algebra(), Pool(threads) as pool:
+    with Pool(threads) as pool:
         return pool.map(example, range(len(SNRS)), progress, "Simulating patients to learn from")
 
 
