@@ -224,6 +224,21 @@ def split_exponent(_: Any, x: Any) -> Any:
     return _instruction(types.UniTuple(lanes, 2)(lanes), emit)
 
 
+@intrinsic
+def in_blocks(_: Any, array: Any, rows: Any) -> Any:
+    """The same (blocks, `rows`, 16) array. The compiler now knows its shape, so that it can work
+    out addresses once, and not at each `load` and `store`.
+    """
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        view = context.make_array(array)(context, builder, values[0])
+        shape = builder.insert_value(view.shape, values[1], 1)
+        view.shape = builder.insert_value(shape, context.get_constant(types.intp, WIDTH), 2)
+        return view._getvalue()
+
+    return array(array, types.intp), emit
+
+
 def _address(context: Any, builder: Any, kind: Any, array: Any, *index: Any) -> Any:
     view = context.make_array(kind)(context, builder, array)
     item = cgutils.get_item_pointer(context, builder, kind, view, index)

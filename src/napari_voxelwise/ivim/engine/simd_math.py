@@ -32,8 +32,13 @@ def clip(x: Lanes, low: Lanes, high: Lanes) -> Lanes:
 
 @inline
 def exp(x: Lanes) -> Lanes:
-    """To 3e-7, for x < 87. It stops falling at 2**-36, so that no square of it is denormal."""
-    power, t = split_power_of_two(maximum(x * (1 / LN2), -36.0))
+    return exp2(x * (1 / LN2))
+
+
+@inline
+def exp2(x: Lanes) -> Lanes:
+    """2**x to 3e-7, for x < 126. It stops at 2**-36, so that no square of it is denormal."""
+    power, t = split_power_of_two(maximum(x, -36.0))
     tail = 0.0555071327 + t * (0.00967554133 + t * 0.00132764720)
     return power * (1.0 + t * (0.693146967 + t * (0.240221197 + t * tail)))
 
