@@ -8,7 +8,7 @@ every slice. Whatever is not clearly there is taken as zero, because interpolati
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 
@@ -177,16 +177,26 @@ def residuals(images: Array, b_values: Array, strains: Array, shifts: Array) -> 
     The images are blurred first, or interpolation would lower the residual by smoothing noise. The
     border, where anatomy enters and leaves, is left out.
     """
-    blurs = []
-    for size in images.shape[1:]:
-        centres = np.arange(size // 10, size - size // 10, 2)
-        blurs.append(np.exp(-0.5 * ((centres[:, None] - np.arange(size)) / 1.2) ** 2).round(4))
-    along, across = (blur.astype(np.float32) for blur in blurs)
+    along, across = map(_blur, images.shape[1:])
     curves = (along @ move(images.copy(), strains, shifts) @ across.T).reshape(len(images), -1)
-    tissues = np.stack(np.meshgrid([3e-4, 1e-3, 2e-3, 3e-3], [0, 0.3], [0.01, 0.1]), axis=-1)
-    shapes = np.linalg.svd(IVIM.decay(b_values, tissues.reshape(-1, 3)), full_matrices=False)[2]
-    shapes = shapes[: np.clip(len(nominal_b_values(b_values)) - 1, 1, 3)]
+    shapes = _decay_shapes(tuple(b_values))
     return ((curves - shapes.T @ (shapes @ curves)) ** 2).sum(axis=1)
+
+
+@lru_cache(4)
+def _blur(size: int) -> Array:
+    """The matrix that blurs a line, and keeps every other voxel away from its ends."""
+    centres = np.arange(size // 10, size - size // 10, 2)
+    return np.exp(-0.5 * ((centres[:, None] - np.arange(size)) / 1.2) ** 2).round(4).astype("f4")
+
+
+@lru_cache(4)
+def _decay_shapes(b_values: tuple[float, ...]) -> Array:
+    """Up to three orthonormal curves (k, n) that span the decays of tissue."""
+    b = np.array(b_values)
+    tissues = np.stack(np.meshgrid([3e-4, 1e-3, 2e-3, 3e-3], [0, 0.3], [0.01, 0.1]), axis=-1)
+    shapes = np.linalg.svd(IVIM.decay(b, tissues.reshape(-1, 3)), full_matrices=False)[2]
+    return shapes[: np.clip(len(nominal_b_values(b)) - 1, 1, 3)]
 
 
 def _shifts(slices: Sequence[Array], b_values: Array, strains: Array, factor: int) -> Array:
