@@ -10,7 +10,10 @@ from napari_voxelwise.compiled import kernel
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import descent
 from napari_voxelwise.ivim.engine.descent import Fit, choose, no_sums, solve_amplitude
-from napari_voxelwise.ivim.engine.simd import (
+from napari_voxelwise.ivim.engine.tracing import call, model_kernel, unrolled
+from napari_voxelwise.ivim.models import MODELS
+from napari_voxelwise.ivim.models.base import rician_mean
+from napari_voxelwise.simd import (
     Lanes,
     anywhere,
     broadcast,
@@ -21,10 +24,7 @@ from napari_voxelwise.ivim.engine.simd import (
     store,
     where,
 )
-from napari_voxelwise.ivim.engine.simd_math import Vector, add_scaled, dot, exp, scaled
-from napari_voxelwise.ivim.engine.tracing import call, model_kernel, unrolled
-from napari_voxelwise.ivim.models import MODELS
-from napari_voxelwise.ivim.models.base import rician_mean
+from napari_voxelwise.simd_math import Vector, add_scaled, dot, exp, scaled
 
 # A guide's planes are three components of decay shape, and then the variance of each.
 VARIANCE, GUIDE_PLANES = 3, 4

@@ -15,11 +15,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from napari_voxelwise import simd
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine import simd
 from napari_voxelwise.ivim.engine.likelihood import Free, store_free
 from napari_voxelwise.ivim.engine.problem import AROUND, Problem
-from napari_voxelwise.ivim.engine.simd import (
+from napari_voxelwise.parallel import batches
+from napari_voxelwise.simd import (
     WIDTH,
     Lanes,
     broadcast,
@@ -32,7 +33,7 @@ from napari_voxelwise.ivim.engine.simd import (
     uniform,
     where,
 )
-from napari_voxelwise.ivim.engine.simd_math import (
+from napari_voxelwise.simd_math import (
     Vector,
     add_scaled,
     exp,
@@ -40,7 +41,6 @@ from napari_voxelwise.ivim.engine.simd_math import (
     scaled,
     times,
 )
-from napari_voxelwise.parallel import batches
 
 # Columns of `priors`, which has a row for each parameter. ODDS is the log of the spatial
 # component's prior odds and of the ratio of the two densities' constants.

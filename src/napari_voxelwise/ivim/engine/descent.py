@@ -10,7 +10,11 @@ from typing import Any
 import numpy as np
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine.simd import (
+from napari_voxelwise.ivim.engine.tracing import call, model_kernel, unrolled
+from napari_voxelwise.ivim.models import MODELS
+from napari_voxelwise.ivim.models.base import rician_mean
+from napari_voxelwise.ivim.models.derivatives import differentiate
+from napari_voxelwise.simd import (
     Lanes,
     Mask,
     anywhere,
@@ -20,11 +24,7 @@ from napari_voxelwise.ivim.engine.simd import (
     store,
     where,
 )
-from napari_voxelwise.ivim.engine.simd_math import TINY
-from napari_voxelwise.ivim.engine.tracing import call, model_kernel, unrolled
-from napari_voxelwise.ivim.models import MODELS
-from napari_voxelwise.ivim.models.base import rician_mean
-from napari_voxelwise.ivim.models.derivatives import differentiate
+from napari_voxelwise.simd_math import TINY
 
 # Rows of the result. The p parameters and their p standard errors follow.
 AMPLITUDE, RSS, UNSETTLED, VALUES = range(4)

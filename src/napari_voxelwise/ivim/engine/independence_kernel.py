@@ -13,7 +13,7 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine.car_prior import MEAN, PRECISION, column
 from napari_voxelwise.ivim.engine.likelihood import Free, linearise_rss, only
 from napari_voxelwise.ivim.engine.mcmc_kernel import AMPLITUDE, allowed, free_in, keep
-from napari_voxelwise.ivim.engine.simd import (
+from napari_voxelwise.simd import (
     Lanes,
     broadcast,
     inline,
@@ -24,7 +24,7 @@ from napari_voxelwise.ivim.engine.simd import (
     uniform,
     where,
 )
-from napari_voxelwise.ivim.engine.simd_math import (
+from napari_voxelwise.simd_math import (
     Triangle,
     Vector,
     add_outer,

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from napari_voxelwise import compiled
+from napari_voxelwise import compiled, simd
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine import descent, simd
+from napari_voxelwise.ivim.engine import descent
 from napari_voxelwise.ivim.engine.curves import Curves
 from napari_voxelwise.ivim.models import ADC, IVIM, SignalModel
 

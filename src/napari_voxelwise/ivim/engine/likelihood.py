@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine.simd import Lanes, Mask, broadcast, inline, load, store, where
-from napari_voxelwise.ivim.engine.simd_math import (
+from napari_voxelwise.simd import Lanes, Mask, broadcast, inline, load, store, where
+from napari_voxelwise.simd_math import (
     TINY,
     Triangle,
     Vector,

@@ -12,8 +12,9 @@ from statistics import NormalDist
 
 import numpy as np
 
+from napari_voxelwise import simd
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine import car_prior, independence_kernel, mcmc_kernel, simd
+from napari_voxelwise.ivim.engine import car_prior, independence_kernel, mcmc_kernel
 from napari_voxelwise.ivim.engine.car_prior import GraphLayout, lay_out
 from napari_voxelwise.ivim.engine.likelihood import INSTANT
 from napari_voxelwise.ivim.engine.mcmc_kernel import DRAWS, SUMMARY_ROWS, TAIL
@@ -25,10 +26,12 @@ from napari_voxelwise.ivim.engine.problem import (
     Prior,
     Problem,
 )
-from napari_voxelwise.ivim.engine.simd import TO_ENGINE, UNIT
 from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress, part
 
+# The sampler's diffusivities are this many times larger, and its b-values smaller, than mm2/s.
+UNIT = 1000.0
+TO_ENGINE = np.array([UNIT, 1, UNIT], np.float32)
 CHAINS = 2
 # Sweeps in a round.
 WARM_UP_SWEEPS = 6

@@ -20,7 +20,7 @@ from napari_voxelwise.ivim.engine.likelihood import (
     only,
     store_free,
 )
-from napari_voxelwise.ivim.engine.simd import (
+from napari_voxelwise.simd import (
     Lanes,
     Mask,
     inline,
@@ -32,7 +32,7 @@ from napari_voxelwise.ivim.engine.simd import (
     uniform,
     where,
 )
-from napari_voxelwise.ivim.engine.simd_math import (
+from napari_voxelwise.simd_math import (
     Vector,
     add_scaled,
     backward,

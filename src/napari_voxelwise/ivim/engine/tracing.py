@@ -13,8 +13,8 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from napari_voxelwise import simd, simd_math
 from napari_voxelwise.compiled import kernel
-from napari_voxelwise.ivim.engine import simd, simd_math
 from napari_voxelwise.ivim.models.derivatives import SMALLEST, Dual
 
 OPERATIONS: dict[np.ufunc, Any] = {

@@ -6,15 +6,15 @@ from functools import cache
 
 import numpy as np
 
+from napari_voxelwise import simd
 from napari_voxelwise.geometry import Array, Shape
-from napari_voxelwise.ivim.engine import simd
 from napari_voxelwise.ivim.engine.adaptive_kernels import GUIDE_PLANES, VARIANCE, average_alike
 from napari_voxelwise.ivim.engine.curves import Curves
-from napari_voxelwise.ivim.engine.simd import WIDTH
 from napari_voxelwise.ivim.methods.adaptive import noise
 from napari_voxelwise.ivim.methods.adaptive.posterior import Pooled, Posterior, Prior
 from napari_voxelwise.ivim.methods.adaptive.tuning import Tuning
 from napari_voxelwise.ivim.models import IVIM
+from napari_voxelwise.simd import WIDTH
 
 REACH = 2.3  # of a window, in its SDs
 BORDER_WIDTHS = (0.75, 1.1, 1.7, 2.5, 3.8)

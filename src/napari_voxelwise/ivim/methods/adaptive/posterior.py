@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from napari_voxelwise import simd
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import adaptive_kernels as kernels
-from napari_voxelwise.ivim.engine import descent, simd
+from napari_voxelwise.ivim.engine import descent
 from napari_voxelwise.ivim.engine.adaptive_kernels import HIGHEST, LOWEST, SCORES, SD
 from napari_voxelwise.ivim.methods.adaptive.tuning import Tuning
 from napari_voxelwise.ivim.models import SignalModel

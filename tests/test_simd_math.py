@@ -4,9 +4,9 @@ import numba
 import numpy as np
 from scipy import integrate, stats
 
-from napari_voxelwise.ivim.engine import simd, simd_math
+from napari_voxelwise import simd, simd_math
 from napari_voxelwise.ivim.engine.mcmc import draw_scale
-from napari_voxelwise.ivim.engine.simd import load, store
+from napari_voxelwise.simd import load, store
 
 
 @numba.njit

@@ -3,7 +3,7 @@
 import math
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine.simd import (
+from napari_voxelwise.simd import (
     Lanes,
     Mask,
     inline,
