@@ -323,6 +323,7 @@ class Exam:
         settings = METHODS[request.method].settings(**request.settings)
         how = request.method, request.model, settings
         prepare(self.series, *how, slice_index, self.cache, progress)
+        _ = self.series.body
 
     def refitted(self, request: FitRequest, progress: Progress = silent) -> Fit:
         """Of the ROIs as they are now."""

@@ -78,7 +78,7 @@ class FittingWidget(QWidget):
         self.layers.show()
         self.layers.panes.show()
         self.warming = TaskRunner(self)
-        self.warming.refresh(self._warming_work)
+        self._warm()
 
     @property
     def busy(self) -> bool:
@@ -160,6 +160,17 @@ class FittingWidget(QWidget):
         return motion
 
     @cached_property
+    def data_panel(self) -> DataPanel:
+        panel = DataPanel(self.state)
+        panel.setEnabled(self.save_button.isEnabled())
+        panel.anatomy_requested.connect(lambda path: self.opening.add(Drop(anatomy=path)))
+        panel.volume_requested.connect(self.layers.images.show_volume)
+        panel.export_requested.connect(self._export)
+        panel.refused.connect(self.message.show_error)
+        self._page("Data").addWidget(panel, STRETCH["data_panel"])
+        return panel
+
+    @cached_property
     def visits(self) -> VisitsPanel:
         panel = VisitsPanel(self.layers, self.tasks)
         panel.paths_requested.connect(lambda paths: self.opening.add(Drop(paths, beside=True)))
@@ -186,8 +197,7 @@ class FittingWidget(QWidget):
         self.load_panel = LoadPanel(self.viewer, self.state)
         self.roi_panel = RoiPanel(self.viewer, self.state)
         self.fit_panel, self.table = FitPanel(self.state), self._new_table(every_fit=False)
-        self.data_panel, self.facts = DataPanel(self.state), Facts(self.state)
-        self.map_bar = MapBar(self.state)
+        self.facts, self.map_bar = Facts(self.state), MapBar(self.state)
         self.export_button = button(
             "Export…", "Maps, ROIs and their table. More formats are under Data.", self._export
         )
@@ -202,36 +212,34 @@ class FittingWidget(QWidget):
             column(page := QWidget(), margin=4)
             self.tabs.addTab(scrolling(page), title)
         self._fill_tab("Fit")
-        self._fill_tab("Data")
         foot = row(self.export_button, self.save_button)
         self.visit_switch = VisitSwitch(self.state)
         parts = self.visit_switch, self.tabs, self.facts, self.status, self.map_bar, foot
         column(self, *parts, margin=2).setStretch(1, 1)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
+    def _page(self, title: str) -> Any:
+        return self.tabs.widget(list(TABS).index(title)).widget().layout()
+
     def _fill_tab(self, title: str) -> None:
-        layout = self.tabs.widget(list(TABS).index(title)).widget().layout()
-        if not layout.count():
+        if not (layout := self._page(title)).count():
             for name in TABS[title]:
                 layout.addWidget(getattr(self, name), STRETCH.get(name, 0))
             layout.addStretch(1)
 
     def _wire(self) -> None:
-        load, rois, data, opening = self.load_panel, self.roi_panel, self.data_panel, self.opening
+        load, rois, opening = self.load_panel, self.roi_panel, self.opening
         load.paths_requested.connect(opening.open_paths)
         load.layer_requested.connect(opening.open_layer)
         load.sample_requested.connect(opening.open_sample)
         load.b_values.given.connect(lambda given: opening.add(Drop(b_values=given)))
         rois.file_requested.connect(lambda path: opening.add(Drop(rois=path)))
-        data.anatomy_requested.connect(lambda path: opening.add(Drop(anatomy=path)))
         opening.b_values_wanted.connect(self._ask_for_b_values)
         opening.visit_opened.connect(partial(self.open_tab, "Change"))
         opening.layer_opened.connect(self.imports.take_over)
         rois.edit_menu.aboutToShow.connect(partial(self.editing.fill_menu, rois.edit_menu))
         rois.layer_requested.connect(self.imports.rois_from_layer)
         rois.reveal_requested.connect(self.layers.images.reveal)
-        data.volume_requested.connect(self.layers.images.show_volume)
-        data.export_requested.connect(self._export)
         self.fit_panel.fit_requested.connect(self._fit)
         bar = self.view_bar
         bar.figure_requested.connect(self._save_screen)
@@ -247,7 +255,7 @@ class FittingWidget(QWidget):
         self.tabs.currentChanged.connect(self._tab_opened)
         self.state.opened.connect(self._opened)
         background = self.autosaver.tasks.failed, self.layers.panes.tasks.failed
-        for refused in (self.fit_panel.refused, data.refused, *background):
+        for refused in (self.fit_panel.refused, *background):
             refused.connect(self.message.show_error)
         for signal in (self.layers.visibility_changed, self.tasks.busy_changed):
             signal.connect(self._enable)
@@ -261,20 +269,19 @@ class FittingWidget(QWidget):
         loaded, idle = self.state.exam is not None, not self.tasks.busy
         self.load_panel.setEnabled(idle)
         self.roi_panel.setEnabled(loaded)
-        for each in (
-            self.fit_panel.fit_button,
-            self.export_button,
-            self.save_button,
-            self.data_panel,
-        ):
+        buttons = self.fit_panel.fit_button, self.export_button, self.save_button
+        for each in filter(None, (*buttons, vars(self).get("data_panel"))):
             each.setEnabled(loaded and idle)
 
     def _warming_work(self) -> Work | None:
         """Loading kernels holds Python's lock, so an image that is on its way goes first."""
         if not (self.tasks.busy or self.tasks.waiting or self.layers.group.updates.busy):
             return _warm_up
-        self.warming.refresh(self._warming_work)
-        return None
+        return _wait
+
+    def _warm(self, again: bool | None = True) -> None:
+        if again:
+            self.warming.refresh(self._warming_work, self._warm)
 
     def _opened(self) -> None:
         if self.state.exam is not None:
@@ -347,6 +354,11 @@ class FittingWidget(QWidget):
                 disconnect_events(group, pane)
             pane.deleteLater()
         self.deleteLater()
+
+
+def _wait(_: Progress) -> bool:
+    time.sleep(0.05)
+    return True
 
 
 def _warm_up(progress: Progress) -> None:

@@ -160,12 +160,6 @@ def insert_unselected(viewer: Any, layer: Any, index: int) -> None:
         layers._activate_on_insert = activate
 
 
-def make_controls(viewer: Any, layer: Any) -> None:
-    """Now, so that selecting the layer will be quick."""
-    if layer not in (controls := viewer.window._qt_viewer.controls).widgets:
-        controls._add(SimpleNamespace(value=layer))
-
-
 class _Controls(dict[Any, Any]):
     """napari's controls by layer. Those that it asks for and lacks are made then."""
 

@@ -16,7 +16,7 @@ from napari_voxelwise.gui.viewer import compat
 
 METADATA_KEY = "voxelwise"
 SLOW = 0.015  # seconds: after a longer update, the canvas is painted in a turn of its own
-REST_MS = 300  # thumbnails are drawn once the layers have not changed for this long
+REST_MS = 200  # what is in no hurry waits until the layers have not changed for this long
 # A role of the group's stack, or (role, anything) where a role has several layers.
 Key = str | tuple[Any, ...]
 Update = Callable[[], object]
@@ -49,38 +49,55 @@ class DeferredUpdates(QObject):
         self.paused = False
         self._viewer = viewer
         self._waiting: deque[Update] = deque()
+        self._later: deque[Update] = deque()
         self._preparations: deque[Update] = deque()
+        self._rest = QTimer(self, singleShot=True, interval=REST_MS, timeout=self._resume)
         self._set_at, self._gave_way = 0.0, False
         self._timer = QTimer(self, singleShot=True, interval=2, timeout=self._next)
 
     @property
     def busy(self) -> bool:
-        return bool(self._waiting)
+        return bool(self._waiting or self._later)
 
     def add(self, *updates: Update) -> None:
         """An update that is already waiting is not added twice."""
         self._waiting.extend(update for update in updates if update not in self._waiting)
-        if not self._timer.isActive():
-            self._set_at = time.perf_counter()
-            self._timer.start()
+        self._rest.start()
+        self._resume()
+
+    def add_later(self, *updates: Update) -> None:
+        """Of what is out of sight. They wait for a pause, so that they do not delay a stroke."""
+        self._later.extend(update for update in updates if update not in self._later)
+        self._resume()
 
     def add_first(self, *updates: Update) -> None:
         self._waiting.extendleft(reversed(updates))
         self.add()
 
     def prepare(self, *updates: Update) -> None:
-        """Updates that make later ones quicker. They run when no other is waiting."""
+        """Updates that make later ones quicker. They run in a pause, after all others."""
         self._preparations.extend(updates)
-        self.add()
+        self._resume()
 
     def clear(self) -> None:
         """Drop all but the preparations."""
         self._waiting.clear()
+        self._later.clear()
+
+    @property
+    def _due(self) -> deque[Update]:
+        unhurried = self._later or self._preparations
+        return self._waiting if self._waiting or self._rest.isActive() else unhurried
+
+    def _resume(self) -> None:
+        if self._due and not self._timer.isActive():
+            self._set_at = time.perf_counter()
+            self._timer.start()
 
     def _next(self) -> None:
         if not compat.is_open(self._viewer):
             return
-        queue, started = self._waiting or self._preparations, time.perf_counter()
+        queue, started = self._due, time.perf_counter()
         # A late timer follows something slow, such as a painting. Whatever else waited goes first.
         self._gave_way = started - self._set_at > SLOW and not self._gave_way
         try:
@@ -89,9 +106,8 @@ class DeferredUpdates(QObject):
                 if time.perf_counter() - started > SLOW:
                     compat.paint_later(self._viewer)
         finally:
-            if self._waiting or self._preparations:
-                self._timer.stop()
-                self.add()
+            self._timer.stop()
+            self._resume()
 
 
 class LayerGroup(QObject):

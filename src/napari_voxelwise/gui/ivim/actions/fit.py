@@ -13,7 +13,7 @@ from napari_voxelwise import ivim
 from napari_voxelwise.gui.ivim.actions.base import Action
 from napari_voxelwise.gui.widgets.tasks import Work
 from napari_voxelwise.ivim import stan
-from napari_voxelwise.ivim.exam import Exam, Fit
+from napari_voxelwise.ivim.exam import Correction, Exam, Fit, Lazy
 from napari_voxelwise.progress import Progress
 from napari_voxelwise.reports.comparison.wording import voxel_count
 
@@ -34,9 +34,10 @@ class Fitting(Action):
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         self._engine = self.state.engine
-        self._measured: object = None
+        self._measured: Lazy[Correction] | None = None
         self.state.choices_changed.connect(self._engine_chosen)
         self.state.series_changed.connect(self._series_changed)
+        self.layers.images.appeared.connect(self._series_changed)
         self._series_changed()
 
     def fit(
@@ -145,19 +146,15 @@ class Fitting(Action):
         self.status.offer.make(MISSING, {"Install CmdStan": install, BUILT_IN: built_in})
 
     def _series_changed(self) -> None:
-        """Motion is measured, and the body found, while the user draws. A fit waits for both."""
-        correction = self.state.exam.correction if self.state.exam else None
+        """Motion is measured once the image is there, while the user looks. A fit waits for it."""
+        exam = self.state.exam
+        correction = exam.correction if exam and self.layers.images.on_screen else None
         if correction is not self._measured:
             self._measured = correction
             self.tasks.refresh(self._measure, self._measured_motion, restart=True)
 
     def _measure(self) -> Work | None:
-        return self.state.exam.correction.get if self.state.exam else None
+        return self._measured.get if self._measured else None
 
     def _measured_motion(self, _: object) -> None:
         self.state.correct_motion()
-        self.tasks.refresh(self._find_body)
-
-    def _find_body(self) -> Work | None:
-        series = self.state.series
-        return None if series is None else lambda _: series.body

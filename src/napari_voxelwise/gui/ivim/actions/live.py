@@ -1,22 +1,27 @@
 """The default method's map of the ROIs, which follows the brush with no click."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
+
+from qtpy.QtCore import QTimer
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.ivim.actions.base import Action
 from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
 from napari_voxelwise.ivim.exam import Fit, FitRequest
+from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.progress import Progress
+
+PAUSE_MS = 200
 
 
 class LiveFitting(Action):
     """From an exam's first stroke on, the ROIs are fitted again whenever they have changed.
 
-    It is the fit that the button makes. It is quick because the slice on screen was prepared.
+    It is the fit that the button makes. It is quick because the slices are prepared in the
+    background, one at a time, beginning at the one on screen.
     """
 
     def __init__(self, *parts: Any) -> None:
@@ -24,13 +29,15 @@ class LiveFitting(Action):
         state, self.preparing = self.state, TaskRunner(self)
         self._masks: dict[int, Array] = {}
         self._wanted = False
+        self._prepared: tuple[Series, FitRequest, set[int]] | None = None
         state.opened.connect(self._opened)
         state.rois_changed.connect(self._rois_changed)
         state.drag_ended.connect(self._refresh)
+        self._pause = QTimer(self, singleShot=True, interval=PAUSE_MS, timeout=self._prepare_soon)
         self.tasks.busy_changed.connect(self._refresh)
         for signal in (state.series_changed, state.choices_changed):
             signal.connect(self._inputs_changed)
-        self.layers.group.added.connect(self._prepare_soon)
+        self.layers.images.appeared.connect(self._prepare_soon)
         self.layers.viewer.dims.events.point.connect(self._prepare_soon)
         self._opened()
 
@@ -89,17 +96,37 @@ class LiveFitting(Action):
             self.state.follow_rois(fit)
 
     def _prepare_soon(self) -> None:
-        self.preparing.refresh(self._prepare)
+        self.preparing.refresh(self._prepare, self._was_prepared)
+
+    def _was_prepared(self, index: int | None) -> None:
+        if index is not None:
+            self._prepare_soon()
 
     def _prepare(self) -> Work | None:
-        exam = self.state.exam
-        if exam is None or not exam.ready or "series" not in self.layers.group.layers:
+        """Slices that are out of sight give way to whatever the user is waiting for."""
+        exam, request = self.state.exam, self._request
+        if exam is None or not exam.ready or not self.layers.images.on_screen:
+            self._prepared = None
             return None
-        work = partial(exam.prepare, self._request, self.layers.images.slice_index)
+        series, here = exam.series, self.layers.images.slice_index
+        if self._prepared is None or self._prepared[:2] != (series, request):
+            self._prepared = series, request, set(range(series.shape[series.slice_axis]))
+        if not (left := self._prepared[2]):
+            return None
+        index = min(left, key=lambda index: abs(index - here))
+        if index != here and (self.state.dragging or self.layers.busy or not self.tasks.idle):
+            self._pause.start()
+            return None
+        left.remove(index)
+
+        def work(progress: Progress) -> int:
+            exam.prepare(request, index, progress)
+            return index
+
         return partial(_quietly, work)
 
 
-def _quietly(work: Callable[[Progress], Fit | None], progress: Progress) -> Fit | None:
+def _quietly(work: Work, progress: Progress) -> Any:
     """Why a series cannot be fitted is said when the user asks for a fit."""
     with suppress(InputError):
         return work(progress)

@@ -1,22 +1,24 @@
 """The series, the anatomy and the maps as napari layers."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from napari.layers import Image
 from napari.utils.colormaps import Colormap
-from qtpy.QtCore import QObject
+from qtpy.QtCore import QObject, Signal
 
 from napari_voxelwise import geometry
 from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.ivim.state import State
 from napari_voxelwise.gui.viewer.compat import one_layout, paint_later
-from napari_voxelwise.gui.viewer.layers import LayerGroup, SourceGrid
+from napari_voxelwise.gui.viewer.layers import METADATA_KEY, LayerGroup, SourceGrid
 from napari_voxelwise.ivim.anatomy import Anatomy
 from napari_voxelwise.ivim.exam import Exam
 from napari_voxelwise.ivim.maps import MEASURES
+from napari_voxelwise.ivim.methods.registry import DEFAULT_METHOD
+from napari_voxelwise.ivim.models import MODELS, Parameter
 from napari_voxelwise.reports import overlays
 from napari_voxelwise.reports.colours import white_level
 
@@ -51,10 +53,12 @@ def describe_anatomy(anatomy: geometry.Image) -> Description:
 class ImageLayers(QObject):
     """The series and the anatomy, and the viewer's place in them."""
 
+    appeared = Signal()  # a series is now on screen
+
     def __init__(self, group: LayerGroup, state: State) -> None:
         super().__init__(group)
         self._group, self._viewer, self._state = group, group.viewer, state
-        self._white = 1.0
+        self._white, self._appeared = 1.0, False
         self._anatomy: Anatomy | None = None
         for name in ("range", "order"):
             group.viewer.dims.events[name].connect(self._step_by_voxels, position="first")
@@ -62,6 +66,11 @@ class ImageLayers(QObject):
         state.series_changed.connect(self._series_changed)
         state.anatomy_changed.connect(self._anatomy_changed)
         group.viewer.dims.events.point.connect(self._follow_brightness)
+
+    @property
+    def on_screen(self) -> bool:
+        """Whether the series has been painted. Work that holds Python's lock would delay that."""
+        return self._appeared and "series" in self._group.layers
 
     @property
     def underlay(self) -> Any:
@@ -141,11 +150,17 @@ class ImageLayers(QObject):
 
     def _added(self, key: object, layer: Any) -> None:
         if key == "series":
-            self._white = layer.contrast_limits[1]
+            self._white, self._appeared = layer.contrast_limits[1], False
             layer.contrast_limits_range = (0, 4 * self._white)
             # The view is fitted again once the sliders have taken their room.
             steps = self._frame, partial(setattr, layer, "visible", True), self._fit_view
-            self._group.updates.add_first(*steps, partial(self._group.select, "series"))
+            self._group.updates.add_first(
+                *steps, self._appear, partial(self._group.select, "series")
+            )
+
+    def _appear(self) -> None:
+        self._appeared = True
+        self.appeared.emit()
 
     def _frame(self) -> None:
         exam, dims = self._state.current, self._viewer.dims
@@ -199,21 +214,25 @@ class ImageLayers(QObject):
 
 
 class MapLayers(QObject):
-    """A layer for each map of the shown fit. They are reused from one fit to the next."""
+    """A layer for each map of the shown fit. They are written over from one fit to the next."""
 
     def __init__(self, group: LayerGroup, state: State) -> None:
         super().__init__(group)
         self._group, self._state = group, state
-        # For each layer made: what it shows, and its colour limits unless the user has set them.
+        # For each layer made: what it shows, the box outside which it is empty, and its colour
+        # limits unless the user has set them.
         self._made: dict[str, tuple[object, ...]] = {}
+        self._boxes: dict[str, tuple[slice, ...]] = {}
         self._limits: dict[str, tuple[float, float]] = {}
+        self._steps = cache(lambda name: partial(self._update, name))  # so that each waits once
         state.display_changed.connect(self.show)
+        state.tool_changed.connect(self._tool_changed)
         group.added.connect(self._added)
         for signal in (state.rois_changed, state.tool_changed, state.display_changed):
             signal.connect(self._follow_rois)
 
     def show(self) -> None:
-        state, layers = self._state, self._group.of_role("map")
+        state, layers, updates = self._state, self._group.of_role("map"), self._group.updates
         for name, layer in layers.items():
             if name != state.overlay and layer.visible:
                 layer.visible = False
@@ -223,31 +242,57 @@ class MapLayers(QObject):
             self._made.clear()
         if state.overlay is not None and state.overlay in layers:
             self._update(state.overlay)
-        elif state.overlay is not None and state.maps is not None:
-            # One step adds it, and the next shows it.
-            self._group.updates.add(*(partial(self._update, state.overlay) for _ in range(2)))
+        elif state.overlay is not None and (state.maps is not None or self._awaited):
+            updates.add(self._steps(state.overlay))
         names = state.maps.parameters if state.maps else ()
         others = [name for name in names if name not in self._made] + list(layers)
-        self._group.updates.add(*(partial(self._update, name) for name in others))
+        if state.maps is None:
+            updates.add(*map(self._steps, others))
+        else:
+            updates.add_later(*map(self._steps, others))
+
+    @property
+    def _awaited(self) -> Parameter | None:
+        """The map that a stroke would bring, if none is there yet. Its layer is made ahead."""
+        state = self._state
+        if state.maps is not None or not state.tool or state.method != DEFAULT_METHOD:
+            return None
+        return MODELS[state.request(state.method).model].parameters.get(state.overlay or "")
+
+    def _tool_changed(self) -> None:
+        if self._state.maps is None:
+            self.show()
 
     def _update(self, name: str) -> None:
         state, layer = self._state, self._group.layers.get(("map", name))
         about = state.parameter if name == "interval" else None
-        wanted = state.maps, None if name in MEASURES else state.hidden, about
+        wanted = state.maps or self._awaited, None if name in MEASURES else state.hidden, about
         if layer is None or any(a is not b for a, b in zip(self._made[name], wanted, strict=True)):
             self._made[name] = wanted
-            self._draw(name, layer)
-        if layer is not None and name == state.overlay and state.maps is not None:
-            if not layer.visible:
-                paint_later(self._group.viewer)
-                layer.visible = True
-                # A map's shaders and its colour bar's each fill a turn when first drawn.
-                self._group.updates.add(
-                    partial(setattr, layer.colorbar, "visible", name != "flags")
-                )
-            # napari shows the selected layer's contrast slider and value.
-            if not self._outlining():
-                self._group.select(("map", name))
+            self._draw(name)
+        if name != state.overlay or ("map", name) not in self._group.layers:
+            return
+        if layer is None:  # one turn adds it, and the next shows it
+            self._group.updates.add_first(self._steps(name))
+            return
+        if not layer.visible:
+            paint_later(self._group.viewer)
+            layer.visible = True
+        if layer.colorbar.visible != (state.maps is not None and name != "flags"):
+            # A map's shaders and its colour bar's each fill a turn when first drawn.
+            self._group.updates.add(self._show_colour_bar)
+        # napari shows the selected layer's contrast slider and value.
+        if not self._outlining():
+            self._group.updates.add(self._select)
+
+    def _show_colour_bar(self) -> None:
+        state = self._state
+        if (layer := self._group.layers.get(("map", state.overlay))) is not None:
+            layer.colorbar.visible = state.maps is not None and state.overlay != "flags"
+
+    def _select(self) -> None:
+        if not self._outlining():
+            self._group.select(("map", self._state.overlay))
 
     def _outlining(self) -> bool:
         """With one of our tools or of napari's, or over a map that nobody asked for."""
@@ -255,23 +300,32 @@ class MapLayers(QObject):
         in_hand = state.tool or (active is not None and active.mode != "pan_zoom")
         return bool(in_hand or (state.fit and state.fit.live))
 
-    def _draw(self, name: str, layer: Any) -> None:
-        state, key, maps = self._state, ("map", name), self._state.maps
-        if maps is None or name not in overlays.names(maps, state.parameter):
+    def _draw(self, name: str) -> None:
+        """Only within the box around the fitted voxels, which a stroke leaves small."""
+        state, key, fit, grid = self._state, ("map", name), self._state.fit, self._group.reference
+        assert grid is not None
+        if fit is not None and name in overlays.names(fit.maps, state.parameter):
+            shown = overlays.overlay(fit.maps, name, state.parameter)
+            box = geometry.bounding_box(grid.to_display(fit.mask)) if fit.series else np.s_[:,]
+        elif (own := self._awaited) is not None and own.name == name:
+            title, empty = f"{own.label} ({own.display_unit})", np.empty((0, 0, 0))
+            shown, box = overlays.Overlay(title, empty, own.colour_map), np.s_[:0, :0, :0]
+        else:
             self._group.remove(key)
             self._made.pop(name, None)
             return
-        shown, grid = overlays.overlay(maps, name, state.parameter), state.current.grid
-        data = grid.to_display(shown.values) * np.float32(shown.scale)
+        values = grid.to_display(shown.values)[box] * np.float32(shown.scale)
         if state.hidden is not None and name not in MEASURES:
-            data[grid.to_display(state.hidden)] = np.nan
-        if layer is None:
-            self._limits[name] = overlays.colour_limits(shown, name, state.fits.values())
-        limits = self._limits[name]
-        options = {"name": shown.title, "colormap": colormap_of(shown), "contrast_limits": limits}
-        source = SourceGrid(grid, shown.scale)
-        layer = self._group.put(key, Image, data, source, rgb=False, visible=False, **options)
-        layer.name = shown.title
+            values[grid.to_display(state.hidden)[box]] = np.nan
+        if (layer := self._group.layers.get(key)) is None:
+            data, self._limits[name] = np.full(grid.shape, np.nan, np.float32), (0, 1)
+            options = {"colormap": colormap_of(shown), "contrast_limits": (0, 1), "rgb": False}
+            layer = self._group.put(key, Image, data, name=shown.title, visible=False, **options)
+        else:
+            layer.data[self._boxes[name]] = np.nan
+        layer.data[box], self._boxes[name] = values, box
+        layer.name, layer.metadata[METADATA_KEY] = shown.title, SourceGrid(grid, shown.scale)
+        layer.refresh(extent=False)
         self._set_limits(name)
 
     def _follow_rois(self) -> None:
@@ -298,6 +352,14 @@ class MapLayers(QObject):
         if key[0] == "roi":
             layer.events.visible.connect(self._follow_rois)
             self._follow_rois()
+        elif key[0] == "map":
+            layer.events.visible.connect(self._ticked)
+
+    def _ticked(self, event: Any) -> None:
+        """In napari's list. A hidden map may be waiting to catch up with the fit."""
+        for name, layer in self._group.of_role("map").items():
+            if layer is event.source and layer.visible and name != self._state.overlay:
+                self._update(name)
 
 
 def colormap_of(shown: overlays.Overlay) -> Any:

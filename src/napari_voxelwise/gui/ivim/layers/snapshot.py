@@ -14,7 +14,7 @@ COLOUR_STEPS = 256
 
 
 def snapshot(layers: ExamLayers) -> View:
-    """Of this slice. It shares the layers' arrays, which are replaced but never changed."""
+    """Of this slice. It keeps its pictures, whatever the layers show next."""
     dims, camera, exam = layers.viewer.dims, layers.viewer.scene.camera, layers.state.current
     across, down, along = (axis - (dims.ndim - 3) for axis in (0, 0, 0, *dims.order)[-3:])
     if dims.ndisplay != 2 or min(across, down, along) < 0 or not layers.panes.contents:
@@ -30,7 +30,7 @@ def snapshot(layers: ExamLayers) -> View:
 
 
 def _panel(layers: ExamLayers, content: Content) -> Panel:
-    pictures = [_picture(each, layers.images.volume) for each in layers.panes.layers_of(content)]
+    pictures = [_picture(each, layers) for each in layers.panes.layers_of(content)]
     rois, grid = layers.outlines.rois_in(content), layers.state.current.grid
     for key, layer in layers.group.of_role("roi").items() if not layers.panes.grid.shown else ():
         if layer.opacity and (roi := layers.state.roi(key)) and roi in rois:
@@ -40,9 +40,10 @@ def _panel(layers: ExamLayers, content: Content) -> Panel:
     return Panel(content.caption or content.title, pictures, rois)
 
 
-def _picture(layer: Any, volume: int) -> Picture:
+def _picture(layer: Any, layers: ExamLayers) -> Picture:
+    data = layer.data[layers.images.volume] if layer.ndim == 4 else layer.data
     return Picture(
-        layer.data[volume] if layer.ndim == 4 else layer.data,
+        data.copy() if layer in layers.group.of_role("map").values() else data,
         layer.translate[-3:],
         layer.scale[-3:],
         tuple(layer.contrast_limits),
