@@ -1,10 +1,11 @@
-"""numba kernels that are compiled once, in another process, and cached on disk.
+"""numba kernels that are compiled once, in other processes, and cached on disk.
 
 Compiling holds the GIL for seconds and cannot be interrupted. In a child process it leaves the
 window responsive and the job cancellable.
 """
 
 import functools
+import gc
 import hashlib
 import importlib
 import math
@@ -12,7 +13,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, cast
@@ -21,14 +23,15 @@ import numba
 import numpy as np
 from numba.core import event
 
+from napari_voxelwise.parallel import thread_count
 from napari_voxelwise.progress import Progress, silent
 
 COMPILING = "Compiling for this computer (first use only)"
-TYPICAL_SECONDS = 8
+TYPICAL_SECONDS = 5
+MAX_COMPILERS = 4  # each takes 0.3 GB
 PLAIN_VALUES = (str, bytes, int, float, complex, type(None), np.generic, numba.types.Type)
 
 _pending: dict[str, list[tuple[Any, str]]] = {}
-_compilers: dict[str, subprocess.Popen[bytes]] = {}
 _lock = threading.Lock()
 
 
@@ -53,15 +56,81 @@ def kernel(
 def load(*modules: str, progress: Progress = silent) -> None:
     """Make the kernels of these modules ready, and say why if that takes long."""
     start = time.monotonic()
-    for module in modules:
-        importlib.import_module(module.partition(":")[0])
-    for compiler in [_compiler_if_needed(module) for module in modules]:
-        while compiler and compiler.poll() is None:
+    for finished in begin(*modules):
+        while not finished.wait(0.05):
             progress(1 - math.exp((start - time.monotonic()) / TYPICAL_SECONDS), COMPILING)
-            time.sleep(0.05)
     with _lock:
         for module in modules:
             _compile(module)
+
+
+def begin(*modules: str) -> list[threading.Event]:
+    """Load what is cached, and start compiling the rest. Returns an event for each of the rest."""
+    for module in modules:
+        importlib.import_module(module.partition(":")[0])
+    missing = [each for each in modules if each in _compilers.finished or not _from_cache(each)]
+    return _compilers.request(missing)
+
+
+class _Compilers:
+    """Child processes, one for each core, that live while modules are waiting."""
+
+    def __init__(self) -> None:
+        self.finished: dict[str, threading.Event] = {}
+        self._waiting: list[str] = []
+        self._running, self._lock = 0, threading.Lock()
+
+    def request(self, modules: Sequence[str]) -> list[threading.Event]:
+        """The latest request is served first: the user is waiting for that one."""
+        with self._lock:
+            for module in reversed(modules):
+                if module not in self.finished:
+                    self.finished[module] = threading.Event()
+                elif module in self._waiting:
+                    self._waiting.remove(module)
+                else:
+                    continue
+                self._waiting.append(module)
+            while self._running < min(len(self._waiting), thread_count(None), MAX_COMPILERS):
+                child = subprocess.Popen(
+                    [sys.executable, "-P", "-c", f"import {__name__} as own; own._serve()"],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    bufsize=0,
+                    creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+                )
+                self._running += 1
+                threading.Thread(target=self._feed, args=[child], daemon=True).start()
+            return [self.finished[module] for module in modules]
+
+    def _feed(self, child: Any) -> None:
+        with child:
+            while module := self._next():
+                with suppress(OSError):  # `load` compiles what a child has failed to
+                    child.stdin.write(f"{module}\n".encode())
+                    child.stdout.readline()
+                self.finished[module].set()
+
+    def _next(self) -> str | None:
+        with self._lock:
+            if self._waiting:
+                return self._waiting.pop()
+            self._running -= 1
+            return None
+
+
+_compilers = _Compilers()
+
+
+def _serve() -> None:
+    """In a child: compile each module that is named to it, and answer with a line."""
+    gc.set_threshold(100_000)
+    for module in map(str.strip, sys.stdin):
+        importlib.import_module(module.partition(":")[0])
+        _compile(module)
+        print(flush=True)
+    gc.freeze()
 
 
 class _NotCachedError(Exception):
@@ -82,23 +151,14 @@ class _RefuseToCompile(event.Listener):
         pass
 
 
-def _compiler_if_needed(module: str) -> subprocess.Popen[bytes] | None:
-    with _lock:
-        if module not in _compilers:
-            try:
-                with event.install_listener("numba:compile", _RefuseToCompile()):
-                    _compile(module)
-            except _NotCachedError:
-                source = module.partition(":")[0]
-                program = f"import {source}, {__name__} as kernels; kernels._compile({module!r})"
-                _compilers[module] = subprocess.Popen(
-                    [sys.executable, "-P", "-c", program],
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-                )
-        return _compilers.get(module)
+def _from_cache(module: str) -> bool:
+    """Whether the module's kernels could be made ready without compiling."""
+    try:
+        with _lock, event.install_listener("numba:compile", _RefuseToCompile()):
+            _compile(module)
+    except _NotCachedError:
+        return False
+    return True
 
 
 def _compile(module: str) -> None:

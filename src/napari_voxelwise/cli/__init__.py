@@ -1,5 +1,7 @@
 """The `voxelwise` command: argument handling only."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -27,6 +29,11 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for bad input."""
+    if arguments is None:
+        # The process is ours. Most of its objects are imported, and stay: by default the garbage
+        # collector would go through them all several times, and again at the exit.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     for stream in sys.stdout, sys.stderr:
         # Redirected output on Windows is in a code page that lacks most characters.
         if isinstance(stream, io.TextIOWrapper):

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from napari_voxelwise import __version__, compiled
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
+from napari_voxelwise.ivim import motion
 from napari_voxelwise.ivim.engine import curves as averaging
 from napari_voxelwise.ivim.engine import least_squares, noise
 from napari_voxelwise.ivim.engine.curves import BATCH, Curves, gather, grid_axes
@@ -65,7 +66,7 @@ def prepare(
     chosen, signal_model = checked_method(method, model, settings=settings)
     if chosen.prepare is not None:
         volumes, _ = usable_volumes(series.b_values, signal_model, chosen, settings)
-        compiled.load(*_kernels(chosen, signal_model), progress=progress)
+        compiled.load(*kernels_of(chosen, signal_model), progress=progress)
         with Pool() as pool:
             run = Run(series, volumes, "native", 0, pool, progress, signal_model, cache=cache)
             chosen.prepare(np.array([slice_index]), run)
@@ -88,7 +89,7 @@ def fit_by(
         raise InputError(f"The seed must be zero or more, not {seed}.")
     volumes, notes = usable_volumes(series.b_values, model, method, settings)
     inside = series.body if mask is None else series.checked_mask(mask)
-    compiled.load(*_kernels(method, model), progress=progress)
+    compiled.load(*kernels_of(method, model), progress=progress)
     with Pool(threads) as pool:
         curves = gather(series, inside, volumes, pool, part(progress, 0, 0.05))
         run = Run(series, volumes, engine, seed, pool, part(progress, 0.05, 0.95), model)
@@ -140,8 +141,8 @@ def fit_curve(signal: ArrayLike, b_values: ArrayLike) -> dict[str, float]:
 
 def warm_up(progress: Progress = silent) -> None:
     """Compile or load every method's kernels for its default model, so that no such fit waits."""
-    kernels = (_kernels(each, model_named(each.default_model)) for each in METHODS.values())
-    compiled.load(*dict.fromkeys(name for some in kernels for name in some), progress=progress)
+    kernels = (kernels_of(each, model_named(each.default_model)) for each in METHODS.values())
+    compiled.load(*motion.KERNELS, *(name for some in kernels for name in some), progress=progress)
 
 
 def checked_method(
@@ -167,7 +168,7 @@ def checked_method(
     return method, signal_model
 
 
-def _kernels(method: Method, model: SignalModel) -> list[str]:
+def kernels_of(method: Method, model: SignalModel) -> list[str]:
     own = [name.format(model=model.name) for name in method.kernels]
     return [averaging.__name__, *least_squares.kernels(model), *own]
 

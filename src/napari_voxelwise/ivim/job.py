@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from napari_voxelwise import compiled
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.common.files import protecting, refuse_existing
 from napari_voxelwise.formats.detect.rois import unused_name
 from napari_voxelwise.geometry import Array, Roi
 from napari_voxelwise.ivim import motion
 from napari_voxelwise.ivim.export import PLAIN, RECORD, Outputs, export_fit
-from napari_voxelwise.ivim.fitting import fit
+from napari_voxelwise.ivim.fitting import COMMON_KERNELS, checked_method, fit, kernels_of
 from napari_voxelwise.ivim.loading import Source, place_rois, read_scan
 from napari_voxelwise.ivim.maps import Maps
 from napari_voxelwise.ivim.methods.base import Settings
@@ -57,12 +58,15 @@ class Loading:
         threads: int | None = None,
         progress: Progress = silent,
         rename: Callable[[str], str] = str,
+        kernels: Sequence[str] = COMMON_KERNELS,
     ) -> tuple[Series, list[Roi]]:
         """The corrected series and the ROIs of every mask; notes on both are the series'.
 
-        `rename` changes each ROI's name, also where a note quotes it.
+        `rename` changes each ROI's name, also where a note quotes it. `kernels` are those
+        that will be needed next: at their first use, they are compiled meanwhile.
         """
         series, rois = self.placed(self.scan(source, part(progress, 0, 0.5)).series, masks, rename)
+        compiled.begin(*motion.KERNELS, *kernels)
         if self.register:
             return motion.correct(series, threads, part(progress, 0.5, 1)), rois
         return motion.uncorrected(series, motion.estimate(series, threads, quick=True)), rois
@@ -118,7 +122,9 @@ class Job:
         with protecting(*inputs):
             names = (RECORD, "rois.nii.gz", "rois.csv")
             refuse_existing([folder / self.outputs.name(name) for name in names], overwrite)
-        series, rois = self.loading.load(source, masks, threads, part(progress, 0, 0.15), rename)
+        kernels = kernels_of(*checked_method(self.method, self.model, self.engine))
+        reading = part(progress, 0, 0.15)
+        series, rois = self.loading.load(source, masks, threads, reading, rename, kernels)
         self.outputs.check(series)
         fitting, writing = part(progress, 0.15, 0.9), part(progress, 0.9, 1)
         mask = fit_mask(rois)

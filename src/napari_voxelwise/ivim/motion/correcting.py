@@ -7,11 +7,13 @@ import numpy as np
 from napari_voxelwise import compiled
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import curves
-from napari_voxelwise.ivim.motion import measuring
+from napari_voxelwise.ivim.motion import measuring, resampling
 from napari_voxelwise.ivim.motion.measuring import Motion, estimate, slices_of
 from napari_voxelwise.ivim.series import Fact, FactKind, Series
 from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress, part, silent
+
+KERNELS = resampling.__name__, curves.__name__
 
 
 @dataclass(frozen=True, eq=False)
