@@ -2,13 +2,14 @@
 
 import json
 import math
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import numpy as np
+from isal.igzip import IGzipFile
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.archive import check_version
@@ -65,12 +66,23 @@ def read_voxels(opened: Any) -> Array:
     path = Path(opened.get_filename())
     if opened.get_data_dtype().kind not in "biufc":
         raise InputError(f"{path.name} holds colours, not measured values.")
-    proxy = opened.dataobj
-    with files.reading(path, "a NIfTI image"):
+    stored = opened.dataobj
+    with files.reading(path, "a NIfTI image"), _stream(stored.file_like, "rb") as stream:
+        layout = stored.shape, stored.dtype, stored.offset, stored.slope, stored.inter
+        proxy = type(stored)(stream, layout, mmap=False)
         # nibabel would scale 16-bit integers into float64, at twice the memory.
         scaled = (proxy.slope, proxy.inter) != (1, 0) and proxy.dtype.itemsize <= 2
         data = np.asarray(proxy, np.float32 if scaled else None)
     return data.astype(data.dtype.newbyteorder("="), copy=False)
+
+
+@contextmanager
+def _stream(path: PathLike, mode: str) -> Iterator[IO[bytes]]:
+    """ISA-L is several times faster than zlib. The gzip header gets neither a name nor a time."""
+    with Path(path).open(mode) as file:
+        packed = Path(path).suffix.lower() == ".gz"
+        with IGzipFile("", mode, 1, file, mtime=0) if packed else file as stream:
+            yield cast(IO[bytes], stream)
 
 
 def world_affine(opened: Any) -> Array:
@@ -189,8 +201,8 @@ def write_image(
     if annotation is not None:
         text = json.dumps({ANNOTATION_KEY: annotation}).encode()
         written.header.extensions.append(nibabel.nifti1.Nifti1Extension(COMMENT, text))
-    with atomic_path(path, overwrite) as partial:
-        written.to_filename(partial)
+    with atomic_path(path, overwrite) as partial, _stream(partial, "wb") as stream:
+        written.to_stream(stream)
 
 
 def read_segments(path: Path, series_volumes: int = 0) -> list[Segment]:
