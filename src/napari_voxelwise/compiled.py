@@ -22,6 +22,8 @@ from typing import Any, cast
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 from napari_voxelwise.parallel import thread_count
 from napari_voxelwise.progress import Progress, silent
@@ -161,6 +163,18 @@ def _from_cache(module: str) -> bool:
     return True
 
 
+class _Cache(FunctionCache):
+    """numba's own imports the whole compiler first, which takes longer than most commands' work.
+
+    Compiled code needs only the runtime, unless it hashes text.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def _compile(module: str) -> None:
     kernels = _pending.get(module, [])
     while kernels:
@@ -168,7 +182,7 @@ def _compile(module: str) -> None:
         if dispatcher.stats.cache_path is None:
             # numba notices changes to the kernel's own file only, so its name carries the rest.
             dispatcher.py_func.__qualname__ += _Dependencies(dispatcher).digest
-            dispatcher.enable_caching()
+            dispatcher._cache = _Cache(dispatcher.py_func)
         dispatcher.compile(signature)
         dispatcher.disable_compile()
         kernels.pop()
