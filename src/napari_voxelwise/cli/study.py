@@ -9,6 +9,7 @@ from cyclopts import App, Parameter
 from napari_voxelwise.cli.terminal import progress_bar
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.scores import ADJUDICATION, ANATOMY, BLINDED, PRACTICE, timestamp
+from napari_voxelwise.gui.window import run_scoring
 from napari_voxelwise.mrsi.study import Study, key_path
 from napari_voxelwise.mrsi.study.study import SAMPLE_CASES
 
@@ -156,8 +157,6 @@ def score(
     with Study.open(study) as opened:
         if blinded and reader is not None:
             opened.reading(reader, True, subsample, repeats, balance_by)
-        from napari_voxelwise.gui.plugin import run_scoring
-
         run_scoring(opened, reader, mode)
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.gui.startup import require_screen
+from napari_voxelwise.gui.window import run
 
 
 def view(*paths: Path) -> None:
@@ -18,7 +18,4 @@ def view(*paths: Path) -> None:
     for path in paths:
         if not path.exists():
             raise InputError(f"There is no file or folder at {path}.")
-    require_screen()
-    from napari_voxelwise.gui.plugin import run
-
     run(paths)

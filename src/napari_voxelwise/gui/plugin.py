@@ -1,7 +1,6 @@
-"""Ways into the widget: napari's reader and samples, and `voxelwise view`."""
+"""napari's readers and samples, which lead into the widgets."""
 
-import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,17 +8,14 @@ from typing import Any
 from napari_voxelwise import ivim
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.detect.kinds import kind_of
-from napari_voxelwise.gui.startup import require_screen
-from napari_voxelwise.gui.viewer.compat import preload
-from napari_voxelwise.gui.viewer.docks import PLUGIN, show_docked
+from napari_voxelwise.gui.viewer.docks import FITTING, PLUGIN, SCORING, show_docked
 from napari_voxelwise.ivim import opening
 from napari_voxelwise.ivim.exam import Exam
 from napari_voxelwise.ivim.loading import read_scan
 from napari_voxelwise.ivim.opening import SAMPLES
 from napari_voxelwise.mrsi.loading import is_spectroscopy
-from napari_voxelwise.mrsi.study import SUFFIX, Study
+from napari_voxelwise.mrsi.study import SUFFIX
 
-WIDGET = "IVIM fitting"
 NO_LAYERS = [(None,)]
 
 
@@ -31,14 +27,14 @@ def read(path: str | list[str]) -> list[Any]:
     """The widget opens the files, and napari adds their layers. With no window, just the series."""
     if (viewer := _window()) is None:
         return [_series_layer(Exam.of(read_scan(_paths(path))))]
-    scoring = viewer.window.dock_widgets.get(f"{SCORING_WIDGET} ({PLUGIN})")
+    scoring = viewer.window.dock_widgets.get(f"{SCORING} ({PLUGIN})")
     if (
         scoring is not None
         and scoring.state.preview
         and scoring.previews.take_image(_paths(path)[0])
     ):
         return NO_LAYERS
-    widget = show_widget(viewer)
+    widget = show_docked(viewer, FITTING)
     layers = widget.layers_from(partial(widget.open_paths, _paths(path)))
     if not layers and widget.message.is_error and not widget.opening.drops:
         raise InputError(widget.message.text())
@@ -48,7 +44,7 @@ def read(path: str | list[str]) -> list[Any]:
 def sample(kind: str) -> list[Any]:
     if (viewer := _window()) is None:
         return [_series_layer(opening.sample(kind, ivim.phantoms.make(kind)))]
-    widget = show_widget(viewer)
+    widget = show_docked(viewer, FITTING)
     layers = widget.layers_from(partial(widget.opening.open_sample, kind))
     return layers or [widget.layers.placeholder()]
 
@@ -65,36 +61,6 @@ def _series_layer(exam: Exam) -> tuple[Any, ...]:
 abdomen, head_neck, pelvis = (partial(sample, kind) for kind in SAMPLES)
 
 
-def show_widget(viewer: Any) -> Any:
-    return show_docked(viewer, WIDGET)
-
-
-def run(paths: Sequence[Path]) -> None:
-    """Show the paths, or the sample, in a new window until that is closed."""
-    import napari
-
-    viewer = napari.Viewer(title="Voxelwise", show=False, show_welcome_screen=False)
-    widget = show_widget(viewer)
-    widget.view_bar.mouse_action.setChecked(True)
-    if paths:
-        widget.open_paths(paths)
-    else:
-        widget.opening.open_sample("abdomen")
-    viewer.show()
-    _fill_screen(widget.window())
-    # napari collects garbage whenever a layer is removed. This process is ours, so spare it
-    # from going through everything that was imported: 0.2 s each time.
-    preload()
-    gc.freeze()
-    napari.run()
-
-
-def _fill_screen(window: Any) -> None:
-    """napari's first window is too small for an image and a dock, or wider than a small screen."""
-    window.setGeometry(window.screen().availableGeometry())
-    window.showMaximized()
-
-
 def _window() -> Any:
     import napari
 
@@ -103,11 +69,6 @@ def _window() -> Any:
 
 def _paths(path: str | list[str]) -> list[Path]:
     return [Path(each) for each in (path if isinstance(path, list) else [path])]
-
-
-# Ways into the widget: a dropped study file, napari's sample menu, and the command line.
-
-SCORING_WIDGET = "MRSI scoring"
 
 
 def get_study_reader(path: str | list[str]) -> Callable[[Any], list[Any]] | None:
@@ -153,20 +114,4 @@ def show_scoring_widget() -> Any:
     viewer = napari.current_viewer()
     if viewer is None:
         raise InputError("A study opens in a napari window. In a script, use mrsi.Study.open.")
-    return show_docked(viewer, SCORING_WIDGET)
-
-
-def run_scoring(study: Study, reader: str | None, mode: str) -> None:
-    """Show an open study in a new window, until that is closed."""
-    require_screen()
-    import napari
-
-    viewer = napari.Viewer(title="Voxelwise", show_welcome_screen=False)
-    widget = show_scoring_widget()
-    _fill_screen(widget.window())
-    widget.state.open(study)
-    if reader is not None:
-        widget.files.begin(reader, mode)
-    gc.freeze()  # napari collects garbage whenever layers go; spare it all that was imported
-    napari.run()
-    del viewer
+    return show_docked(viewer, SCORING)

@@ -5,6 +5,7 @@ to undo is to go back to an earlier one.
 """
 
 import itertools
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -33,7 +34,7 @@ SCOPES: tuple[Scope, ...] = ("slice", "rois", "volume")  # each outranks those b
 COLOURS = ("#ff5050", "#00e5ff", "#ffe000", "#ff66ff", "#66ff66", "#ff9a1f", "#8c9eff", "#ffffff")
 ALIGNMENT = "the visits' alignment"
 T = TypeVar("T")
-_new_key = itertools.count().__next__
+_new_key = itertools.count(os.getpid() << 24).__next__  # an exam may come from a child process
 
 
 class Lazy(Generic[T]):
@@ -42,6 +43,9 @@ class Lazy(Generic[T]):
     def __init__(self, compute: Callable[[Progress], T]) -> None:
         self.value: T | None = None
         self._compute, self._lock, self._status = compute, threading.Lock(), (0.0, "Waiting")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lazy, (self._compute,), {"value": self.value}
 
     def get(self, progress: Progress = silent) -> T:
         def report(fraction: float, message: str) -> None:

@@ -63,6 +63,7 @@ class Drop:
     `data` and `accept_changed` are as for `workspace.open_workspace`.
     With `beside`, the series is a second visit. `visit` says of the masks that do not tell it
     themselves whether they are the earlier visit's (0) or the later one's (1).
+    `read_ahead` gives, once, what another process has made of these paths alone, or None.
     """
 
     paths: Sequence[Path] = ()
@@ -75,6 +76,7 @@ class Drop:
     accept_changed: bool = False
     beside: bool = False
     visit: int | None = None
+    read_ahead: "Callable[[Progress], Opened | None] | None" = None
     found: list[Candidate] = field(default_factory=list, init=False)
     every_series: list[Candidate] = field(default_factory=list, init=False)
 
@@ -124,6 +126,9 @@ def open_drops(
     What came before it belongs to another series, unless there was none. Without a series among
     them, everything is for the `present` exam, but for the masks of the other of two open `visits`.
     """
+    read_ahead, drops[0].read_ahead = drops[0].read_ahead, None
+    if read_ahead and present is None and len(drops) == 1 and (opened := read_ahead(progress)):
+        return replace(opened, source=drops[0])
     starts: list[int] = []
     for index, drop in enumerate(drops):
         if _has_series(drop, drop.beside or (present is None and not starts), progress):

@@ -197,7 +197,7 @@ CLOSE_MID_FIT = """
 import napari.qt
 from qtpy.QtCore import QTimer
 from napari_voxelwise import ivim
-from napari_voxelwise.gui.plugin import run
+from napari_voxelwise.gui.window import run
 from napari_voxelwise.ivim.methods.base import Method
 
 def endless(curves, settings, run):

@@ -5,6 +5,7 @@ from typing import Any
 from qtpy.QtWidgets import QDockWidget, QMainWindow, QWidget
 
 PLUGIN = "napari-voxelwise"
+FITTING, SCORING = "IVIM fitting", "MRSI scoring"
 
 
 def show_docked(viewer: Any, title: str) -> Any:

@@ -13,7 +13,6 @@ from napari_voxelwise.formats.detect.kinds import kind_of
 from napari_voxelwise.formats.detect.series import SeveralSeries
 from napari_voxelwise.gui.ivim.actions.base import Action
 from napari_voxelwise.gui.ivim.layers import convert
-from napari_voxelwise.gui.viewer import compat
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.ivim import opening
 from napari_voxelwise.ivim.opening import Drop, Opened
@@ -87,7 +86,6 @@ class Opening(Action):
 
     def _read(self) -> None:
         def work(progress: Progress) -> Opened:
-            compat.preload()
             return opening.open_drops(drops, present, progress, visits)
 
         drops, present, visits = list(self.drops), self.state.exam, self.state.visits or ()
