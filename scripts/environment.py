@@ -50,6 +50,8 @@ def prepare(extras, system_packages=()):
     print("Installing into .venv. This takes a few minutes, once.", flush=True)
     run(sys.executable, "-m", "venv", VENV)
     _install_project(extras)
+    # pip leaves this out for an editable project, and not every Python may store bytecode itself.
+    run(PROGRAMS / "python", "-m", "compileall", "-q", ROOT / "src")
     for stamp in stamps:
         stamp.touch()
 

@@ -1,5 +1,6 @@
 """Every private napari call, and what works around the behaviour of napari 0.10."""
 
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -226,6 +227,14 @@ def preload() -> None:
     from vispy.visuals.line.dash_atlas import DashAtlas
 
     DashAtlas()  # its patterns are cached, and every Labels layer needs them
+
+
+@cache
+def preloading() -> threading.Thread:
+    """The thread that runs `preload`, from the first call on."""
+    thread = threading.Thread(target=preload)
+    thread.start()
+    return thread
 
 
 def load_units() -> None:

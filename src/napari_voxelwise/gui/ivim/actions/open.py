@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +87,7 @@ class Opening(Action):
 
     def _read(self) -> None:
         def work(progress: Progress) -> Opened:
+            import_module("scipy.ndimage")  # or napari would, with its first layer
             return opening.open_drops(drops, present, progress, visits)
 
         drops, present, visits = list(self.drops), self.state.exam, self.state.visits or ()

@@ -69,9 +69,12 @@ class ExamLayers(QObject):
         """Add whatever layers the exam lacks, if the viewer can be had."""
         if self.state.exam is not None and self.group.take_viewer():
             self.group.reference = self.state.exam.grid
-            self.group.updates.add(partial(self.letters.set_visible, self.state.exam.oriented))
-            for layers in (self.images, self.maps, self.rois):
-                layers.show()
+            if not (oriented := self.state.exam.oriented):
+                self.letters.set_visible(False)
+            self.images.show()
+            self.group.updates.add(partial(self.letters.set_visible, oriented), self._preload)
+            self.maps.show()
+            self.rois.show()
 
     def link(self, layer: Any, labels: Callable[[], Any] | None = None) -> None:
         """Make ROIs of a layer of the user's, by default of what it covers on screen."""
@@ -98,6 +101,11 @@ class ExamLayers(QObject):
         source = SourceGrid(self.group.reference or DisplayGrid((1, 1, 1), np.eye(4)))
         self.group.updates.add(partial(self.group.remove, "placeholder"))
         return self.group.offer("placeholder", Image, np.zeros((1, 1, 1)), source, visible=False)
+
+    def _preload(self) -> None:
+        """Keep the ROIs' layers waiting for their imports, which would stall the window."""
+        if self.state.rois and compat.preloading().is_alive():
+            self.group.updates.add_first(self._preload)
 
     def _opened(self) -> None:
         if self.group.has_viewer and self.state.exam is None:
