@@ -45,6 +45,13 @@ def preprocess(
     first points, and a water reference keeps its water. Voxels without data stay zero. `basis` is
     learned from the case unless given. The result does not depend on `threads`.
     """
+    return preprocess_with_basis(case, threads, progress, basis)[0]
+
+
+def preprocess_with_basis(
+    case: Case, threads: int | None, progress: Progress, basis: CalibratedBasis | None = None
+) -> tuple[Spectra, CalibratedBasis]:
+    """`preprocess`, and the basis that it used."""
     message = "Preparing spectra"
     progress(0, message)
     ppm, count, points = ppm_axis(case), int(np.prod(case.shape)), case.fids.shape[3]
@@ -101,7 +108,7 @@ def preprocess(
         pool.map(transform, voxel_runs(case, usable), part(progress, 0.9, 1), message)
     wrapped = (phase + np.pi) % (2 * np.pi) - np.pi
     level = noise * np.float32(np.sqrt(points))
-    return Spectra(
+    spectra = Spectra(
         ppm,
         values.reshape(*case.shape, -1),
         case.frequency,
@@ -113,6 +120,7 @@ def preprocess(
         borrowed=weak.reshape(case.shape),
         verdict=Verdict(pipeline.basis.cause),
     )
+    return spectra, pipeline.basis
 
 
 def preprocess_voxel(case: Case, voxel: tuple[int, int, int], basis: CalibratedBasis) -> Spectra:

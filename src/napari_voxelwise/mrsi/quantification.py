@@ -18,12 +18,13 @@ from napari_voxelwise.mrsi.fitting.goodness import goodness_of
 from napari_voxelwise.mrsi.fitting.pipeline import (
     Fitted,
     Pipeline,
+    fit_each,
     for_batches,
     realign,
 )
 from napari_voxelwise.mrsi.fitting.prior_knowledge import FITTERS, CalibratedBasis, Fitter
 from napari_voxelwise.mrsi.fitting.reference import NEAR, referenced
-from napari_voxelwise.mrsi.fitting.solver import COUNT, SpectralSolution, inner
+from napari_voxelwise.mrsi.fitting.solver import COUNT
 from napari_voxelwise.mrsi.fitting.water_lipid import Cleaned, clean
 from napari_voxelwise.mrsi.metabolites import CHOLINE, CITRATE, CREATINE, METABOLITES, POLYAMINES
 from napari_voxelwise.parallel import single_threaded_algebra
@@ -33,7 +34,6 @@ ITERATIONS = 7
 LARGEST_BOUND = 0.3  # of the amplitude
 WIDEST = 0.2  # ppm
 DETECTED = 26  # a fall in chi squared that about 1 in 500 spectra of pure noise reaches
-LEAST_CURVATURE = 0.3  # of chi squared, in the logarithm of the baseline's strength
 MINOR = [POLYAMINES, CREATINE]  # often near zero, and no reason to reject a fit
 MEASURES = (
     *METABOLITES,
@@ -87,9 +87,8 @@ def quantify_each(
 
     def work(pipelines: Sequence[Pipeline], voxels: Array, cleaned: Cleaned) -> None:
         if not pipelines[0].basis.cause:
-            match = pipelines[0].match(cleaned.fids)
-            for pipeline, rows in zip(pipelines, measures, strict=True):
-                fitted = pipeline.fit(cleaned.fids, match, ITERATIONS)
+            fits = fit_each(pipelines, cleaned.fids, pipelines[0].match(cleaned.fids), ITERATIONS)
+            for pipeline, rows, fitted in zip(pipelines, measures, fits, strict=True):
                 rows[:, voxels] = _measure(pipeline, cleaned, fitted)
 
     voxels = np.flatnonzero(wanted & case.data_mask() & (not (basis and basis.cause)))
@@ -180,11 +179,9 @@ def _measure(pipeline: Pipeline, cleaned: Cleaned, fitted: Fitted) -> list[Array
     """`MEASURES`, each (v,)."""
     model, case, fit, noise = pipeline.model, pipeline.case, fitted.solution, cleaned.noise
     amplitudes = fit.parameters[:, :COUNT]
-    units = fit.jacobian[:, :COUNT]
-    information = inner(units * fit.weights[:, None], units)
     resting = np.zeros(amplitudes.shape, bool)
     resting[:, MINOR] = amplitudes[:, MINOR] < 1e-3
-    covariance = _covariance(pipeline, fit, resting)
+    covariance = fit.covariance(model, resting)
     bounds = np.sqrt(abs(np.einsum("vkk->vk", covariance)))
     bounds[:, MINOR] *= _sd_above_zero(amplitudes[:, MINOR] / (bounds[:, MINOR] + 1e-30))
 
@@ -193,14 +190,13 @@ def _measure(pipeline: Pipeline, cleaned: Cleaned, fitted: Fitted) -> list[Array
     slopes[:, CITRATE] *= -amplitudes[:, :CITRATE].sum(axis=1) / citrate
     ratio_bound = np.sqrt(abs(np.einsum("vi,vij,vj->v", slopes, covariance, slopes)))
 
-    alone = amplitudes * np.sqrt(np.einsum("vkk->vk", information))
+    alone = amplitudes * np.sqrt(abs(fit.units) ** 2 @ fit.weights[..., None])[..., 0]
     totals = model.totals(fit.parameters)
     clearest = np.where(alone[:, CHOLINE] > alone[:, CITRATE], CHOLINE, CITRATE)
     goodness = goodness_of(pipeline, fit)
     width = goodness.widths[np.arange(len(noise)), clearest]
-    signal = (amplitudes[:, None].astype(np.complex64) @ units)[:, 0]
-    phase = np.exp(-1j * totals[:, :1, 0])
-    height = abs((signal * phase @ pipeline.band.to_spectrum).real).max(axis=1)
+    phase = turn(-totals[:, :1, 0])
+    height = abs((fit.signal * phase @ pipeline.band.to_spectrum).real).max(axis=1)
     snr = height / np.sqrt(case.fids.shape[3])
     return [
         *(amplitudes.T * noise),
@@ -213,35 +209,6 @@ def _measure(pipeline: Pipeline, cleaned: Cleaned, fitted: Fitted) -> list[Array
         goodness.hump,
         cleaned.may_be_lipid(fitted.shift + totals[:, CITRATE, 1], snr),
     ]
-
-
-def _covariance(pipeline: Pipeline, fit: SpectralSolution, resting: Array) -> Array:
-    """(v, metabolite, metabolite): the noise, carried through the fit to the amplitudes.
-
-    Without prior knowledge and baseline this is the inverse of the Fisher information. The
-    baseline's strength is estimated from the same noise, and decides how much of a broad signal
-    goes to the metabolites, so its logarithm counts as one more parameter. Amplitudes that are
-    `resting` (v, metabolite) at zero take no part in the variance of the others.
-    """
-    share = (
-        1 - fit.weights * fit.white_variance[:, None]
-    )  # the baseline's, of each coordinate's variance
-    rows = np.concatenate([fit.jacobian, (share * fit.residual)[:, None]], axis=1)
-    weighted = rows * fit.weights[:, None]
-    curvature = inner(weighted, rows) + np.diag(np.append(pipeline.model.precision, 0))
-    diagonal = np.einsum("vpp->vp", curvature)
-    diagonal *= 1 + 1e-6
-    # The strength scales a variance, which halves its curvature. The other parameters are kept
-    # from explaining more than half of that, so that the matrix stays positive definite.
-    coupled = curvature[:, :-1, -1:]
-    explained = (coupled.mT @ np.linalg.solve(curvature[:, :-1, :-1], coupled))[:, 0, 0]
-    diagonal[:, -1] = np.maximum(diagonal[:, -1] / 2 + LEAST_CURVATURE, 2 * explained)
-    units = np.eye(curvature.shape[1], COUNT)
-    response, again = np.linalg.solve(curvature, units).mT, resting.any(axis=1)
-    diagonal[:, :COUNT][resting] *= 1e8
-    held = np.linalg.solve(curvature[again], units).mT
-    response[again] = np.where(resting[again, :, None], response[again], held)
-    return response @ inner(weighted, weighted) @ response.mT
 
 
 def _sd_above_zero(mean: Array) -> Array:

@@ -54,7 +54,7 @@ def test_a_patient_added_in_two_copies_is_one_case(study, tmp_path):
 
 
 def test_every_file_is_checked_before_any_is_processed(study, study_sources, tmp_path, monkeypatch):
-    monkeypatch.delattr(preprocessing, "preprocess")
+    monkeypatch.delattr(preprocessing, "preprocess_with_basis")
     bad = [late_patients()[0], tmp_path / "absent.nii", study_sources[0][1]]
     with pytest.raises(InputError, match=r"(?s)absent\.nii.*not spectroscopy"):
         mrsi.Study.create(tmp_path / "new", bad)

@@ -8,7 +8,8 @@ import pytest
 from small_study import late_patients
 
 from napari_voxelwise import InputError, mrsi
-from napari_voxelwise.mrsi.study import Unblinding, events
+from napari_voxelwise.mrsi.fitting.calibration import calibrate
+from napari_voxelwise.mrsi.study import Unblinding, cases, events
 from napari_voxelwise.mrsi.study.database import Database
 
 
@@ -38,7 +39,18 @@ def test_migration_keeps_every_row_and_each_reading_in_its_order(old):
         assert {event.kind for event in study.stored_events()} == {"consensus", "unblinding"}
         with pytest.raises(InputError):
             study.database.rows("DELETE FROM events")
-    assert (version, stored(old)) == (1, (2, rows))
+    after = stored(old)
+    rows[5] += (added := after[1][5][len(rows[5]) :])
+    assert [run[2] for run in added] == [f"calibration, case case-0{n}, mask " for n in (1, 2)]
+    assert (version, after) == (1, (2, rows))
+
+
+def test_a_case_without_a_verdict_is_judged_once(old, monkeypatch):
+    with mrsi.Study.open(old) as study:
+        expected = calibrate(study.case("case-01"))
+    monkeypatch.delattr(cases, "calibrate")
+    with mrsi.Study.open(old, read_only=True) as study:
+        assert (study.warnings(), study.basis("case-01")) == ([], expected)
 
 
 def test_copies_merge_whether_migrated_apart_or_not_at_all(old, tmp_path):

@@ -7,7 +7,7 @@ takes them to exactly what the scanner's fine grid would have given.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -20,7 +20,6 @@ LONGEST = 0.42  # seconds: later points hold noise alone
 MOST_POINTS = 88
 BASELINE_DECAY = 4.3  # of its power, as for lines 0.7 ppm wide
 LIPID_SHARE = 1.2  # the power of lipid near 2.2 ppm over the smooth baseline's
-STRENGTHS = np.geomspace(1, 1e8, 33, dtype=np.float32)
 
 Baseline = Literal["early points", "spline"]
 
@@ -42,6 +41,11 @@ class Band:
     to_spectrum: Array
     """(k, 100): coordinates to the spectrum between 2.35 and 3.35 ppm."""
 
+    @cached_property
+    def to_moments(self) -> Array:
+        """(3 k, m): as `from_model`, for a signal times 1, times t and times t squared."""
+        return np.vstack([self.from_model.T * self.time_axis**n for n in range(3)]).copy()
+
     def observe(self, fids: Array) -> Array:
         return fids[:, : len(self.from_fid)] @ self.from_fid
 
@@ -55,21 +59,9 @@ def weigh(
     total variances (v, k), that strength (v,), and the white variance (v,), from 1 to
     `most_white`.
     """
-    count = len(variances)
-    inverse = 1 / (1 + STRENGTHS[:, None] * variances)
-    mean_square = (residual.real**2 + residual.imag**2) @ inverse.T / (2 * count)
-    white = np.clip(mean_square, 1, most_white)
-    cost = mean_square / white + np.log(white) - np.log(inverse).mean(axis=1)
-    # A soft minimum, so that the result changes smoothly with the data.
-    posterior = np.exp(count * (cost.min(axis=1, keepdims=True) - cost))
-    posterior /= posterior.sum(axis=1, keepdims=True)
-    strength = np.exp(posterior @ np.log(STRENGTHS))
-    white_variance = (posterior * white).sum(axis=1)
-    return (
-        1 / (white_variance[:, None] * (1 + strength[:, None] * variances)),
-        strength,
-        white_variance,
-    )
+    from napari_voxelwise.mrsi.fitting import kernels
+
+    return kernels.weigh(residual, variances, most_white)
 
 
 def band_of(case: Case, baseline: Baseline = "early points") -> Band:

@@ -24,6 +24,7 @@ from napari_voxelwise.mrsi.fitting.goodness import Goodness, goodness_of
 from napari_voxelwise.mrsi.fitting.pipeline import (
     Fitted,
     Pipeline,
+    load_kernels,
     realign,
 )
 from napari_voxelwise.mrsi.fitting.prior_knowledge import CalibratedBasis
@@ -32,6 +33,7 @@ from napari_voxelwise.mrsi.fitting.solver import SHIFT, Match, Templates
 from napari_voxelwise.mrsi.fitting.water_lipid import Cleaned, clean, peak_heights
 from napari_voxelwise.mrsi.metabolites import CHOLINE, CITRATE, CREATINE, NAA_PPM, PPM
 from napari_voxelwise.parallel import single_threaded_algebra
+from napari_voxelwise.progress import Progress, silent
 
 SAMPLED = 128
 SEARCHED = 32  # of those, for a first guess at citrate's shape
@@ -88,12 +90,17 @@ class Sample:
 
 def assess(case: Case) -> Verdict:
     """Whether the case holds prostate spectra, and if not, why not."""
-    with single_threaded_algebra():
-        return Verdict(calibrate(case).cause)
+    return Verdict(calibrate(case).cause)
 
 
-def calibrate(case: Case) -> CalibratedBasis:
+def calibrate(case: Case, progress: Progress = silent) -> CalibratedBasis:
     """The reference, the tissue and the metabolites' shapes that explain the case best."""
+    load_kernels(progress)
+    with single_threaded_algebra():
+        return _calibrate(case)
+
+
+def _calibrate(case: Case) -> CalibratedBasis:
     shapes, voxels = CitrateLineShapes(case), _usable_voxels(case)
     if not voxels.size:
         return shapes.likeliest

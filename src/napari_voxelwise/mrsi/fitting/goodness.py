@@ -58,7 +58,7 @@ class Goodness:
 
 
 def goodness_of(pipeline: Pipeline, fit: SpectralSolution) -> Goodness:
-    parts = fit.parameters[:, :COUNT, None].astype(np.float32) * fit.jacobian[:, :COUNT]
+    parts = fit.parameters[:, :COUNT, None].astype(np.float32) * fit.units
 
     def chi_squared(signal: Array) -> Array:
         return ((signal.real**2 + signal.imag**2) * fit.weights).sum(axis=1)

@@ -10,7 +10,6 @@ A line is amplitude * pole ** n at point n. Frequencies and widths are in radian
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from napari_voxelwise.geometry import Array
 
@@ -49,30 +48,25 @@ def _find_lines(fids: Array, middle: float, span: float) -> Iterator[tuple[Array
 
     A line is given as the logarithm of its pole, relative to the band's `middle`.
     """
+    from napari_voxelwise.mrsi.fitting import kernels
+
     length = min(round(2 * np.pi * ROWS / span), fids.shape[1] // 2)
     rows = max(round(length * span / (2 * np.pi)), 2)
     stride = max(round(length / (1.7 * rows)), 1)
     angles = middle + 2 * np.pi / length * (np.arange(rows) - (rows - 1) / 2)
-    fourier = np.exp(-1j * np.outer(np.arange(length), angles)) / np.sqrt(2 * length)
-    hankel = sliding_window_view(fids, length, axis=1)[:, : stride * MOST_COLUMNS : stride]
-    columns = hankel.shape[1]
-    projected = hankel.reshape(-1, length) @ fourier.astype(np.complex64)
-    projected = projected.reshape(len(fids), columns, rows).astype(complex)
-    earlier = projected[:, :-1].conj()
-    gram = projected[:, :-1].mT @ earlier
+    fourier = np.exp(-1j * np.outer(angles, np.arange(length))) / np.sqrt(2 * length)
+    columns = min((fids.shape[1] - length) // stride + 1, MOST_COLUMNS)
+    power, advanced = kernels.decompose(fids, fourier.astype(np.complex64), stride, columns)
 
     threshold = CLEAR * (np.sqrt(columns) + np.sqrt(length / stride)) ** 2
-    # The largest eigenvalue is at most the Frobenius norm, which clears most quiet voxels.
-    loud = np.flatnonzero(np.linalg.norm(gram, axis=(1, 2)) > threshold)
-    power, vectors = np.linalg.eigh(gram[loud])
-    ranks = (power > np.maximum(threshold, 1e-11 * power[:, -1:])).sum(axis=1)
+    ranks = (power > np.maximum(threshold, 1e-11 * power.max(axis=1, keepdims=True))).sum(axis=1)
     ranks = np.minimum(ranks, min(MOST_LINES, rows - 1))
     for rank in np.unique(ranks[ranks > 0]):
-        group = ranks == rank
-        voxels = loud[group]
-        signal = vectors[group, :, -rank:] / np.sqrt(power[group, None, -rank:])
-        advanced = projected[voxels, 1:].mT @ earlier[voxels]
-        steps = np.linalg.eigvals(signal.conj().mT @ advanced @ signal)
+        voxels = np.flatnonzero(ranks == rank)
+        strongest = np.argsort(-power[voxels], axis=1)[:, :rank]
+        sizes = np.sqrt(power[voxels[:, None], strongest], dtype=float)
+        signal = advanced[voxels[:, None, None], strongest[:, :, None], strongest[:, None]]
+        steps = np.linalg.eigvals(signal / (sizes[:, :, None] * sizes[:, None]))
         yield voxels, np.log(steps * np.exp(-1j * middle * stride) + 1e-30) / stride
 
 

@@ -1,6 +1,6 @@
 """The steps from raw FIDs to fitted ones, a batch of voxels at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from operator import call
@@ -21,7 +21,7 @@ from napari_voxelwise.mrsi.fitting.solver import (
 )
 from napari_voxelwise.mrsi.fitting.water_lipid import Cleaned, clean
 from napari_voxelwise.parallel import Pool, batches
-from napari_voxelwise.progress import Progress
+from napari_voxelwise.progress import Progress, part
 
 BATCH_SAMPLES = 2**18  # smaller batches hold the GIL for a larger share of the time
 CLEANED_AHEAD = 3  # batches a thread
@@ -57,7 +57,7 @@ class Pipeline:
         self.case, self.basis = case, basis
         self.model = SpectralModel(fitter)
         self.band = band_of(case, fitter.baseline)
-        self._signals = basis.signals(self.band.time_axis)
+        self.signals = basis.signals(self.band.time_axis)
 
     @property
     def templates(self) -> Templates:
@@ -69,10 +69,7 @@ class Pipeline:
 
     def fit(self, fids: Array, match: Match, iterations: int) -> Fitted:
         """Align and fit `fids` (v, n) from `clean`."""
-        fids = realign(fids, self.case, match.shift)
-        data, start = self.band.observe(fids), match.start(self.model)
-        solution = solve(self.model, self._signals, self.band, data, start, iterations)
-        return Fitted(fids, match.shift, solution)
+        return next(fit_each([self], fids, match, iterations))
 
     def components(self, parameters: Array, points: Array) -> Array:
         """(v, metabolite, t) fitted signals at the given `points` of `Fitted.fids`."""
@@ -80,6 +77,18 @@ class Pipeline:
         signals = self.basis.signals(time_axis, self.case.centre)
         amplitudes = parameters[:, : len(signals), None].astype(np.float32)
         return amplitudes * signals * self.model.envelopes(parameters, time_axis)
+
+
+def fit_each(
+    pipelines: Sequence[Pipeline], fids: Array, match: Match, iterations: int
+) -> Iterator[Fitted]:
+    """`Pipeline.fit` by several fitters of one case, which share the alignment."""
+    fids = realign(fids, pipelines[0].case, match.shift)
+    data = {band: band.observe(fids) for band in {each.band for each in pipelines}}
+    for each in pipelines:
+        model, band = each.model, each.band
+        solution = solve(model, each.signals, band, data[band], match.start(model), iterations)
+        yield Fitted(fids, match.shift, solution)
 
 
 def for_batches(
@@ -96,6 +105,7 @@ def for_batches(
     Setting up takes one thread. The others clean the first runs meanwhile, which is of use unless
     the case's reference turns out to be wrong.
     """
+    load_kernels(part(progress, 0, 0))
     runs = voxel_runs(case, voxels)
 
     def finish(number: int) -> None:
@@ -112,6 +122,13 @@ def for_batches(
         # Those already cleaned come last, where short tasks let the threads end together.
         pool.map(finish, range(len(runs))[::-1], progress, message)
     return pipelines
+
+
+def load_kernels(progress: Progress) -> None:
+    """They would load by themselves, but without saying why the first time takes long."""
+    from napari_voxelwise import compiled
+
+    compiled.load(f"{__package__}.kernels", progress=progress)
 
 
 def voxel_runs(case: Case, voxels: Array) -> list[Array]:

@@ -59,13 +59,11 @@ def find_references(case: Case, voxels: Array) -> list[Reference]:
 
     The first is the best that is not mirrored.
     """
-    from scipy.signal import find_peaks
-
     voxels = voxels[:: 1 + len(voxels) // MOST_VOXELS]
     ppm, heights = mean_spectrum(case, voxels)
     # Neighbouring voxels may share their noise, so there is a floor.
     least = max(4.5 * NOISE_SD / np.sqrt(len(voxels)), 0.07)
-    peaks = find_peaks(heights, height=least, prominence=least / 2)[0]
+    peaks = find_peaks(heights, least, least / 2)
     direct = _readings(case, ppm[peaks], heights[peaks], mirrored=False)
     mirror = _readings(case, 2 * case.centre - ppm[peaks], heights[peaks], mirrored=True)
     first, *rest = direct or [(0, 0, Reference())]
@@ -74,6 +72,18 @@ def find_references(case: Case, voxels: Array) -> list[Reference]:
     # Water alone looks the same in a mirror, so an alternative must explain other peaks too.
     close = [one for total, others, one in rest if total > 0.7 * best and others > 0.6 * first[1]]
     return [first[2], *close][:MOST_REFERENCES]
+
+
+def find_peaks(values: Array, height: float = -np.inf, prominence: float = 0) -> list[int]:
+    """As in scipy.signal, whose import takes longer than fitting a case."""
+
+    def fall(side: Array) -> float:
+        """From `side[0]`, before the values rise above it."""
+        return float(side[0] - side[np.maximum.accumulate(side) <= side[0]].min())
+
+    inner = values[1:-1]
+    tops = 1 + np.flatnonzero((inner > values[:-2]) & (inner >= values[2:]) & (inner >= height))
+    return [top for top in tops if min(fall(values[top:]), fall(values[top::-1])) >= prominence]
 
 
 def mean_spectrum(case: Case, voxels: Array) -> tuple[Array, Array]:
@@ -102,8 +112,6 @@ def _readings(
     case: Case, ppm: Array, heights: Array, mirrored: bool
 ) -> list[tuple[float, float, Reference]]:
     """Each offset at which the peaks fit: its score, the part not from water, and the reading."""
-    from scipy.signal import find_peaks
-
     distance = (ppm - OFFSETS[:, None, None] - EXPECTED[:, None]) / TOLERANCE[:, None]
     # No metabolite stands as high as water can.
     worth = np.tile(np.sqrt(np.minimum(heights, 9)), (len(EXPECTED), 1))
@@ -112,7 +120,7 @@ def _readings(
     found = (heights * (abs(distance) < 2)).max(axis=2, initial=0)
     total = scores.sum(axis=1)
     readings = []
-    for index in find_peaks(total)[0]:
+    for index in find_peaks(total):
         offset, at = float(OFFSETS[index]), found[index]
         # One peak can be anything, unless it is where the header says or can only be water.
         supported = abs(offset) < NEAR or at[WATER] or np.count_nonzero(at) > 1

@@ -1,6 +1,7 @@
 """Template matching and least squares for a batch of voxels at once."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +14,6 @@ COUNT = len(METABOLITES)
 PHASE, SHIFT, LORENTZ, GAUSS = range(COUNT, COUNT + 4)  # the shared parameters' columns
 EFFECTS = ("phase", "shift", "lorentz", "gauss")
 LONGEST_STEP = {"phase": 0.6, "shift": 0.02, "lorentz": 0.04, "gauss": 0.004}
-CONVERGED = 0.05  # the fall in chi squared of a last step
 # The templates from which a fit starts.
 SHIFTS = np.linspace(-0.3, 0.3, 49)  # ppm
 WIDTHS = np.array([0.035, 0.07, 0.13])  # ppm
@@ -49,7 +49,8 @@ class SpectralModel:
         self.precision = np.array([0] * COUNT + [one.sd**-2 for one in priors])
         self.low = np.array([0] * COUNT + [one.low for one in priors])
         self.high = np.array([np.inf] * COUNT + [one.high for one in priors])
-        self.step = np.array([np.inf] * COUNT + [LONGEST_STEP[one.effect] for one in priors])
+        steps = [np.inf] * COUNT + [LONGEST_STEP[one.effect] for one in priors]
+        self.priors = np.array([self.mean, self.precision, self.low, self.high, steps], np.float32)
 
     def totals(self, parameters: Array) -> Array:
         """(v, metabolite, effect): each metabolite's phase, shift and two widths."""
@@ -65,17 +66,6 @@ class SpectralModel:
         decay = np.exp(np.maximum(totals[:, 2:] @ rates[2:].real, -30))
         return (turn(totals[:, :2] @ rates[:2].imag) * decay).reshape(-1, COUNT, len(time_axis))
 
-    def jacobian(self, parameters: Array, basis: Array, band: Band) -> Array:
-        """(v, p, k) in the band's coordinates. The first rows are the unit signals."""
-        rows = np.empty((*parameters.shape, len(band.time_axis)), np.complex64)
-        units = np.multiply(self.envelopes(parameters, band.time_axis), basis, out=rows[:, :COUNT])
-        shares = self.members * parameters[:, None, :COUNT].astype(np.float32)
-        moved = (shares @ units.view(np.float32)).view(np.complex64)
-        np.multiply(moved, _rates(band.time_axis)[self.effects], out=rows[:, COUNT:])
-        return (rows.reshape(-1, len(band.time_axis)) @ band.from_model).reshape(
-            *parameters.shape, -1
-        )
-
 
 def _rates(time_axis: Array) -> Array:
     """(effect, t): the exponent's derivatives."""
@@ -90,17 +80,54 @@ class SpectralSolution:
     """A batch's fits, in units of each voxel's noise."""
 
     parameters: Array  # (v, p)
-    jacobian: Array  # (v, p, k)
-    residual: Array  # (v, k), baseline included
+    blocks: Array  # the Jacobian and the residual, as the kernels hold them
     weights: Array  # this and the next two: see `weigh`
     strength: Array
     white_variance: Array
 
+    @cached_property
+    def jacobian(self) -> Array:
+        """(v, p, k) in the band's coordinates."""
+        return self._rows(slice(-1))
+
+    @cached_property
+    def units(self) -> Array:
+        """(v, metabolite, k): the signals at unit amplitude, the Jacobian's first rows."""
+        return self._rows(slice(COUNT))
+
+    @cached_property
+    def residual(self) -> Array:
+        """(v, k), baseline included."""
+        return self._rows(-1)
+
+    @cached_property
+    def signal(self) -> Array:
+        """(v, k): all the metabolites."""
+        return (self.parameters[:, None, :COUNT].astype(np.complex64) @ self.units)[:, 0]
+
     @property
     def explained(self) -> Array:
         """(v,) the chi squared of the fitted signal."""
-        signal = self.parameters[:, None, :COUNT].astype(np.complex64) @ self.jacobian[:, :COUNT]
-        return (abs(signal[:, 0]) ** 2 * self.weights).sum(axis=1)
+        return (abs(self.signal) ** 2 * self.weights).sum(axis=1)
+
+    def covariance(self, model: SpectralModel, resting: Array) -> Array:
+        """(v, metabolite, metabolite): the noise, carried through the fit to the amplitudes.
+
+        Without prior knowledge and baseline this is the inverse of the Fisher information. The
+        baseline's strength is estimated from the same noise, and decides how much of a broad signal
+        goes to the metabolites, so its logarithm counts as one more parameter. Amplitudes that are
+        `resting` (v, metabolite) at zero take no part in the variance of the others.
+        """
+        from napari_voxelwise.mrsi.fitting import kernels
+
+        return kernels.covariance(
+            self.blocks, self.weights, self.white_variance, resting, model.priors
+        )
+
+    def _rows(self, chosen: slice | int) -> Array:
+        from napari_voxelwise.mrsi.fitting import kernels
+
+        return kernels.complex_rows(self.blocks[:, chosen], len(self.parameters))
 
 
 def solve(
@@ -110,47 +137,18 @@ def solve(
 
     Each voxel stops when it has converged, so that its result does not depend on its batch.
     """
-    parameters, active = start.copy(), np.arange(len(start))
-    for _ in range(iterations):
-        fit = _evaluate(model, basis, band, data[active], parameters[active])
-        weighted = fit.jacobian * fit.weights[:, None]
-        curvature = inner(weighted, fit.jacobian) + np.diag(model.precision)
-        gradient = inner(weighted, fit.residual[:, None])[..., 0]
-        gradient -= model.precision * (fit.parameters - model.mean)
-        parameters[active] = moved = _step(model, fit.parameters, curvature, gradient)
-        active = active[abs(((moved - fit.parameters) * gradient).sum(axis=1)) > CONVERGED]
-        if not active.size:
-            break
-    return _evaluate(model, basis, band, data, parameters)
+    from napari_voxelwise.mrsi.fitting import kernels
 
-
-def _evaluate(
-    model: SpectralModel, basis: Array, band: Band, data: Array, parameters: Array
-) -> SpectralSolution:
-    jacobian = model.jacobian(parameters, basis, band)
-    amplitudes = parameters[:, None, :COUNT].astype(np.complex64)
-    residual = data - (amplitudes @ jacobian[:, :COUNT])[:, 0]
-    return SpectralSolution(parameters, jacobian, residual, *weigh(residual, band.baseline))
+    signals = model.members, model.effects, basis, band.time_axis, band.to_moments
+    parameters, blocks, weights = kernels.solve(
+        data, start, signals, model.priors, band.baseline, iterations
+    )
+    return SpectralSolution(parameters, blocks, *weights)
 
 
 def inner(left: Array, right: Array) -> Array:
     """(v, a, b) real inner products of complex64 rows (v, a, k) and (v, b, k)."""
     return (left.view(np.float32) @ right.view(np.float32).mT).astype(float)
-
-
-def _step(model: SpectralModel, parameters: Array, curvature: Array, gradient: Array) -> Array:
-    held = (parameters <= model.low) & (gradient < 0) | (parameters >= model.high) & (gradient > 0)
-    diagonal = np.einsum("vpp->vp", curvature)
-    diagonal *= np.where(held, 1e8, 1 + 1e-4)
-    step: Array = np.linalg.solve(curvature, gradient[..., None])[..., 0]
-    # A parameter that would cross its bound stops there, and the others make up for it.
-    allowed = np.clip(step, model.low - parameters, model.high - parameters)
-    stiffness = np.where(allowed != step, 1e6 * diagonal, 0)
-    diagonal += stiffness
-    again, target = stiffness.any(axis=1), gradient + stiffness * allowed
-    step[again] = np.linalg.solve(curvature[again], target[again, :, None])[..., 0]
-    step /= np.maximum((abs(step) / model.step).max(axis=1, keepdims=True), 1)
-    return np.clip(parameters + step, model.low, model.high)
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,7 +202,7 @@ class Templates:
         signals = basis.signals(band.time_axis)
         shapes = shifted_shapes(self._mixtures @ signals, WIDTHS, band)
         self._shape = shapes.shape[:3]
-        self._conjugates = shapes.reshape(-1, shapes.shape[3]).conj().T
+        self._conjugates = shapes.reshape(-1, shapes.shape[3]).conj()
         self._powers = abs(self._conjugates) ** 2
         self._penalty = (
             np.broadcast_to(shift_penalty(basis), self._shape).astype(np.float32).ravel()
@@ -212,13 +210,13 @@ class Templates:
 
     def match(self, data: Array) -> Match:
         """The best template for each of `data` (v, k), in the band's coordinates."""
+        from napari_voxelwise.mrsi.fitting import kernels
+
         weights = weigh(data, self._band.baseline)[0]
-        products, norms = (data * weights) @ self._conjugates, weights @ self._powers
-        explained = abs(products) ** 2 / norms
-        best = (explained - self._penalty).argmax(axis=1)
-        chosen = np.arange(len(data)), best
+        templates = self._conjugates, self._powers, self._penalty
+        best, product, norm = kernels.match(data, weights, *templates)
         mixture, width, shift = np.unravel_index(best, self._shape)
-        scale = products[chosen] / norms[chosen]
-        amplitudes = abs(scale)[:, None] * self._mixtures[mixture]
-        found = SHIFTS[shift], np.angle(scale), WIDTHS[width], amplitudes, explained[chosen]
+        amplitudes = (abs(product) / norm)[:, None] * self._mixtures[mixture]
+        explained = abs(product) ** 2 / norm
+        found = SHIFTS[shift], np.angle(product), WIDTHS[width], amplitudes, explained
         return Match(*found, weights)

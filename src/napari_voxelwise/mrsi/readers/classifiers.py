@@ -1,6 +1,6 @@
 """The quality classifier, the single-voxel tumour model and the context model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.readers.features import DETECTABLE, Features
 from napari_voxelwise.mrsi.readers.logistic import fit_logistic, sigmoid
 
-Model = Mapping[str, Array]
+Model = dict[str, Array]
 """Plain numbers: `centres` and `quality`, then `pattern`, or `evidence` and `context`."""
 
 CENTRES = 96
@@ -44,19 +44,26 @@ class Prediction(NamedTuple):
     kept: Array
 
 
-def train(examples: Sequence[Example], context: bool) -> Model:
+def train_quality(examples: Sequence[Example]) -> Model:
     points, usable = _known([e.features.quality for e in examples], [e.usable for e in examples])
     centres = _choose_centres(points)
     quality = fit_logistic(_kernel(points, centres), usable, 0.05, offset=UNFAMILIAR)
-    model = {"centres": centres, "quality": quality}
+    return {"centres": centres, "quality": quality}
+
+
+def train(examples: Sequence[Example], context: bool) -> Model:
+    return train_quality(examples) | train_tumour(examples, context)
+
+
+def train_tumour(examples: Sequence[Example], context: bool) -> Model:
     if not context:
         spectra, tumour = [e.features.pattern for e in examples], [e.tumour for e in examples]
-        return model | {"pattern": fit_logistic(*_known(spectra, tumour), 1)}
+        return {"pattern": fit_logistic(*_known(spectra, tumour), 1)}
     labelled = (e.without_rejected for e in examples if np.isfinite(e.tumour).any())
     cases, targets = zip(*labelled, strict=True)
     evidence = fit_logistic(*_known([case.evidence for case in cases], targets), 10)
     combined = [case.context(case.evidence @ evidence) for case in cases]
-    return model | {"evidence": evidence, "context": fit_logistic(*_known(combined, targets), 0.1)}
+    return {"evidence": evidence, "context": fit_logistic(*_known(combined, targets), 0.1)}
 
 
 def predict(model: Model, features: Features) -> Prediction:
@@ -85,8 +92,9 @@ def _kernel(points: Array, centres: Array) -> Array:
 def _choose_centres(points: Array) -> Array:
     """Centres drawn as in k-means++, so that rare artefacts get some too."""
     random, chosen, distances = np.random.default_rng(0), [0], np.full(len(points), np.inf)
+    columns = points.T.copy()
     for _ in range(CENTRES - 1):
-        distances = np.minimum(distances, ((points - points[chosen[-1]]) ** 2).sum(1))
+        distances = np.minimum(distances, ((columns - points[chosen[-1], :, None]) ** 2).sum(0))
         if distances.any():
             chosen.append(random.choice(len(points), p=distances / distances.sum()))
     return points[chosen]

@@ -59,7 +59,7 @@ def patterns_of(spectra: Spectra, mask: Array, gland: Array | None, affine: Arra
     width = max(SMOOTHING, abs(spectra.ppm[1] - spectra.ppm[0]))
     kernel = np.exp(-0.5 * ((spectra.ppm[near, None] - PPM) / width) ** 2)
     kernel /= np.sqrt((kernel**2).sum(0)).clip(1e-3)
-    values = np.nan_to_num(spectra.values[..., near][mask], posinf=0, neginf=0) @ kernel
+    values = np.nan_to_num(spectra.values[mask][:, near], posinf=0, neginf=0) @ kernel
     noise = np.fmax(spectra.noise[mask], abs(values).max(1, initial=1e-300) / TALLEST)
     zone = np.zeros(len(values), int) if gland is None else gland[mask]
     values = (values / noise[:, None]).astype(np.complex64)
@@ -77,10 +77,11 @@ class Neighbourhood:
         offsets = offsets[offsets.any(1)]
         voxels = np.argwhere(patterns.mask) + reach
         # Voxels that are not read point at a zero after the last value.
-        numbers = np.full(np.add(patterns.mask.shape, 2 * reach), len(voxels), np.int32)
+        numbers = np.full(np.add(patterns.mask.shape, 2 * reach), len(voxels))
         numbers[tuple(voxels.T)] = np.arange(len(voxels))
         strides = np.array(numbers.strides) // numbers.itemsize
         self._numbers = numbers.ravel()[(voxels @ strides)[:, None] + offsets @ strides]
+        self._weights: dict[float, Array] = {}
         self._steps = np.where(abs(offsets).max(1) == 1, abs(offsets).sum(1), 0)
         self._squared_distances = ((offsets * patterns.spacing / patterns.spacing.min()) ** 2).sum(
             1
@@ -88,17 +89,23 @@ class Neighbourhood:
 
     def total(self, values: Array, width: float) -> Array:
         """(n,): the neighbours' `values` (n,), summed with Gaussian weights."""
-        return np.append(values, 0)[self._numbers] @ np.exp(
+        return np.append(values, 0).take(self._numbers) @ np.exp(
             -self._squared_distances / (2 * width**2)
         )
 
+    def weight(self, width: float) -> Array:
+        """(n,): the sum of those weights."""
+        if width not in self._weights:
+            self._weights[width] = self.total(np.ones(len(self._numbers)), width)
+        return self._weights[width]
+
     def mean(self, values: Array, width: float) -> Array:
         """(n,): the Gaussian mean of the voxel and its neighbours."""
-        return (values + self.total(values, width)) / (1 + self.total(np.ones(len(values)), width))
+        return (values + self.total(values, width)) / (1 + self.weight(width))
 
     def others(self, values: Array, width: float) -> Array:
         """(n,): the Gaussian mean of the neighbours alone, or 0 where there are none."""
-        return self.total(values, width) / self.total(np.ones(len(values)), width).clip(1e-9)
+        return self.total(values, width) / self.weight(width).clip(1e-9)
 
     def highest(self, values: Array, floor: float) -> Array:
         """(n,): the largest value among the 26 neighbours, or `floor` if that is larger."""

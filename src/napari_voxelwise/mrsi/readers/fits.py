@@ -1,56 +1,60 @@
-"""The calibrations and fits of a study's cases, each worked out once."""
+"""The fits of a study's cases, each worked out once."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-from napari_voxelwise import __version__
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.case import Case, Quantification
-from napari_voxelwise.mrsi.fitting.calibration import calibrate
-from napari_voxelwise.mrsi.fitting.prior_knowledge import CalibratedBasis
+from napari_voxelwise.mrsi.case import Quantification
+from napari_voxelwise.mrsi.fitting.pipeline import load_kernels
 from napari_voxelwise.mrsi.quantification import quantify_each
 from napari_voxelwise.mrsi.study import Study
-from napari_voxelwise.parallel import Pool, thread_count
+from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress, part, silent
 
-# Stored fits and models are used again only if they carry this. Raise the revision whenever
-# processing gives other results.
-MADE_BY = {"version": __version__, "revision": 2}
 LARGEST_SHARED = 2**23  # samples of a case that is small enough to be one thread's task
 Maps = dict[str, dict[str, Array]]
+Result = TypeVar("Result")
 
 
-def is_current(settings: dict[str, Any]) -> bool:
-    return MADE_BY.items() <= settings.items()
+def for_cases(
+    study: Study,
+    names: Sequence[str],
+    work: Callable[[str, int | None, Progress], Result],
+    threads: int | None,
+    progress: Progress,
+    message: str,
+) -> dict[str, Result]:
+    """`work(name, threads, progress)` for each case. Small ones run side by side."""
+    progress(0, message)
+    sizes = {
+        name: study.cases[name].pool.size * study.acquisition(name).fids.size for name in names
+    }
+    small = [name for name in names if sizes[name] <= LARGEST_SHARED and len(names) > 1]
+    with Pool(threads) as pool:
+        step = part(progress, 0, len(small) / max(len(names), 1))
+        found = pool.map(lambda name: work(name, 1, silent), small, step, message)
+    results = dict(zip(small, found, strict=True))
+    for name in names:
+        if name not in results:
+            step = part(progress, len(results) / len(names), (len(results) + 1) / len(names))
+            results[name] = work(name, threads, step)
+    return {name: results[name] for name in names}
 
 
 class StudyFits:
     """For the fitters `methods`. A study's FIDs never change, so its current runs still hold."""
 
     def __init__(self, study: Study, methods: Sequence[str], threads: int | None) -> None:
-        self._study, self._threads = study, thread_count(threads)
+        self._study, self._threads = study, threads
         runs = (run for run in study.runs().values() if "fits" in run.settings)
-        self._stored = {run.settings["method"]: run for run in runs if is_current(run.settings)}
+        self._stored = {run.settings["method"]: run for run in runs if run.is_current}
         self._fitted: dict[str, dict[str, Quantification]] = {}
-        self._bases = {
-            name: CalibratedBasis.from_record(record["protocol"])
-            for run in self._stored.values()
-            for name, record in run.settings["fits"].items()
-        }
         whole = [
             m
             for m, run in self._stored.items()
             if set(run.settings["fits"]) >= set(study.cases) and not study.amended_since(run)
         ]
         self._missing = [method for method in methods if method not in whole]
-
-    def basis(self, name: str, case: Case | None = None) -> CalibratedBasis:
-        """Of the case called `name`, which is loaded if need be."""
-        if name not in self._bases:
-            basis = calibrate(case or self._study.case(name))
-            self._bases[name] = replace(basis, cause=self._study.verdict(name).cause or basis.cause)
-        return self._bases[name]
 
     def of(self, method: str, progress: Progress) -> tuple[Maps, dict[str, Any]]:
         """Each case's maps and record. The first call fits by all the missing methods at once."""
@@ -63,24 +67,10 @@ class StudyFits:
         return {name: dict(fit) for name, fit in fits.items()}, {n: fits[n].record for n in fits}
 
     def _fit_all(self, progress: Progress) -> dict[str, dict[str, Quantification]]:
-        """Small cases go one to a thread, which also shares out their calibrations."""
-        names, fitted = list(self._study.cases), {}
-        waiting: list[tuple[str, Case]] = []
+        def fit(name: str, threads: int | None, step: Progress) -> dict[str, Quantification]:
+            basis, pool = study.basis(name), study.cases[name].pool
+            return quantify_each(study.case(name), self._missing, threads, step, pool, basis)
 
-        def fit(name: str, case: Case, threads: int, step: Progress) -> None:
-            pool, basis = self._study.cases[name].pool, self.basis(name, case)
-            fitted[name] = quantify_each(case, self._missing, threads, step, pool, basis)
-
-        with Pool(self._threads) as threads:
-            for number, name in enumerate(names):
-                step = part(progress, len(fitted) / len(names), (number + 1) / len(names))
-                step(0, "Fitting spectra")
-                case = self._study.case(name)
-                if case.fids.size > LARGEST_SHARED or len(names) == 1:
-                    fit(name, case, self._threads, step)
-                else:
-                    waiting.append((name, case))
-                if len(waiting) == self._threads or name == names[-1]:
-                    threads.map(lambda task: fit(*task, 1, silent), waiting)
-                    waiting = []
-        return {name: fitted[name] for name in names}
+        study = self._study
+        load_kernels(part(progress, 0, 0))
+        return for_cases(study, list(study.cases), fit, self._threads, progress, "Fitting spectra")

@@ -17,7 +17,8 @@ def fit_logistic(features: Array, targets: Array, ridge: float, offset: float = 
     `features` is (n, k) and `targets` (n,) lie between 0 and 1. The penalty is
     ridge / 2 * |coefficients|^2.
     """
-    features = np.asarray(features, float)
+    # The curvature only steers the steps, so single precision is enough for it.
+    features, single = np.asarray(features, float), np.asarray(features, np.float32)
 
     def loss(trial: Array) -> float:
         log_odds = offset + features @ trial
@@ -29,7 +30,7 @@ def fit_logistic(features: Array, targets: Array, ridge: float, offset: float = 
     for _ in range(MOST_STEPS):
         probability = sigmoid(offset + features @ coefficients)
         gradient = (probability - targets) @ features + ridge * coefficients
-        scaled = features * np.sqrt(probability * (1 - probability))[:, None]
+        scaled = single * np.sqrt(probability * (1 - probability), dtype=np.float32)[:, None]
         step = np.linalg.solve(scaled.T @ scaled + ridge * np.eye(len(gradient)), gradient)
         if gradient @ step < 1e-6:
             break

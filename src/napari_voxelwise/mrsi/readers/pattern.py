@@ -1,13 +1,21 @@
 """The classifiers as readers of a study."""
 
+from functools import partial
+
 import numpy as np
 
 from napari_voxelwise.formats.scores import REJECT_CODE, whole_scores
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.preprocessing import preprocess
-from napari_voxelwise.mrsi.readers.classifiers import Example, Model, predict, train
+from napari_voxelwise.mrsi.readers.classifiers import (
+    Example,
+    Model,
+    predict,
+    train_quality,
+    train_tumour,
+)
 from napari_voxelwise.mrsi.readers.features import Features, patterns_of
-from napari_voxelwise.mrsi.readers.fits import MADE_BY, StudyFits, is_current
+from napari_voxelwise.mrsi.readers.fits import for_cases
 from napari_voxelwise.mrsi.readers.options import SIMULATED, Options, Result
 from napari_voxelwise.mrsi.readers.simulated import (
     acquisition_of,
@@ -16,6 +24,8 @@ from napari_voxelwise.mrsi.readers.simulated import (
 )
 from napari_voxelwise.mrsi.readers.training import TrainingLabels
 from napari_voxelwise.mrsi.study import Study
+from napari_voxelwise.mrsi.study.records import MADE_BY
+from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress, part
 
 FEWEST_OF_EACH = 10
@@ -26,12 +36,12 @@ KINDS = ("pattern", "context")
 class Classifiers:
     """Reads a study by pattern or by context. What the two share is worked out once."""
 
-    def __init__(
-        self, study: Study, fits: StudyFits, labels: TrainingLabels, options: Options
-    ) -> None:
-        self._study, self._fits, self._labels, self._options = study, fits, labels, options
+    def __init__(self, study: Study, labels: TrainingLabels, options: Options) -> None:
+        self._study, self._labels, self._options = study, labels, options
         self._features: dict[str, Features] = {}
         self._protocols: dict[str, str] = {}
+        self._examples: dict[str, Example] = {}
+        self._qualities: dict[tuple[str, ...], Model] = {}
 
     def read(self, kind: str, progress: Progress) -> Result:
         self._load(part(progress, 0, 0.2))
@@ -49,24 +59,25 @@ class Classifiers:
                     f" Learning from people needs {FEWEST_OF_EACH} low and {FEWEST_OF_EACH} high "
                     "scores besides those of any one patient."
                 )
-        maps = {case: _maps(models[case], features) for case, features in self._features.items()}
+        with Pool(self._options.threads) as pool:
+            found = pool.map(lambda case: _maps(models[case], self._features[case]), list(models))
+        maps = dict(zip(models, found, strict=True))
         for name, case in self._study.cases.items():
             maps.setdefault(name, {"score": np.zeros(case.shape, np.int8)})
         return Result(maps, summary, {}, label)
 
     def _load(self, progress: Progress) -> None:
-        for number, (name, case) in enumerate(self._study.cases.items()):
-            if name in self._features or not self._study.verdict(name).prostate:
-                continue
-            progress(number / len(self._study.cases), "Reading spectra")
-            spectra, signals = self._study.spectra(name), self._study.case(name)
+        def features(name: str, threads: int | None, step: Progress) -> Features:
+            case, spectra = study.cases[name], study.spectra(name)
             if spectra.borrowed is None:  # stored before cases were referenced
-                basis = self._fits.basis(name, signals)
-                spectra = preprocess(signals, self._options.threads, basis=basis)
-            self._features[name] = Features(
-                patterns_of(spectra, case.pool, case.gland, case.affine)
-            )
-            self._protocols[name] = protocol_name(signals)
+                spectra = preprocess(study.case(name), threads, step, study.basis(name))
+            return Features(patterns_of(spectra, case.pool, case.gland, case.affine))
+
+        study, threads = self._study, self._options.threads
+        if not self._features:
+            names = [name for name in study.cases if study.verdict(name).prostate]
+            self._features = for_cases(study, names, features, threads, progress, "Reading spectra")
+            self._protocols = {name: protocol_name(study.acquisition(name)) for name in names}
 
     def _can_learn(self) -> bool:
         counts = {}
@@ -79,17 +90,24 @@ class Classifiers:
         )
 
     def _learn(self, kind: str, progress: Progress) -> dict[str, Model]:
-        examples = {}
         for case, given in self._labels.by_case.items():
             pool = self._study.cases[case].pool
-            tumour = (given.score[pool] - 1) / 4
-            examples[case] = Example(self._features[case], tumour, given.usable[pool])
+            example = Example(self._features[case], (given.score[pool] - 1) / 4, given.usable[pool])
+            self._examples.setdefault(case, example)
+
+        def learn(cases: tuple[str, ...]) -> Model:
+            examples = [self._examples[case] for case in cases]
+            if cases not in self._qualities:
+                self._qualities[cases] = train_quality(examples)
+            return self._qualities[cases] | train_tumour(examples, kind == "context")
+
         models: dict[str, Model] = {}
         numbers: dict[str, Array] = {}
         folds = list(self._labels.folds(list(self._features)))
-        for number, (training, held_out) in enumerate(folds):
-            progress(number / len(folds), "Learning from the scores")
-            model = train([examples[case] for case in training], kind == "context")
+        with Pool(self._options.threads) as threads:
+            groups = [tuple(training) for training, _ in folds]
+            trained = threads.map(learn, groups, progress, "Learning from the scores")
+        for number, ((_, held_out), model) in enumerate(zip(folds, trained, strict=True)):
             models |= dict.fromkeys(held_out, model)
             numbers |= {f"{number}/{name}": values for name, values in model.items()}
         about = [{"trained_on": training, "scores": held_out} for training, held_out in folds]
@@ -108,13 +126,13 @@ class Classifiers:
         """Cases that one simulation can serve, led by one whose citrate shows its shape."""
 
         def alike(case: str, leader: str) -> bool:
-            one, other = (self._fits.basis(name) for name in (case, leader))
+            one, other = (self._study.basis(name) for name in (case, leader))
             distance = np.linalg.norm(np.subtract(one.citrate, other.citrate))
             same = one.assumed or distance < SAME_SHAPE * np.linalg.norm(other.citrate)
             return bool(same) and self._protocols[case] == self._protocols[leader]
 
         groups: dict[str, list[str]] = {}
-        for case in sorted(self._protocols, key=lambda name: self._fits.basis(name).assumed):
+        for case in sorted(self._protocols, key=lambda name: self._study.basis(name).assumed):
             name = self._protocols[case]
             own = f"{name}, as {case}" if name in groups else name
             found = next((key for key, cases in groups.items() if alike(case, cases[0])), own)
@@ -124,18 +142,19 @@ class Classifiers:
     def _simulated_model(self, kind: str, protocol: str, case: str, progress: Progress) -> Model:
         """Both kinds are trained at once, and kept in the study."""
         names = {each: f"{each}, {SIMULATED}, {protocol}" for each in KINDS}
-        stored, basis = self._study.model(names[kind]), self._fits.basis(case)
+        stored, basis = self._study.model(names[kind]), self._study.basis(case)
         settings = stored[0].settings if stored else {}
-        if stored and is_current(settings) and np.allclose(settings["citrate"], basis.citrate):
+        if stored and stored[0].is_current and np.allclose(settings["citrate"], basis.citrate):
             return stored[1]
-        acquisition = acquisition_of(self._study.case(case), basis)
+        acquisition = acquisition_of(self._study.acquisition(case), basis)
         examples = simulated_examples(acquisition, self._options.threads, part(progress, 0, 0.9))
-        models = {}
+        parts = [partial(train_tumour, context=each == "context") for each in KINDS]
+        with Pool(self._options.threads) as pool:
+            step, message = part(progress, 0.9, 1), "Learning from the simulation"
+            quality, *own = pool.map(lambda f: f(examples), [train_quality, *parts], step, message)
+        models = {each: quality | model for each, model in zip(KINDS, own, strict=True)}
         for each, name in names.items():
-            progress(0.95, "Learning from the simulation")
-            models[each] = train(examples, each == "context")
-            settings = MADE_BY | acquisition._asdict()
-            self._study.add_model(name, models[each], settings, SIMULATED)
+            self._study.add_model(name, models[each], MADE_BY | acquisition._asdict(), SIMULATED)
         return models[kind]
 
 

@@ -13,6 +13,7 @@ from napari_voxelwise.mrsi.readers.options import Options, Result
 from napari_voxelwise.mrsi.readers.thresholds import PRESETS, Cuts, learn_cuts, listed, score_ratios
 from napari_voxelwise.mrsi.readers.training import TrainingLabels
 from napari_voxelwise.mrsi.study import Study
+from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress, part
 
 PAPER = {"time": "paper-ft", "frequency": "paper-f1", "lines": "paper-f2"}
@@ -93,17 +94,18 @@ def _learn(
     for case, given in labels.by_case.items():
         known = np.isfinite(given.score + maps[case]["ratio"])
         examples[case] = np.stack([maps[case]["ratio"], given.score, zones[case]])[:, known]
-    learned: dict[str, dict[int, Cuts]] = {}
-    for training, held_out in labels.folds(list(maps)):
-        progress(len(learned) / len(maps), "Learning thresholds")
+
+    def learn(training: list[str]) -> dict[int, Cuts]:
         ratio, score, zone = np.hstack([np.empty((3, 0)), *(examples[case] for case in training)])
         within = {0: np.ones(len(zone), bool)} | {label: zone == label for label in zone_labels}
-        cuts = {
+        return {
             label: found
             for label, chosen in within.items()
             if (found := learn_cuts(ratio[chosen], score[chosen], options.seed))
         }
-        if 0 not in cuts:
-            return None
-        learned |= dict.fromkeys(held_out, cuts)
-    return learned
+
+    folds = list(labels.folds(list(maps)))
+    with Pool(options.threads) as pool:
+        cuts = pool.map(learn, [training for training, _ in folds], progress, "Learning thresholds")
+    learned = {case: each for (_, cases), each in zip(folds, cuts, strict=True) for case in cases}
+    return learned if all(0 in each for each in cuts) else None

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.mrsi.readers.fits import MADE_BY, StudyFits
+from napari_voxelwise.mrsi.readers.fits import StudyFits
 from napari_voxelwise.mrsi.readers.options import Options
 from napari_voxelwise.mrsi.readers.pattern import Classifiers
 from napari_voxelwise.mrsi.readers.ratio import PAPER, read_by_ratio
 from napari_voxelwise.mrsi.readers.training import TrainingLabels
 from napari_voxelwise.mrsi.study import Study
+from napari_voxelwise.mrsi.study.records import MADE_BY
 from napari_voxelwise.parallel import single_threaded_algebra
 from napari_voxelwise.progress import Progress, part, silent
 
@@ -53,7 +54,7 @@ def run_readers(
     progress(0, "Collecting scores")
     labels = TrainingLabels.from_study(study, options.teachers)
     fits = StudyFits(study, [method for method in methods if method in PAPER], options.threads)
-    classifiers = Classifiers(study, fits, labels, options)
+    classifiers = Classifiers(study, labels, options)
     left_out = [study.verdict(case).describe(case) for case in study.cases]
     summaries = {}
     for number, method in enumerate(methods):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,8 +45,8 @@ def protocol_name(case: Case) -> str:
 
 def acquisition_of(case: Case, basis: CalibratedBasis) -> SimulatedAcquisition:
     """The case's field and citrate, with no more sweep and duration than the metabolites need."""
-    sweep = 16 * case.frequency
-    points = 32 * round(np.clip(case.fids.shape[3] * case.dwell * sweep, 128, 768) / 32)
+    sweep = 10 * case.frequency
+    points = 32 * round(np.clip(case.fids.shape[3] * case.dwell * sweep, 128, 480) / 32)
     timing = basis.echo_time, basis.first_echo
     return SimulatedAcquisition(case.frequency, *timing, points, sweep, list(basis.citrate))
 
@@ -59,12 +59,13 @@ def simulated_examples(
     basis = CalibratedBasis(acquisition.citrate, offsets.tolist(), *timing, shift_sd=0.04)
 
     def example(number: int) -> Example:
-        options = acquisition._asdict()
+        # Water would only be removed again, and leaves no trace among the metabolites.
+        options: dict[str, Any] = acquisition._asdict() | {"outside": OUTSIDE, "water": 0}
         patient = simulate(FIRST_SEED + number, snr=SNRS[number], lesions=LESIONS, **options)
         case, truth, random = patient.case, patient.truth, np.random.default_rng(number)
-        gland, lot = truth["zone"] > 0, random.random(case.shape)
-        mask, spoiled = gland | (lot < OUTSIDE), gland & (lot < SPOILED)
-        case.fids[~mask], case.fids[spoiled] = 0, _spoil(case, case.fids[spoiled], random)
+        gland, mask = truth["zone"] > 0, case.fids[..., 0] != 0
+        spoiled = gland & (random.random(case.shape) < SPOILED)
+        case.fids[spoiled] = _spoil(case, case.fids[spoiled], random)
         shift = float(np.median(truth["shift"][gland]))
         spectra = preprocess(case, 1, basis=replace(basis, typical_shift=shift))
         features = Features(patterns_of(spectra, mask, case.gland, case.affine))

@@ -76,13 +76,17 @@ def learn_cuts(ratio: Array, scores: Array, seed: int = 0) -> Cuts | None:
 
 
 def _mean_cut(lower: Array, upper: Array, random: np.random.Generator) -> float:
-    size = min(len(lower), len(upper))
-    cuts = []
-    for _ in range(REPEATS):
-        below, above = (np.sort(random.choice(one, size, replace=False)) for one in (lower, upper))
-        values = np.union1d(below, above)
-        candidates = (values[1:] + values[:-1]) / 2 if len(values) > 1 else values
-        errors = size - np.searchsorted(below, candidates) + np.searchsorted(above, candidates)
-        best = candidates[errors == errors.min()]
-        cuts.append(best[len(best) // 2])
-    return float(np.mean(cuts))
+    """Over `REPEATS` subsamples of equal size, the mean of the middle one of the best cuts."""
+    values, ranks = np.unique(np.append(lower, upper), return_inverse=True)
+    # A key sorts as its ratio does, and its last bit tells the class.
+    keys = np.split(2 * ranks.astype(np.int32), [len(lower)])
+    few, many = sorted((keys[0], keys[1] + 1), key=len)
+    drawn = [random.choice(many, len(few), replace=False, shuffle=False) for _ in range(REPEATS)]
+    both = np.sort(np.hstack([np.tile(few, (REPEATS, 1)), drawn]))
+    # A cut above a ratio mends an error if that is of the lower class, and else makes one.
+    errors, places = (2 * (both[:, :-1] & 1) - 1).cumsum(axis=1, dtype=np.int32), both >> 1
+    errors[places[:, 1:] == places[:, :-1]] = both.shape[1]
+    rows, best = np.nonzero(errors == errors.min(axis=1, keepdims=True))
+    counts = np.bincount(rows)
+    middle = best[counts.cumsum() - (counts + 1) // 2, None]
+    return float(values[np.take_along_axis(places, middle + np.arange(2), axis=1)].mean())

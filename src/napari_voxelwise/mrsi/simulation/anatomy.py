@@ -16,7 +16,7 @@ class Pelvis:
 
     affine: Array
     excited: Array
-    t2: Image
+    t2: Image | None
     zone: Array  # 0 outside, 1 peripheral, 2 central
     lesion: Array  # 0, or the lesion's number
     peripheral: Array  # this and the next four: shares of a voxel, 0 to 1
@@ -37,7 +37,9 @@ class _Lesion:
     grade: float
 
 
-def draw_pelvis(shape: Shape, lesions: int | None, random: np.random.Generator) -> Pelvis:
+def draw_pelvis(
+    shape: Shape, lesions: int | None, with_t2: bool, random: np.random.Generator
+) -> Pelvis:
     """A gland that fills about a fifth of the grid, with large and small lesions in turn."""
     radii = np.array([40, 33, 37]) * random.uniform(0.93, 1.05, 3)
     affine, points = _grid(shape)
@@ -57,7 +59,7 @@ def draw_pelvis(shape: Shape, lesions: int | None, random: np.random.Generator) 
     return Pelvis(
         affine=affine,
         excited=np.diag([*box, 1.0]),
-        t2=_t2(radii, drawn, random),
+        t2=_t2(radii, drawn, random) if with_t2 else None,
         zone=zone.astype(np.uint8),
         lesion=lesion,
         peripheral=peripheral,

@@ -10,6 +10,7 @@ import numpy as np
 from napari_voxelwise.formats.common.files import PathLike, refuse_existing, writing
 from napari_voxelwise.geometry import Array, Image, Shape
 from napari_voxelwise.mrsi.case import WATER_PPM, Case
+from napari_voxelwise.mrsi.fitting.band import turn
 from napari_voxelwise.mrsi.metabolites import METABOLITES, PPM, citrate_lines
 from napari_voxelwise.mrsi.simulation.anatomy import Pelvis, draw_pelvis
 from napari_voxelwise.progress import Progress, silent
@@ -48,6 +49,8 @@ def simulate(
     sweep: float = 1250,
     lesions: int | None = None,
     citrate: Sequence[float] | None = None,
+    outside: float | None = None,
+    water: float = 1,
 ) -> Simulated:
     """One patient. The grid spans 96 mm whatever its `shape`.
 
@@ -55,9 +58,13 @@ def simulate(
     singlet, halved, at the gland's centre: about what its tallest line reaches. `frequency` is in
     MHz, `sweep` in Hz and the times in seconds. `lesions` is three to five unless given.
     `citrate`, as in a fit's `record["protocol"]`, gives citrate the shape of another sequence.
+    With `outside`, only the gland and that share of the other voxels hold data, and there is no T2.
+    `water` multiplies the residual water.
     """
     random = np.random.default_rng(seed)
-    pelvis = draw_pelvis(shape, lesions, random)
+    pelvis = draw_pelvis(shape, lesions, outside is None, random)
+    inside = pelvis.zone > 0
+    filled = inside | (True if outside is None else random.random(shape) < outside)
     times = np.arange(points) / sweep
 
     def tone(ppm: float) -> Array:
@@ -73,26 +80,26 @@ def simulate(
     shapes[3] = lines @ np.array([tone(ppm) for ppm in positions])
     lipid = sum(share * tone(ppm) for ppm, share in LIPIDS.items())
     lipid = lipid * np.exp(-np.pi * 0.2 * frequency * times)
-    water = [
-        tone(WATER_PPM + offset) * np.exp(-np.pi * width * times)
+    waters = [
+        water * tone(WATER_PPM + offset) * np.exp(-np.pi * width * times)
         for offset, width in ((0, 1), (0.06, 5), (-0.08, 9))
     ]
     nuisance = np.stack([4 * pelvis.fat, *(k * pelvis.water for k in (8, 3, 2))], axis=-1)
     nuisance = nuisance * random.lognormal(0, 0.5, nuisance.shape) * pelvis.sensitivity[..., None]
     nuisance = nuisance * np.exp(2j * np.pi * random.random(nuisance.shape))
     weights = np.concatenate([amplitudes, nuisance], axis=-1).astype(np.complex64)
-    fids = weights @ np.array([*shapes, lipid, *water], np.complex64)
+    signals = weights[filled] @ np.array([*shapes, lipid, *waters], np.complex64)
 
     typical_width = 2.5 + 0.03 * frequency
     width = typical_width * pelvis.shim * random.lognormal(0, 0.08, shape)
     shift = random.normal(0, 0.03) + 0.03 * pelvis.field + random.normal(0, 0.004, shape)
     phase = random.uniform(-np.pi, np.pi) + 0.5 * pelvis.phase + random.normal(0, 0.05, shape)
-    fids *= _distortion(times, width, -shift * frequency, phase)
+    signals *= _distortion(times, width[filled], -shift[filled] * frequency, phase[filled])
     peak = _distortion(times, np.array(typical_width), np.array(0), np.array(0)).real.sum() / 2
-    noise = random.standard_normal((*shape, 2 * points), np.float32).view(np.complex64)
-    fids += noise * np.float32(peak / (snr * np.sqrt(points)))
+    noise = random.standard_normal((len(signals), 2 * points), np.float32).view(np.complex64)
+    fids = np.zeros((*shape, points), np.complex64)
+    fids[filled] = signals + noise * np.float32(peak / (snr * np.sqrt(points)))
 
-    inside = pelvis.zone > 0
     ratio = np.full(shape, np.nan)
     ratio[inside] = amplitudes[inside, :3].sum(axis=-1) / amplitudes[inside, 3]
     tallest = np.maximum(amplitudes[..., 3], 2 * amplitudes[..., 0])
@@ -137,9 +144,7 @@ def _distortion(times: Array, width: Array, hertz: Array, phase: Array) -> Array
     width, hertz, phase = (value.astype(np.float32)[..., None] for value in (width, hertz, phase))
     decay = np.pi * 0.61 * width * times  # equal Lorentzian and Gaussian widths
     angle = 2 * np.pi * hertz * times + phase
-    return np.exp(-decay - decay**2 / np.float32(4 * np.log(2))) * (
-        np.cos(angle) + 1j * np.sin(angle)
-    )
+    return np.exp(-decay - decay**2 / np.float32(4 * np.log(2))) * turn(angle)
 
 
 def cohort(count: int = 10, seed: int = 0, **options: Any) -> Iterator[Simulated]:

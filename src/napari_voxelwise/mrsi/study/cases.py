@@ -3,7 +3,8 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array, Shape
 from napari_voxelwise.mrsi.case import Case, Spectra, Verdict, inside_box
-from napari_voxelwise.mrsi.fitting.calibration import assess
+from napari_voxelwise.mrsi.fitting.calibration import calibrate
+from napari_voxelwise.mrsi.fitting.prior_knowledge import CalibratedBasis
 from napari_voxelwise.mrsi.study import records
 from napari_voxelwise.mrsi.study.database import Database
 from napari_voxelwise.progress import Progress, silent
@@ -22,6 +24,7 @@ SIGNAL_MARGIN = 7.0
 SIGNAL_SNR = 6.0
 KEPT_PPM = (0.0, 5.0)
 OWNERS = ("case", "signals", "spectra", "slices", "t2")  # of a case's own arrays
+CALIBRATION = "calibration, case {}, mask {}"  # the name of a model
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +109,11 @@ def pool_of(case: Case, spectra: Spectra) -> Array:
 
 def store_case(
     database: Database, name: str, position: int, added: float, case: Case, spectra: Spectra
-) -> None:
-    """Only arrays and numbers are kept, so no text from a scanner file can enter a study."""
+) -> str:
+    """Returns the case's identity.
+
+    Only arrays and numbers are kept, so no text from a scanner file can enter a study.
+    """
     kept = (spectra.ppm >= KEPT_PPM[0]) & (spectra.ppm <= KEPT_PPM[1])
     spectra = dataclasses.replace(spectra, ppm=spectra.ppm[kept], values=spectra.values[..., kept])
     case_numbers, case_arrays = _split(case)
@@ -128,6 +134,7 @@ def store_case(
         # By slice, so that showing one spectrum never reads a whole case.
         database.add_arrays("slices", identity, slices)
         database.add_arrays("t2", identity, vars(case.t2) if case.t2 else {})
+    return identity
 
 
 def copy_cases(source: Database, target: Database, progress: Progress = silent) -> list[str]:
@@ -177,14 +184,49 @@ def load_case(database: Database, identity: str) -> Case:
     return Case(database.array("signals", identity, "fids"), **fields)
 
 
-def load_verdict(database: Database, identity: str) -> Verdict:
-    """As stored or, where an earlier version stored none, judged now."""
+def load_acquisition(database: Database, identity: str) -> Case:
+    """The case's field and timing, with a single FID of zeros."""
+    fields, ppm = (
+        _description(database, identity)["case"],
+        database.array("spectra", identity, "ppm"),
+    )
+    points = round(1 / (2 * (ppm[1] - ppm[0]) * fields["dwell"] * fields["frequency"]))
+    return Case(np.zeros((1, 1, 1, points), np.complex64), np.eye(4), **fields)
+
+
+def load_verdict(database: Database, identity: str, progress: Progress) -> Verdict:
+    """As stored or, where format 1 stored none, that of the case's first calibration."""
     if (stored := _description(database, identity).get("verdict")) is not None:
         return Verdict(**stored)
+    if run := _calibration(database, identity, ""):
+        return Verdict(run.settings["protocol"]["cause"])
     try:
-        return assess(load_case(database, identity))
+        case = load_case(database, identity)
     except InputError:  # the scores of a study with damaged spectra must stay usable
         return Verdict()
+    return Verdict(load_basis(database, identity, "", lambda: case, progress).cause)
+
+
+def load_basis(
+    database: Database, identity: str, mask: str, case: Callable[[], Case], progress: Progress
+) -> CalibratedBasis:
+    """The calibration under the gland mask of revision `mask`; made from `case` if not stored."""
+    if (run := _calibration(database, identity, mask)) and run.is_current:
+        return CalibratedBasis.from_record(run.settings["protocol"])
+    basis = calibrate(case(), progress)
+    with suppress(InputError):  # a study that cannot be written to is calibrated each time
+        store_basis(database, identity, mask, basis)
+    return basis
+
+
+def store_basis(database: Database, identity: str, mask: str, basis: CalibratedBasis) -> None:
+    settings = records.MADE_BY | {"protocol": dataclasses.asdict(basis)}
+    records.add_run(database, "model", CALIBRATION.format(identity, mask), {}, "", settings)
+
+
+def _calibration(database: Database, identity: str, mask: str) -> records.ReaderRun | None:
+    name = CALIBRATION.format(identity, mask)
+    return records.runs(database, "model", name).get(name)
 
 
 def load_spectra(database: Database, identity: str, depth: int, verdict: Verdict) -> Spectra:

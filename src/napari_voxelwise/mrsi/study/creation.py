@@ -106,6 +106,7 @@ def add_cases(
         with store.database.transaction():
             for identity, name in zip(cases.copy_cases(staged, store.database), names, strict=True):
                 store.add_event(Kind.CASE, f"added {name}", {"case": identity})
+            store.database.insert("runs", staged.rows("SELECT * FROM runs"))
             progress(1, "Saving the study")
             extend_key(store.path, key)
     store.refresh()
@@ -158,15 +159,17 @@ def _process(
     progress: Progress,
 ) -> list[str]:
     """Preprocess and store one case at a time, and return their lines for the key."""
-    from napari_voxelwise.mrsi.preprocessing import preprocess
+    from napari_voxelwise.mrsi.preprocessing import preprocess_with_basis
 
     key = []
     for number, (name, source) in enumerate(zip(names, sources, strict=True)):
         step = part(progress, number / len(names), (number + 1) / len(names))
         step(0, f"Reading case {number + 1} of {len(names)}")
         case = _load(source)
-        spectra = preprocess(case, threads, progress=step)
-        cases.store_case(database, name, number, added, case, spectra)
+        spectra, basis = preprocess_with_basis(case, threads, step)
+        with database.transaction():
+            identity = cases.store_case(database, name, number, added, case, spectra)
+            cases.store_basis(database, identity, "", basis)
         if not isinstance(source, Case):
             key.append((name, str(_files(source)[0].resolve())))
     return table_text(KEY_COLUMNS, key).splitlines()[1:]

@@ -5,20 +5,24 @@ import os
 import sqlite3
 import threading
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
+from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress
 
 APPLICATION_ID = int.from_bytes(b"VXWS")
 VERSION = 2
 MAX_ARRAY_BYTES = 900 * 2**20
+PIECE = 2**16  # bytes
+Result = TypeVar("Result")
 
 # Rows are only ever added, and each has a key that is the same in every copy of the study.
 # cases.name and every case_name hold a case's identity, and every reader a key of the roster.
@@ -138,26 +142,26 @@ class Database:
         """Take in an owner's arrays from another file, each checked; of one case, or of all."""
         query = "SELECT rowid FROM arrays WHERE owner = ? AND case_name = coalesce(?, case_name)"
         for (row,) in sorted(source.rows(query, owner, case)):
-            [stored] = source.rows("SELECT * FROM arrays WHERE rowid = ?", row)
-            source._inflate(stored[3])
-            self.insert("arrays", [stored])
+            source._read(row, _Inflater.finish)
+            self.insert("arrays", source.rows("SELECT * FROM arrays WHERE rowid = ?", row))
 
     def arrays(self, owner: str, case: str = "") -> dict[str, Array]:
-        query = "SELECT name, data FROM arrays WHERE owner = ? AND case_name = ? ORDER BY rowid"
-        return {name: self._unpack(data) for name, data in self.rows(query, owner, case)}
+        query = "SELECT name, rowid FROM arrays WHERE owner = ? AND case_name = ? ORDER BY rowid"
+        return {name: self._read(row, _unpack) for name, row in self.rows(query, owner, case)}
 
     def array(self, owner: str, case: str, name: str) -> Array:
-        query = "SELECT data FROM arrays WHERE owner = ? AND case_name = ? AND name = ?"
-        for (data,) in self.rows(query, owner, case, name):
-            return self._unpack(data)
+        query = "SELECT rowid FROM arrays WHERE owner = ? AND case_name = ? AND name = ?"
+        for (row,) in self.rows(query, owner, case, name):
+            return self._read(row, _unpack)
         raise self.damaged()
 
     def verify_arrays(self, progress: Progress) -> None:
         """Find damage now, rather than in the middle of a reading."""
-        rows = self.rows("SELECT rowid FROM arrays")
-        for number, (row,) in enumerate(rows):
-            progress(number / len(rows), "Checking the study")
-            self._inflate(self.rows("SELECT data FROM arrays WHERE rowid = ?", row)[0][0])
+        rows = [row for (row,) in self.rows("SELECT rowid FROM arrays")]
+        with Pool() as pool:
+            pool.map(
+                partial(self._read, reader=_Inflater.finish), rows, progress, "Checking the study"
+            )
 
     def create_table(self, table: str) -> None:
         self.rows(f"CREATE TABLE {table} ({TABLES[table]})")
@@ -194,19 +198,17 @@ class Database:
             if self.rows(f"PRAGMA integrity_check({table})") != [("ok",)]:
                 raise self.damaged()
 
-    def _unpack(self, data: bytes) -> Array:
-        try:
-            return np.lib.format.read_array(io.BytesIO(self._inflate(data)), allow_pickle=False)
-        except (ValueError, MemoryError):
-            raise self.damaged() from None
-
-    def _inflate(self, data: bytes) -> bytes:
-        stream = zlib.decompressobj()
-        with suppress(zlib.error, TypeError):
-            content = stream.decompress(data, MAX_ARRAY_BYTES + 2**20)
-            if stream.eof:
-                return content
-        raise self.damaged()
+    def _read(self, row: int, reader: Callable[["_Inflater"], Result]) -> Result:
+        with self._explained():
+            with self.lock:
+                blob = self._connection.blobopen("arrays", "data", row, readonly=True)
+            try:
+                return reader(_Inflater(blob, self.lock))
+            except (zlib.error, ValueError, MemoryError):
+                raise self.damaged() from None
+            finally:
+                with self.lock:
+                    blob.close()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -233,6 +235,36 @@ class Database:
             }
             message = messages.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
             raise (InputError(message) if message else self.damaged()) from error
+
+
+class _Inflater:
+    """Reads a zlib stream in pieces that stay in the processor's cache."""
+
+    def __init__(self, blob: sqlite3.Blob, lock: "threading.RLock") -> None:
+        self._blob, self._lock, self._stream, self._total = blob, lock, zlib.decompressobj(), 0
+
+    def read(self, size: int) -> bytes:
+        while not self._stream.eof:
+            with self._lock:
+                data = self._stream.unconsumed_tail or self._blob.read(PIECE)
+            content = self._stream.decompress(data, size)
+            self._total += len(content)
+            if self._total > MAX_ARRAY_BYTES + 2**20 or not (data or content):
+                raise ValueError("The stream is too long, or cut short.")
+            if content:
+                return content
+        return b""
+
+    def finish(self) -> None:
+        """Read to the end, where zlib tests the checksum."""
+        while self.read(PIECE):
+            pass
+
+
+def _unpack(stream: Any) -> Array:
+    array = np.lib.format.read_array(stream, allow_pickle=False)
+    stream.finish()
+    return array
 
 
 def _pack(array: Array) -> bytes:

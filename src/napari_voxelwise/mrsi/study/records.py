@@ -7,11 +7,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from napari_voxelwise import __version__
 from napari_voxelwise.formats.scores import VALUES, Score, code_of
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.study.database import Database
 
 TICK = 2e-6  # seconds; the least step between two times in one history
+# Stored calibrations, fits and models are used again only if they carry this. Raise the revision
+# whenever processing gives other results.
+MADE_BY = {"version": __version__, "revision": 3}
 
 
 class ReaderRun(NamedTuple):
@@ -22,6 +26,10 @@ class ReaderRun(NamedTuple):
     label: str
     settings: dict[str, Any]
     time: float
+
+    @property
+    def is_current(self) -> bool:
+        return MADE_BY.items() <= self.settings.items()
 
 
 class Entry(NamedTuple):
@@ -108,10 +116,13 @@ def add_run(
             database.add_arrays(run, case, named)
 
 
-def runs(database: Database, kind: str) -> dict[str, ReaderRun]:
-    """The latest run under each name."""
+def runs(database: Database, kind: str, name: str | None = None) -> dict[str, ReaderRun]:
+    """The latest run under each name, or under one."""
     rows = database.rows(
-        "SELECT id, name, label, settings, time FROM runs WHERE kind = ? ORDER BY time, id", kind
+        "SELECT id, name, label, settings, time FROM runs "
+        "WHERE kind = ? AND name = coalesce(?, name) ORDER BY time, id",
+        kind,
+        name,
     )
     return {
         name: ReaderRun(run, name, label, json.loads(settings), when)

@@ -18,12 +18,14 @@ from napari_voxelwise.formats.common.files import PathLike
 from napari_voxelwise.formats.scores import AUTOMATIC, PRACTICE, Item, Score, Value
 from napari_voxelwise.geometry import Array, Image
 from napari_voxelwise.mrsi.case import Case, Spectra, Verdict
+from napari_voxelwise.mrsi.fitting.prior_knowledge import CalibratedBasis
 from napari_voxelwise.mrsi.study import cases, records
 from napari_voxelwise.mrsi.study.cases import CaseRow, StudyCase
 from napari_voxelwise.mrsi.study.database import Database
 from napari_voxelwise.mrsi.study.events import Event, Kind, StoredEvent, insert_event, read_events
 from napari_voxelwise.mrsi.study.records import Entry, ReaderRun
 from napari_voxelwise.mrsi.study.roster import Roster
+from napari_voxelwise.progress import Progress, silent
 
 PRACTISED = "answer seen in practice"
 
@@ -34,6 +36,7 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database, self.path = database, database.path
         self._verdicts: dict[str, Verdict] = {}
+        self._bases: dict[tuple[str, str], CalibratedBasis] = {}
         self._stored: dict[str, CaseRow] = {}
         try:
             [(self.id, self.seed)] = database.rows("SELECT id, seed FROM study")
@@ -141,10 +144,25 @@ class Store:
         """The arrays of `spectra(name)` other than its values, such as noise and snr."""
         return self.database.arrays("spectra", self.case_id(name))
 
-    def verdict(self, name: str) -> Verdict:
+    def acquisition(self, name: str) -> Case:
+        """The field and timing of `case(name)`, without loading its signals."""
+        return cases.load_acquisition(self.database, self.case_id(name))
+
+    def basis(self, name: str, progress: Progress = silent) -> CalibratedBasis:
+        """A case's calibration under its present gland mask. It keeps the case's first verdict."""
+        cause, key = (
+            self.verdict(name, progress).cause,
+            (self.case_id(name), self.mask_revision(name)),
+        )
+        if key not in self._bases:
+            basis = cases.load_basis(self.database, *key, lambda: self.case(name), progress)
+            self._bases[key] = replace(basis, cause=cause or basis.cause)
+        return self._bases[key]
+
+    def verdict(self, name: str, progress: Progress = silent) -> Verdict:
         """Whether a case holds prostate spectra."""
         if name not in self._verdicts:
-            self._verdicts[name] = cases.load_verdict(self.database, self.case_id(name))
+            self._verdicts[name] = cases.load_verdict(self.database, self.case_id(name), progress)
         return self._verdicts[name]
 
     def warnings(self, sources: Sequence[PathLike] = ()) -> list[str]:
@@ -377,7 +395,7 @@ class Store:
 
     def run_maps(self, reader: str, case: str) -> dict[str, Array]:
         """What `add_run` was given for a case; empty if nothing."""
-        run = self.runs().get(reader)
+        run = records.runs(self.database, "reader", reader).get(reader)
         if run is None or case not in self.cases:
             return {}
         found = (self.database.arrays(run.id, each) for each in self._identities[case])
@@ -394,7 +412,7 @@ class Store:
         ]
 
     def model(self, name: str) -> tuple[ReaderRun, dict[str, Array]] | None:
-        run = records.runs(self.database, "model").get(name)
+        run = records.runs(self.database, "model", name).get(name)
         return (run, self.database.arrays(run.id)) if run else None
 
     def _cases_of(self, run: ReaderRun) -> dict[str, str]:

@@ -75,6 +75,9 @@ class Study(Amendable):
             if not read_only:
                 study.database.verify_arrays(progress)
                 events.migrate(study.database)
+                for name in sorted(study.case_rows):  # format 1 has no verdicts, and gets them once
+                    progress(1, "Checking the study")
+                    study.verdict(name, progress)
         except BaseException:
             study.close()
             raise

@@ -1,0 +1,459 @@
+"""The inner loops of `band`, `hsvd` and `solver`, for 16 voxels at a time.
+
+Importing this takes a while, because it loads numba. The functions without an underscore take
+and give plain arrays with one row a voxel, unless they say otherwise.
+"""
+
+import math
+
+import numpy as np
+
+from napari_voxelwise import compiled
+from napari_voxelwise.compiled import kernel
+from napari_voxelwise.geometry import Array
+from napari_voxelwise.mrsi.fitting.algebra import (
+    add_product,
+    conjugate,
+    factorise,
+    get,
+    inner,
+    parts,
+    phasor,
+    power,
+    put,
+    scale,
+    substitute,
+    transform,
+    weighted_sum,
+    zero,
+)
+from napari_voxelwise.mrsi.metabolites import METABOLITES
+from napari_voxelwise.simd import (
+    WIDTH,
+    Lanes,
+    Mask,
+    anywhere,
+    broadcast,
+    empty,
+    inline,
+    load,
+    maximum,
+    minimum,
+    pack,
+    sqrt,
+    store,
+    unpack,
+    where,
+)
+from napari_voxelwise.simd_math import clip, exp, log
+
+COUNT = len(METABOLITES)
+STRENGTHS = np.geomspace(1, 1e8, 33, dtype=np.float32)
+LOG_STRENGTHS = np.log(STRENGTHS)
+CONVERGED = 0.05  # the fall in chi squared of a last step
+LEAST_CURVATURE = 0.3  # of chi squared, in the logarithm of the baseline's strength
+MOST_SWEEPS = 12
+# The exponent's derivative by phase, shift and the two widths is a factor times a power of time.
+FACTORS = np.array([1j, -2j * math.pi, -math.pi, -(math.pi**2) / (4 * math.log(2))], np.complex64)
+ORDERS = np.array([0, 1, 1, 2])
+MEAN, PRECISION, LOW, HIGH, LONGEST_STEP = range(5)  # the rows of `priors`
+FREE, GRADIENT, STEP, TO_BOUND = range(4)  # the rows of `vectors`
+
+LANES, BLOCKS, REAL, COMPLEX = "f4[:,:,::1]", "f4[:,:,:,::1]", "f4[:,::1]", "c8[:,::1]"
+BASELINE = f"Tuple((f4[::1], {REAL}, f4[::1], {LANES}))"
+Baseline = tuple[Array, Array, Array, Array]
+
+
+def _packed(values: Array) -> Array:
+    compiled.load(__name__)
+    return pack(np.ascontiguousarray(values, np.complex64).view(np.float32))
+
+
+def _unpacked(blocks: Array, count: int) -> Array:
+    """(count, ...) from (blocks, ..., 16)."""
+    rows = unpack(blocks.reshape(len(blocks), math.prod(blocks.shape[1:-1]), WIDTH))[:count]
+    return np.ascontiguousarray(rows).reshape(count, *blocks.shape[1:-1])
+
+
+def complex_rows(blocks: Array, count: int) -> Array:
+    """(count, ..., k) complex, from (blocks, ..., 2 k, 16)."""
+    return _unpacked(blocks, count).view(np.complex64)
+
+
+def _baseline(variances: Array) -> Baseline:
+    """What `_weigh` needs: the variances, two tables by strength, and room to work."""
+    inverse = 1 / (1 + STRENGTHS[:, None] * variances)
+    room = empty(2, max(len(variances), 2 * len(STRENGTHS)))
+    return variances, inverse / (2 * len(variances)), -np.log(inverse).mean(axis=1), room
+
+
+@inline
+def _weigh(residual: Array, row: int, baseline: Baseline, most_white: float, out: Array) -> None:
+    """Row `row` of `out` gets the weights, then the strength and the white variance."""
+    variances, inverse, log_variance, room = baseline
+    count, least = len(variances), broadcast(np.inf)
+    for k in range(count):
+        store(room, 0, k, 0, power(get(residual, row, k)))
+    for s in range(len(STRENGTHS)):
+        mean_square = weighted_sum(inverse, s, room, 0)
+        white = clip(mean_square, 1.0, most_white)
+        cost = mean_square / white + log(white) + log_variance[s]
+        put(room, 1, s, (cost, white))
+        least = minimum(least, cost)
+    # A soft minimum, so that the result changes smoothly with the data.
+    total = log_strength = white = broadcast(0.0)
+    for s in range(len(STRENGTHS)):
+        cost, own_white = get(room, 1, s)
+        posterior = exp(count * (least - cost))
+        total += posterior
+        log_strength += posterior * LOG_STRENGTHS[s]
+        white += posterior * own_white
+    strength, white = exp(log_strength / total), white / total
+    for k in range(count):
+        store(out, row, k, 0, 1.0 / (white * (1.0 + strength * variances[k])))
+    store(out, row, count, 0, strength)
+    store(out, row, count + 1, 0, white)
+
+
+@kernel(f"void({LANES}, {BASELINE}, f8, {LANES})")
+def _weigh_all(residual: Array, baseline: Baseline, most_white: float, out: Array) -> None:
+    for block in range(len(residual)):
+        _weigh(residual, block, baseline, most_white, out)
+
+
+def weigh(residual: Array, variances: Array, most_white: float) -> tuple[Array, Array, Array]:
+    """See `band.weigh`."""
+    blocks = _packed(residual)
+    out = empty(len(blocks), len(variances) + 2)
+    _weigh_all(blocks, _baseline(variances), most_white, out)
+    return _weights(out, len(residual))
+
+
+def _weights(blocks: Array, count: int) -> tuple[Array, Array, Array]:
+    rows = _unpacked(blocks, count)
+    return rows[:, :-2], rows[:, -2], rows[:, -1]
+
+
+@kernel(f"void({LANES}, {LANES}, {COMPLEX}, {REAL}, f4[::1], {LANES}, {LANES})")
+def _match(
+    data: Array,
+    weights: Array,
+    conjugates: Array,
+    powers: Array,
+    penalty: Array,
+    room: Array,
+    out: Array,
+) -> None:
+    for block in range(len(data)):
+        transform(conjugates, data, block, 0, room, 0)
+        most, best, best_norm, product = broadcast(-np.inf), broadcast(0.0), broadcast(1.0), zero()
+        for n in range(len(penalty)):
+            z, norm = get(room, 0, n), weighted_sum(powers, n, weights, block)
+            merit = power(z) / norm - penalty[n]
+            better = merit > most
+            most, best = where(better, merit, most), where(better, n, best)
+            product = where(better, z[0], product[0]), where(better, z[1], product[1])
+            best_norm = where(better, norm, best_norm)
+        put(out, block, 0, product)
+        put(out, block, 1, (best_norm, best))
+
+
+def match(
+    data: Array, weights: Array, conjugates: Array, powers: Array, penalty: Array
+) -> tuple[Array, Array, Array]:
+    """For `data` (v, k): the best of the templates (n, k), its product with them, and its norm."""
+    blocks = _packed(data * weights)
+    room, out = empty(1, 2 * len(penalty)), empty(len(blocks), 4)
+    _match(blocks, pack(weights), conjugates, powers, penalty, room, out)
+    product, rest = complex_rows(out, len(data)).T
+    return rest.imag.astype(int), product, rest.real
+
+
+@inline
+def _orthogonalise(rows: Array, i: int, j: int) -> Mask:
+    """One Jacobi rotation of two rows, judged without their last column. True where it was due."""
+    columns = rows.shape[1] // 2
+    overlap, first, second = zero(), broadcast(0.0), broadcast(0.0)
+    for n in range(columns - 1):
+        a, b = get(rows, i, n), get(rows, j, n)
+        overlap = add_product(overlap, conjugate(a), b)
+        first, second = first + power(a), second + power(b)
+    due = power(overlap) > 1e-12 * first * second + 1e-12
+    if anywhere(due):
+        half = 0.5 * (second - first)
+        root = sqrt(half * half + power(overlap))
+        tangent = scale(where(due, 1.0 / (half + where(half < 0.0, -root, root)), 0.0), overlap)
+        cosine = 1.0 / sqrt(1.0 + power(tangent))
+        for n in range(columns):
+            a, b = get(rows, i, n), get(rows, j, n)
+            put(rows, i, n, scale(cosine, add_product(a, (-tangent[0], tangent[1]), b)))
+            put(rows, j, n, scale(cosine, add_product(b, tangent, a)))
+    return due
+
+
+@kernel(f"void({LANES}, {COMPLEX}, i8, {LANES}, {LANES}, {BLOCKS})")
+def _decompose(
+    fids: Array, fourier: Array, stride: int, column: Array, rows: Array, out: Array
+) -> None:
+    count, columns = len(rows), rows.shape[1] // 2
+    for block in range(len(fids)):
+        for n in range(columns):
+            transform(fourier, fids, block, n * stride, column, 0)
+            for i in range(count):
+                put(rows, i, n, get(column, 0, i))
+        for _ in range(MOST_SWEEPS):
+            rotated = False
+            for i in range(count):
+                for j in range(i):
+                    rotated |= anywhere(_orthogonalise(rows, i, j))
+            if not rotated:
+                break
+        result = out[block]
+        for i in range(count):
+            for j in range(count + 1):
+                total, other, shift = zero(), j if j < count else i, int(j < count)
+                for n in range(columns - 1):
+                    total = add_product(
+                        total, conjugate(get(rows, i, n)), get(rows, other, n + shift)
+                    )
+                put(result, i, j, total)
+
+
+def decompose(fids: Array, fourier: Array, stride: int, columns: int) -> tuple[Array, Array]:
+    """The SVD of `fourier` (r, length) times a Hankel matrix of each FID, less its last column.
+
+    Returns the squared singular values (v, r), unsorted, and the products (v, r, r) of the
+    orthogonal rows with the same rows a column later. Rotating the rows themselves, by Jacobi's
+    one-sided method, keeps weak lines beside strong ones in single precision.
+    """
+    blocks, count = _packed(fids), len(fourier)
+    out = empty(len(blocks) * count, 2 * count + 2).reshape(len(blocks), count, -1, WIDTH)
+    _decompose(blocks, fourier, stride, empty(1, 2 * count), empty(count, 2 * columns), out)
+    products = complex_rows(out, len(fids))
+    return products[..., -1].real, products[..., :-1]
+
+
+@inline
+def _jacobian(
+    parameters: Array,
+    block: int,
+    model: tuple[Array, ...],
+    signal: Array,
+    moments: Array,
+    out: Array,
+) -> None:
+    """As in `SpectralModel`. All rows of `out` are sums of each metabolite's three `moments`."""
+    members, effects, basis, time_axis, to_band = model
+    count = out.shape[1] // 2
+    for m in range(COUNT):
+        phase = shift = lorentz = gauss = broadcast(0.0)
+        for p in range(len(effects)):
+            value = members[p, m] * load(parameters, block, COUNT + p, 0)
+            if effects[p] == 0:
+                phase += value
+            elif effects[p] == 1:
+                shift += value
+            elif effects[p] == 2:
+                lorentz += value
+            else:
+                gauss += value
+        shift *= FACTORS[1].imag
+        lorentz = FACTORS[2].real * maximum(lorentz, -0.03)
+        gauss = FACTORS[3].real * maximum(gauss, 0.0)
+        for n in range(len(time_axis)):
+            t = time_axis[n]
+            envelope = scale(exp(t * (lorentz + t * gauss)), phasor(phase + t * shift))
+            put(signal, 0, n, add_product(zero(), envelope, parts(basis[m, n])))
+        transform(to_band, signal, 0, 0, moments, m)
+        for k in range(count):
+            put(out, m, k, get(moments, m, k))
+    for p in range(len(effects)):
+        first, start = True, ORDERS[effects[p]] * count
+        for m in range(COUNT):
+            if members[p, m]:
+                factor = scale(load(parameters, block, m, 0), parts(FACTORS[effects[p]]))
+                for k in range(count):
+                    total = zero() if first else get(out, COUNT + p, k)
+                    put(out, COUNT + p, k, add_product(total, factor, get(moments, m, start + k)))
+                first = False
+
+
+@inline
+def _products(rows: Array, size: int, weights: Array, block: int, room: Array, out: Array) -> None:
+    """The weighted inner products of the first `size` rows."""
+    for i in range(size):
+        for k in range(rows.shape[1] // 2):
+            put(room, 0, k, scale(load(weights, block, k, 0), get(rows, i, k)))
+        for j in range(i + 1):
+            value = inner(rows, j, room, 0)
+            store(out, i, j, 0, value)
+            store(out, j, i, 0, value)
+
+
+@inline
+def _step(
+    parameters: Array, block: int, priors: Array, system: tuple[Array, ...], active: Mask
+) -> Lanes:
+    """Move the `active` voxels within the bounds, and return the fall in chi squared.
+
+    `curvature` holds the `_products` of the Jacobian, with the residual as one more row.
+    """
+    curvature, factors, vectors = system
+    size = priors.shape[1]
+    for p in range(size):
+        value, precision = load(parameters, block, p, 0), priors[PRECISION, p]
+        gradient = load(curvature, size, p, 0) - precision * (value - priors[MEAN, p])
+        held = (value <= priors[LOW, p]) & (gradient < 0.0)
+        held = held | (value >= priors[HIGH, p]) & (gradient > 0.0)
+        store(curvature, p, p, 0, (load(curvature, p, p, 0) + precision) * (1 + 1e-4))
+        store(vectors, FREE, p, 0, where(held, 0.0, 1.0))
+        store(vectors, GRADIENT, p, 0, gradient)
+        store(vectors, TO_BOUND, p, 0, broadcast(0.0))
+    # A parameter that would cross its bound stops there, and the others make up for it.
+    for again in range(2):
+        for p in range(size):
+            target = load(vectors, GRADIENT, p, 0)
+            for q in range(size * again):
+                target -= load(curvature, p, q, 0) * load(vectors, TO_BOUND, q, 0)
+            store(vectors, STEP, p, 0, target)
+        factorise(curvature, vectors, size, factors)
+        substitute(factors, size, vectors, STEP)
+        for p in range(size * (1 - again)):
+            value, step = load(parameters, block, p, 0), load(vectors, STEP, p, 0)
+            allowed = clip(step, priors[LOW, p] - value, priors[HIGH, p] - value)
+            crossed = abs(allowed - step) > 0.0
+            store(vectors, FREE, p, 0, where(crossed, 0.0, load(vectors, FREE, p, 0)))
+            store(vectors, TO_BOUND, p, 0, where(crossed, allowed, 0.0))
+    excess, fall = broadcast(1.0), broadcast(0.0)
+    for p in range(size):
+        step = load(vectors, STEP, p, 0) + load(vectors, TO_BOUND, p, 0)
+        store(vectors, STEP, p, 0, step)
+        excess = maximum(abs(step) / priors[LONGEST_STEP, p], excess)
+    for p in range(size):
+        value = load(parameters, block, p, 0)
+        moved = clip(value + load(vectors, STEP, p, 0) / excess, priors[LOW, p], priors[HIGH, p])
+        fall += (moved - value) * load(vectors, GRADIENT, p, 0)
+        store(parameters, block, p, 0, where(active, moved, value))
+    return abs(fall)
+
+
+@kernel(
+    f"void({LANES}, {LANES}, Tuple(({REAL}, i8[::1], {COMPLEX}, f4[::1], {COMPLEX})), {REAL},"
+    f" {BASELINE}, i8, UniTuple({LANES}, 2), UniTuple({LANES}, 3), {BLOCKS}, {LANES})"
+)
+def _solve(
+    data: Array,
+    parameters: Array,
+    model: tuple[Array, ...],
+    priors: Array,
+    baseline: Baseline,
+    iterations: int,
+    room: tuple[Array, Array],
+    system: tuple[Array, ...],
+    jacobians: Array,
+    weights: Array,
+) -> None:
+    size, (signal, moments) = priors.shape[1], room
+    for block in range(len(data)):
+        rows, active = jacobians[block], broadcast(1.0) > 0.0
+        for iteration in range(iterations + 1):
+            _jacobian(parameters, block, model, signal, moments, rows)
+            for n in range(data.shape[1]):
+                residual = load(data, block, n, 0)
+                for m in range(COUNT):
+                    residual -= load(parameters, block, m, 0) * load(rows, m, n, 0)
+                store(rows, size, n, 0, residual)
+            _weigh(rows[size:], 0, baseline, np.inf, weights[block:])
+            if iteration == iterations or not anywhere(active):
+                break
+            _products(rows, size + 1, weights, block, signal, system[0])
+            active = active & (_step(parameters, block, priors, system, active) > CONVERGED)
+
+
+def solve(
+    data: Array,
+    start: Array,
+    model: tuple[Array, ...],
+    priors: Array,
+    variances: Array,
+    iterations: int,
+) -> tuple[Array, Array, tuple[Array, Array, Array]]:
+    """See `solver.solve`. Returns the parameters, blocks for `complex_rows`, and as `weigh`.
+
+    The blocks hold the Jacobian's rows, and then the residual.
+    """
+    blocks, parameters, (count, k), size = _packed(data), pack(start), data.shape, start.shape[1]
+    jacobians = empty(len(blocks) * (size + 1), 2 * k).reshape(-1, size + 1, 2 * k, WIDTH)
+    weights, room = empty(len(blocks), k + 2), (empty(1, 2 * len(model[3])), empty(COUNT, 6 * k))
+    settings = model, priors, _baseline(variances), iterations
+    _solve(blocks, parameters, *settings, room, _system(size + 1), jacobians, weights)
+    return _unpacked(parameters, count).astype(float), jacobians, _weights(weights, count)
+
+
+def _system(size: int) -> tuple[Array, Array, Array]:
+    return empty(size, size), empty(size, size), empty(1 + 2 * COUNT, size)
+
+
+@kernel(f"void({BLOCKS}, {LANES}, {LANES}, {REAL}, UniTuple({LANES}, 3), {LANES}, {BLOCKS})")
+def _covariance(
+    jacobians: Array,
+    weights: Array,
+    resting: Array,
+    priors: Array,
+    system: tuple[Array, ...],
+    rows: Array,
+    out: Array,
+) -> None:
+    size, count = priors.shape[1], rows.shape[1] // 2
+    (curvature, factors, vectors), room = system, rows[size + 1 :]
+    for block in range(len(jacobians)):
+        given, white = jacobians[block], load(weights, block, count, 0)
+        for p in range(size + 1):
+            store(vectors, FREE, p, 0, broadcast(1.0))
+            for k in range(count):
+                # The last row is the baseline's share of the residual.
+                share = 1.0 - load(weights, block, k, 0) * white * (1.0 if p == size else 0.0)
+                put(rows, p, k, scale(share, get(given, p, k)))
+        _products(rows, size + 1, weights, block, room, curvature)
+        for p in range(size):
+            store(curvature, p, p, 0, (load(curvature, p, p, 0) + priors[PRECISION, p]) * 1.000001)
+        for held in range(2):
+            factorise(curvature, vectors, size + 1, factors)
+            if not held:
+                # The strength scales a variance, which halves its curvature. The other parameters
+                # are kept from explaining more than half of that, so that it stays positive.
+                explained = broadcast(0.0)
+                for p in range(size):
+                    explained += load(factors, size, p, 0) * load(factors, p, size, 0)
+                own = 0.5 * load(curvature, size, size, 0) + LEAST_CURVATURE
+                own = maximum(own, 2.0 * explained)
+                store(curvature, size, size, 0, own)
+                store(factors, size, size, 0, 1.0 / (own - explained))
+            for m in range(COUNT):
+                for p in range(size + 1):
+                    store(vectors, 1 + held * COUNT + m, p, 0, broadcast(1.0 if p == m else 0.0))
+                substitute(factors, size + 1, vectors, 1 + held * COUNT + m)
+                store(vectors, FREE, m, 0, 1.0 - load(resting, block, m, 0))
+        for m in range(COUNT):
+            rests = load(resting, block, m, 0) > 0.0
+            for n in range(2 * count):
+                total = broadcast(0.0)
+                for p in range(size + 1):
+                    both = load(vectors, 1 + m, p, 0), load(vectors, 1 + COUNT + m, p, 0)
+                    total += where(rests, both[0], both[1]) * load(rows, p, n, 0)
+                store(room, m, n, 0, total * load(weights, block, n // 2, 0))
+        result = out[block]
+        for i in range(COUNT):
+            for j in range(COUNT):
+                store(result, i, j, 0, inner(room, i, room, j))
+
+
+def covariance(
+    jacobians: Array, weights: Array, white_variance: Array, resting: Array, priors: Array
+) -> Array:
+    """See `SpectralSolution.covariance`. `jacobians` are the blocks from `solve`."""
+    blocks, size, width = jacobians.shape[:3]
+    out = empty(blocks * COUNT, COUNT).reshape(blocks, COUNT, COUNT, WIDTH)
+    packed = pack(np.column_stack([weights, white_variance])), pack(resting)
+    _covariance(jacobians, *packed, priors, _system(size), empty(size + COUNT, width), out)
+    return _unpacked(out, len(weights)).astype(float)
