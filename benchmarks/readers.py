@@ -3,7 +3,9 @@
 The speed tables need a display (or `xvfb-run`).
 """
 
+import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -13,12 +15,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import best_time, command_time, print_table
-from benchmarks.scoring import Driver, seconds
+from benchmarks.scoring import Driver, noisy_scores
 from napari_voxelwise import mrsi
-from napari_voxelwise.formats.scores import IMPORTED, Score, write_scores
+from napari_voxelwise.formats.scores import write_scores
 from napari_voxelwise.mrsi.agreement import Ratings, compare
 from napari_voxelwise.mrsi.fitting.calibration import calibrate
-from napari_voxelwise.mrsi.readers import run_readers
 from napari_voxelwise.mrsi.readers.classifiers import Example, predict, train
 from napari_voxelwise.mrsi.readers.features import Features, patterns_of
 from napari_voxelwise.mrsi.readers.simulated import acquisition_of, simulated_examples
@@ -97,27 +98,16 @@ def accuracy():
         )
 
 
-def noisy_scores(truths, readers):
-    """Simulated readers: the true score with noise, for `truths` {case: scores (x, y, z)}."""
-    random, scores = np.random.default_rng(1), []
-    for reader in range(readers):
-        for case, truth in truths.items():
-            given = np.rint(truth + random.normal(0, 0.7, truth.shape)).clip(1, 5).astype(int)
-            scores += [
-                Score(case, x, y, z, f"r{reader}", IMPORTED, 0, int(given[x, y, z]))
-                for x, y, z in np.argwhere(truth).tolist()
-            ]
-    return scores
-
-
 def agreement_speed(folder):
     rows, random = [], np.random.default_rng(0)
     for readers, cases in (2, 1), (8, 10), (12, 30):
         truths = {f"P{case}": random.integers(1, 6, (10, 10, 10)) for case in range(cases)}
         scores = noisy_scores(truths, readers)
         write_scores(folder / "scores.csv", scores, overwrite=True)
-        python = best_time(lambda s=scores: compare(Ratings.from_scores(s)), 3, time.perf_counter)
-        command = command_time("agreement", folder / "scores.csv", "--out", folder, "--overwrite")
+        python = best_time(lambda s=scores: compare(Ratings.from_scores(s)), 2, time.perf_counter)
+        command = command_time(
+            "agreement", folder / "scores.csv", "--out", folder, "--overwrite", repeats=2
+        )
         rows.append([readers, f"{1000 * cases:,}", python, command])
     print_table(
         "Agreement with both bootstraps: seconds (wall clock)",
@@ -126,17 +116,27 @@ def agreement_speed(folder):
     )
 
 
-def through_python(path, driver):
-    def run():
-        with mrsi.Study.open(path) as study:
-            run_readers(study)
+PROGRAM = """
+import sys, time
+from napari_voxelwise import mrsi
+from napari_voxelwise.mrsi.readers import run_readers
+with mrsi.Study.open(sys.argv[1]) as study:
+    for _ in range(2):
+        start = time.perf_counter()
+        run_readers(study)
+        print(time.perf_counter() - start)
+"""
 
-    return [seconds(run), seconds(run), "", ""]
+
+def through_python(path, driver):
+    """`run_readers` on the open study, in a new process."""
+    output = subprocess.check_output([sys.executable, "-c", PROGRAM, path])
+    return [*map(float, output.split()), "", ""]
 
 
 def through_command(path, driver):
     runs = [command_time("study", "auto", path, repeats=1) for _ in range(2)]
-    return [*runs, "", command_time("agreement", path, "--out", path.parent, "--overwrite")]
+    return [*runs, "", command_time("agreement", path, "--out", path.parent, repeats=1)]
 
 
 def through_widget(path, driver):
@@ -160,9 +160,11 @@ def through_widget(path, driver):
 def readers_speed(folder):
     rows, driver = [], Driver()
     for count, shape, readers in (1, (8, 8, 4), 0), (10, (16,) * 3, 0), (10, (16,) * 3, 2):
-        patients = list(mrsi.cohort(count, 11, shape=shape))
-        path = folder / f"{count}-{readers}.mrsistudy"
-        with mrsi.Study.create(path, [patient.case for patient in patients]) as study:
+        path = folder / f"{count}.mrsistudy"
+        if not path.exists():
+            patients = list(mrsi.cohort(count, 11, shape=shape))
+            mrsi.Study.create(path, [patient.case for patient in patients]).close()
+        with mrsi.Study.open(path) as study:
             truths = {c: p.truth["score"] for c, p in zip(study.cases, patients, strict=True)}
             if readers:
                 write_scores(folder / "people.csv", noisy_scores(truths, readers))
@@ -171,11 +173,14 @@ def readers_speed(folder):
         ways = {"Python": through_python, "Command": through_command, "Widget": through_widget}
         for name, way in ways.items():
             with tempfile.TemporaryDirectory() as temporary:
-                times = way(Path(shutil.copy(path, temporary)), driver)
+                copy = Path(shutil.copy(path, temporary))
+                with copy.open("r+b") as file:
+                    os.fsync(file)  # or the first reader to be saved would wait for the whole copy
+                times = way(copy, driver)
             rows.append([size, "people" if readers else "simulation", name, *times])
     driver.viewer.close()
     print_table(
-        "All five automatic readers: seconds (wall clock)",
+        "All five automatic readers: seconds (wall clock; the command from start to exit)",
         ["Voxels", "Learning from", "Through", "First run", "Again", "Maps", "Agreement report"],
         rows,
     )

@@ -10,9 +10,11 @@ import numpy as np
 
 from benchmarks.harness import command_time, print_table
 from napari_voxelwise import mrsi
+from napari_voxelwise.formats.scores import IMPORTED, Score, write_scores
+from napari_voxelwise.mrsi.display import TITLES
 from napari_voxelwise.mrsi.simulation.spectra import cohort, write_cohort
 
-KEYS = 200
+KEYS = 100
 LATENCIES = ("Median", "95 %", "Worst", "Median CPU", "With the image", "With the image, CPU")
 STEPS = ("Create", "Open", "Merge", "Export")
 
@@ -36,6 +38,19 @@ def scored_copy(study, path):
     return path
 
 
+def noisy_scores(truths, readers):
+    """Simulated readers: the true score with noise, for `truths` {case: scores (x, y, z)}."""
+    random, scores = np.random.default_rng(1), []
+    for reader in range(readers):
+        for case, truth in truths.items():
+            given = np.rint(truth + random.normal(0, 0.7, truth.shape)).clip(1, 5).astype(int)
+            scores += [
+                Score(case, x, y, z, f"r{reader}", IMPORTED, 0, int(given[x, y, z]))
+                for x, y, z in np.argwhere(truth).tolist()
+            ]
+    return scores
+
+
 class Driver:
     """The widget in a window of 1366 x 768, with its dialogs answered."""
 
@@ -47,27 +62,32 @@ class Driver:
         self.viewer.window.resize(1366, 768)
         self.events = QApplication.processEvents
         self.events()
-        start = clocks()
+        self.opening = self.watch(self._open)
+
+    def _open(self):
         _, self.widget = self.viewer.window.add_plugin_dock_widget(
             "napari-voxelwise", "MRSI scoring"
         )
-        self.events()
-        self.opening = clocks() - start
 
     def run(self, action, **answers):
+        return self.watch(action, **answers)[0] / 1000
+
+    def watch(self, action, **answers):
+        """Milliseconds: the wait, the longest stall, and the most CPU time in one stall."""
         from napari_voxelwise.gui.widgets import dialogs
 
         for dialog, answer in answers.items():
             setattr(dialogs, dialog, lambda *_, answer=answer: answer)
-        start = time.perf_counter()
+        beats, idle = [clocks()], 0
         action()
-        while self.widget.busy:
+        while idle < 3:
+            beats.append(clocks())
             self.events()
-            time.sleep(0.005)
-        for _ in range(3):
-            self.events()
+            time.sleep(0.002)
+            idle = 0 if self.widget.busy else idle + 1
+        beats = 1000 * np.array([*beats, clocks()])
         assert not self.widget.message.is_error, self.widget.message.text()
-        return time.perf_counter() - start
+        return [float(beats[-1, 0] - beats[0, 0]), *np.diff(beats, axis=0).max(axis=0).tolist()]
 
     def keys(self):
         """Milliseconds from each key to the painted spectrum and to the end of all redrawing."""
@@ -120,6 +140,50 @@ def through_widget(folder, sources, driver):
     return times
 
 
+def tour(folder, sources, driver):
+    """Every kind of action in a new window, on the study that the command made in `folder`."""
+    widget, state, files = driver.widget, driver.widget.state, driver.widget.files
+
+    def step(title, action, **answers):
+        return [title, *driver.watch(action, **answers)]
+
+    def tab(title):
+        number = 1 + list(widget.readers.tabs).index(title)
+        return step(f"{title} tab", lambda: widget.tabs.setCurrentIndex(number))
+
+    yield ["Open the widget", *driver.opening]
+    yield step("Open a study", files.choose, open_file=folder / "study.mrsistudy")
+    yield step(
+        "Import scores", files.import_scores, open_file=folder / "people.csv", ask="1 is no tumour"
+    )
+    yield step("Begin with anatomy", lambda: widget.begin("e1", False))
+    yield step("Score a voxel", lambda: widget.request(2))
+    yield step("Next slice", lambda: state.step((1, 0, 0)))
+    yield step("Next case", lambda: state.go_to_case("case-02"))
+    yield step("Spectra on the image", lambda: state.display(spectra_on_image=True))
+    yield step("Spectra off", lambda: state.display(spectra_on_image=False))
+    yield step("Raw spectrum", lambda: widget.request("view"))
+    tabs = widget.readers
+    yield tab("Automatic")
+    yield step("Five automatic readers", tabs.automatic.run_button.click)
+    yield tab("Maps")
+    yield step("A fitter's scores and fit", lambda: tabs.maps.reader.setCurrentText("time fit"))
+    yield step("Its ratio map", lambda: tabs.maps.overlay.setCurrentText(TITLES["ratio"]))
+    yield step("Next case, with a map", lambda: state.go_to_case("case-03"))
+    yield tab("Assist")
+    yield step("Start a guided reading", tabs.assist.start_button.click)
+    yield tab("Agreement")
+    yield step("Accuracy", lambda: tabs.agreement.reference.setCurrentIndex(1))
+    yield step("Full report", tabs.agreement.report_button.click)
+    yield step("Export the report", tabs.agreement.export_button.click, open_folder=folder / "out")
+    yield step("Export the scores", files.export, open_folder=folder / "out")
+    yield step("Leave the reading", files.leave)
+    yield step("Begin blinded", lambda: widget.begin("e3", True))
+    yield step("Close the study", files.close)
+    yield step("Look at a file", lambda: widget.previews.open([sources[0][0]]))
+    yield step("Close the file", state.close_drafts)
+
+
 def latency(folder, driver):
     """With the gland filling each grid, all 40,960 spectra are in the reading."""
     everywhere = np.ones((16, 16, 16), np.int16)
@@ -138,25 +202,34 @@ def latency(folder, driver):
 
 def main():
     with tempfile.TemporaryDirectory() as temporary:
-        driver = Driver()
+        rows, driver = [], None
+        for count, shape in ((10, (16, 16, 16)), (1, (8, 8, 4))):
+            folders = [Path(temporary, f"{name}{count}") for name in ("cases", "a", "b", "c")]
+            for folder in folders:
+                folder.mkdir()
+            sources = write_cohort(folders[0], count, seed=8, shape=shape)
+            times = {"Command": through_command(folders[1], sources)}
+            if driver is None:  # before this process has loaded anything else
+                patients = enumerate(cohort(count, seed=8, points=64), 1)
+                truths = {f"case-{n:02}": patient.truth["score"] for n, patient in patients}
+                write_scores(folders[1] / "people.csv", noisy_scores(truths, 2))
+                driver = Driver()
+                print_table(
+                    "The scoring widget, on 40,960 spectra",
+                    ["Step", "Wait (ms)", "Longest stall (ms)", "Most CPU in a stall (ms)"],
+                    tour(folders[1], sources, driver),
+                )
+            times["Python"] = through_python(folders[2], sources)
+            times["Widget"] = through_widget(folders[3], sources, driver)
+            rows += [[f"{count * np.prod(shape):,}", name, *row] for name, row in times.items()]
+            for folder in folders:
+                shutil.rmtree(folder)
+        print_table("MRSI study: seconds (wall clock)", ["Spectra", "Through", *STEPS], rows)
         print_table(
             f"MRSI scoring: ms from key to next spectrum, saving included ({KEYS} keys)",
             ["Mode", "Spectra", "Begin, s", *LATENCIES],
             latency(Path(temporary), driver),
         )
-        rows = []
-        for count, shape in ((1, (8, 8, 4)), (10, (16, 16, 16))):
-            sources = write_cohort(Path(temporary, f"cases{count}"), count, seed=8, shape=shape)
-            for name, way in (
-                ("Python", through_python),
-                ("Command", through_command),
-                ("Widget", lambda folder, sources: through_widget(folder, sources, driver)),
-            ):
-                with tempfile.TemporaryDirectory() as folder:
-                    size = f"{count * np.prod(shape):,}"
-                    rows.append([size, name, *way(Path(folder), sources)])
-        print_table("MRSI study: seconds (wall clock)", ["Spectra", "Through", *STEPS], rows)
-        print("\nThe widget opens in {:.2f} s ({:.2f} s of CPU).".format(*driver.opening))
         driver.viewer.close()
 
 
