@@ -20,7 +20,7 @@ from napari_voxelwise.geometry import Image
 from tests import scanner
 from tests.revisiting import revisit
 
-SMALL, USUAL, LARGE, LARGEST = (64, 64, 4), (128, 128, 12), (192, 192, 24), (256, 256, 40)
+SMALL, USUAL, LARGE, LARGEST = (64, 64, 8), (128, 128, 12), (192, 192, 24), (256, 256, 40)
 
 # Ends once the window, or with arguments a frame that holds the image, is on screen.
 UNTIL_PAINTED = """

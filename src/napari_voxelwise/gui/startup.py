@@ -59,8 +59,9 @@ class ReadAhead:
                     time.sleep(0.01)
             finally:
                 self._child.kill()
+                status = self._child.wait()
             file.seek(0)
-            return None if self._child.wait() else pickle.load(file)
+            return None if status else pickle.load(file)
 
 
 def _read(paths: Sequence[Path]) -> None:

@@ -77,7 +77,7 @@ class DeferredUpdates(QObject):
     def prepare(self, *updates: Update) -> None:
         """Updates that make later ones quicker. They run in a pause, after all others."""
         self._preparations.extend(updates)
-        self._resume()
+        self.add()
 
     def clear(self) -> None:
         """Drop all but the preparations."""
@@ -86,7 +86,8 @@ class DeferredUpdates(QObject):
 
     @property
     def _due(self) -> deque[Update]:
-        unhurried = self._later or self._preparations
+        shown = compat.is_open(self._viewer) and compat.canvas_widget(self._viewer).isVisible()
+        unhurried = self._later if self._later or not shown else self._preparations
         return self._waiting if self._waiting or self._rest.isActive() else unhurried
 
     def _resume(self) -> None:

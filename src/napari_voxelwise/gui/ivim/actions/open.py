@@ -87,8 +87,9 @@ class Opening(Action):
 
     def _read(self) -> None:
         def work(progress: Progress) -> Opened:
+            opened = opening.open_drops(drops, present, progress, visits)
             import_module("scipy.ndimage")  # or napari would, with its first layer
-            return opening.open_drops(drops, present, progress, visits)
+            return opened
 
         drops, present, visits = list(self.drops), self.state.exam, self.state.visits or ()
         questions: dict[type[Exception], Callable[[Any], None]] = {

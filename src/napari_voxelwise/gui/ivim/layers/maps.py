@@ -53,6 +53,7 @@ def describe_anatomy(anatomy: geometry.Image) -> Description:
 class ImageLayers(QObject):
     """The series and the anatomy, and the viewer's place in them."""
 
+    framed = Signal()  # a series is ready to be painted
     appeared = Signal()  # a series is now on screen
 
     def __init__(self, group: LayerGroup, state: State) -> None:
@@ -153,10 +154,14 @@ class ImageLayers(QObject):
             self._white, self._appeared = layer.contrast_limits[1], False
             layer.contrast_limits_range = (0, 4 * self._white)
             # The view is fitted again once the sliders have taken their room.
-            steps = self._frame, partial(setattr, layer, "visible", True), self._fit_view
+            steps = self._frame, partial(self._make_visible, layer), self._fit_view
             self._group.updates.add_first(
                 *steps, self._appear, partial(self._group.select, "series")
             )
+
+    def _make_visible(self, layer: Any) -> None:
+        layer.visible = True
+        self.framed.emit()
 
     def _appear(self) -> None:
         self._appeared = True
