@@ -52,10 +52,10 @@ def run_scoring(study: "Study", reader: str | None, mode: str) -> None:
 
     widget = docks.show_docked(viewer, docks.SCORING)
     _freeze()
+    _show(viewer, widget.window())
     widget.state.open(study)
     if reader is not None:
         widget.files.begin(reader, mode)
-    _show(viewer, widget.window())
     napari.run()
 
 
