@@ -59,6 +59,10 @@ class DeferredUpdates(QObject):
     def busy(self) -> bool:
         return bool(self._waiting or self._later)
 
+    @property
+    def preparing(self) -> bool:
+        return bool(self._preparations)
+
     def add(self, *updates: Update) -> None:
         """An update that is already waiting is not added twice."""
         self._waiting.extend(update for update in updates if update not in self._waiting)
