@@ -86,12 +86,14 @@ def fit_large(window, phantom):
     liver = phantom.rois[0].mask
     yield step("Take the whole liver", partial(state.edit_roi, state.active_roi.key, mask=liver))
     title = f"Stroke beside its {liver.sum():,} voxels"
-    yield median_row(stroke(window, title, 12 + n) for n in range(3))
+    yield median_row(stroke(window, title, -5 - 2 * n) for n in range(3))
     yield step("Fit the volume", partial(fit, window, "volume"))
     rows = []
     for method in ("lsq-full", "gauss-full", "car"):
         fit(window, "volume", method)
-        *_, job = (each for each in threading.enumerate() if isinstance(each, Task) and each.message)
+        *_, job = (
+            each for each in threading.enumerate() if isinstance(each, Task) and each.message
+        )
         pause(0.3)
         cancel = widget.status.bar.cancel_button.click
         rows.append(step("Cancel, until the thread ends", cancel, lambda job=job: job.ended))

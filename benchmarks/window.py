@@ -4,6 +4,7 @@ import os
 import tempfile
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -62,7 +63,15 @@ def write_series(folder, series, name="dwi"):
 
 
 def large_phantom():
-    return ivim.phantoms.make("abdomen", shape=LARGE)
+    """The abdomen, with 16 b-values."""
+    phantom = ivim.phantoms.make("abdomen", shape=LARGE)
+    series, more = phantom.series, np.float32([5, 30, 55, 150, 300, 500])
+    d, f, d_star = (np.nan_to_num(phantom.truth[name]) for name in ("D", "f", "Dstar"))
+    means = np.array([series.signal[phantom.labels == k, 0].mean() for k in range(9)], np.float32)
+    clean = ivim.models.signal(more, means[phantom.labels] * (phantom.labels > 0), d, f, d_star)
+    added = ivim.phantoms.add_noise(clean, means[0] / 1.2533, np.random.default_rng(1))
+    signal, b_values = np.concatenate([series.signal, added], axis=3), [*series.b_values, *more]
+    return replace(phantom, series=replace(series, signal=signal, b_values=b_values))
 
 
 class Window:

@@ -1,16 +1,13 @@
-"""Every private napari call, and what works around the behaviour of napari 0.10."""
+"""Private napari calls, and what works around the behaviour of napari 0.10."""
 
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache, partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from qtpy.QtCore import QEvent, QObject, QTimer
-from qtpy.QtWidgets import QWidget
 
 _guarded: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
@@ -145,77 +142,6 @@ def take_polygons(labels: Any, paint: Callable[[Any, list[int]], None]) -> None:
 
     overlay.events.points.connect(put_back, priority=1)
     labels.paint_polygon = finish
-
-
-def insert_unselected(viewer: Any, layer: Any, index: int) -> None:
-    """Its controls, which take a third of the time, are made when it is first selected."""
-    layers, controls = viewer.layers, viewer.window._qt_viewer.controls
-    if not isinstance(controls.widgets, _Controls):
-        controls.widgets = _Controls(controls)
-    paint_later(viewer)
-    activate, layers._activate_on_insert = layers._activate_on_insert, False
-    try:
-        with layers.events.inserted.blocker(controls._add):
-            layers.insert(index, layer)
-    finally:
-        layers._activate_on_insert = activate
-
-
-class _Controls(dict[Any, Any]):
-    """napari's controls by layer. Those that it asks for and lacks are made then."""
-
-    def __init__(self, container: Any) -> None:
-        super().__init__(container.widgets)
-        self._container = weakref.proxy(container)
-
-    def __missing__(self, layer: Any) -> Any:
-        if layer in self._container.viewer.layers:
-            self._container._add(SimpleNamespace(value=layer))
-        else:  # only to be deleted
-            self[layer] = QWidget()
-            self._container.addWidget(self[layer])
-        return self[layer]
-
-
-def replace_data(viewer: Any, layer: Any, data: Any) -> None:
-    """Data of the same shape leave the sliders as they are, which napari would work out again."""
-    if layer.data.shape != data.shape:
-        layer.data = data
-        return
-    with layer.events.data.blocker(viewer._on_layers_change):
-        layer.data = data
-
-
-def delay_thumbnail(layer: Any, call_later: Callable[[Callable[[], object]], None]) -> None:
-    """napari would shrink the picture, and paint the layer list, at every stroke and slice."""
-    layer._update_thumbnail = partial(call_later, layer._update_thumbnail)
-
-
-@cache
-def reuse_shaders() -> None:
-    """Keep vispy from linking the program that it has, and from parsing a text a second time.
-
-    It does both for everything that changes pane, and takes 60 ms to parse the shader of a label.
-    """
-    from vispy.visuals.shaders import ModularProgram
-
-    link, parse = ModularProgram.set_shaders, ModularProgram._parse_variables_from_code
-    parsed: dict[tuple[str, ...], dict[str, Any]] = {}
-
-    def set_shaders(self: Any, vert: str, frag: str, *others: Any, **options: Any) -> None:
-        if vars(self).get("_linked") != (wanted := (vert, frag, others, options)):
-            link(self, vert, frag, *others, **options)
-            self._linked = wanted
-
-    def parse_once(self: Any, update_variables: bool = True) -> None:
-        if (texts := tuple(shader.code for shader in self._shaders)) not in parsed:
-            parse(self, False)
-            parsed[texts] = self._code_variables
-        self._code_variables = parsed[texts]
-        if update_variables:
-            self._process_pending_variables()
-
-    ModularProgram.set_shaders, ModularProgram._parse_variables_from_code = set_shaders, parse_once
 
 
 def preload() -> None:

@@ -12,10 +12,10 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.gui.viewer import compat
+from napari_voxelwise.gui.viewer import compat, speed
 
 METADATA_KEY = "voxelwise"
-SLOW = 0.015  # seconds: after a longer update, the canvas is painted in a turn of its own
+SLOW = 0.015  # CPU seconds: after a longer update, the canvas is painted in a turn of its own
 REST_MS = 200  # what is in no hurry waits until the layers have not changed for this long
 # A role of the group's stack, or (role, anything) where a role has several layers.
 Key = str | tuple[Any, ...]
@@ -96,19 +96,19 @@ class DeferredUpdates(QObject):
 
     def _resume(self) -> None:
         if self._due and not self._timer.isActive():
-            self._set_at = time.perf_counter()
+            self._set_at = time.thread_time()
             self._timer.start()
 
     def _next(self) -> None:
         if not compat.is_open(self._viewer):
             return
-        queue, started = self._due, time.perf_counter()
+        queue, started = self._due, time.thread_time()
         # A late timer follows something slow, such as a painting. Whatever else waited goes first.
         self._gave_way = started - self._set_at > SLOW and not self._gave_way
         try:
             if queue and not (self.paused or self._gave_way or compat.is_paint_due(self._viewer)):
                 queue.popleft()()
-                if time.perf_counter() - started > SLOW:
+                if time.thread_time() - started > SLOW:
                     compat.paint_later(self._viewer)
         finally:
             self._timer.stop()
@@ -141,7 +141,8 @@ class LayerGroup(QObject):
         self._offered: dict[SourceGrid, Key] = {}
         self._thumbnails: set[Update] = set()
         self._rest = QTimer(self, singleShot=True, interval=REST_MS, timeout=self._draw_thumbnails)
-        compat.reuse_shaders()
+        speed.reuse_shaders()
+        speed.reuse_boxes()
         compat.guard_layer_removal(viewer)
         viewer.layers.events.removed.connect(self._removed)
         viewer.layers.events.inserted.connect(self._inserted)
@@ -165,7 +166,7 @@ class LayerGroup(QObject):
 
     def select(self, key: Key) -> None:
         if (layer := self.layers.get(key)) is not None:
-            self.viewer.layers.selection.active = layer
+            speed.select(self.viewer, layer, self.updates.add)
 
     def of_role(self, role: str) -> dict[Any, Any]:
         """The layers whose keys are (role, name), by name."""
@@ -184,14 +185,14 @@ class LayerGroup(QObject):
         if (layer := self.layers.get(key)) is None:
             ndim = data.ndim if kind.__name__ in ("Image", "Labels") else 3
             layer = kind(data, **options, **self._options(source, ndim - options.get("rgb", 0)))
-            compat.insert_unselected(self.viewer, layer, self._index(key))
+            speed.insert_unselected(self.viewer, layer, self._index(key))
             self._hold(key, layer)
             return layer
         moved = layer.metadata[METADATA_KEY].grid is not source.grid
         layer.metadata[METADATA_KEY] = source
         if moved:
             self._place(layer)
-        compat.replace_data(self.viewer, layer, data)
+        speed.replace_data(self.viewer, layer, data)
         return layer
 
     def overwrite(self, key: Key, data: Array) -> None:
@@ -246,7 +247,7 @@ class LayerGroup(QObject):
         self.layers[key] = layer
         for name in ("mode", "affine", "scale", "translate", "rotate", "shear"):
             layer.events[name].connect(self._moved)
-        compat.delay_thumbnail(layer, self._draw_thumbnail_later)
+        speed.delay_thumbnail(layer, self._draw_thumbnail_later)
         self.added.emit(key, layer)
 
     def _draw_thumbnail_later(self, draw: Update) -> None:

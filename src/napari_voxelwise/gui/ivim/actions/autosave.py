@@ -11,7 +11,7 @@ from napari_voxelwise.gui.ivim.state import State
 from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
 from napari_voxelwise.ivim.workspace import Autosave
 
-PAUSE = 0.3  # seconds, so that a stroke is not written a dozen times
+PAUSE = 0.3  # seconds, so that the map of a stroke comes first
 Pending = dict[int, tuple[Autosave, tuple[Roi, ...]]]  # by the key of an exam
 
 
@@ -26,7 +26,8 @@ class Autosaver(QObject):
         state.rois_changed.connect(self._follow)
         state.stored_changed.connect(self._follow)
         state.visits_changed.connect(self._follow)
-        atexit.register(_write, self._pending, 0)  # the last stroke, as napari closes
+        state.drag_ended.connect(self._write_soon)
+        atexit.register(_write, self._pending)  # the last stroke, as napari closes
 
     @classmethod
     def of(cls, state: State) -> "Autosaver":
@@ -38,20 +39,24 @@ class Autosaver(QObject):
             rois = self._kept[key] = (*exam.recovered, *exam.outlined * exam.has_unsaved_rois)
             if rois != before.get(key, exam.recovered):
                 self._pending[key] = Autosave(exam.scan), rois
-                self.tasks.refresh(self._prepare)
+        self._write_soon()
 
-    def _prepare(self) -> Work:
+    def _write_soon(self) -> None:
+        if self._pending and not self._state.dragging:
+            self.tasks.refresh(self._prepare)
+
+    def _prepare(self) -> Work | None:
         pending = self._pending
-        return lambda _: _write(pending, PAUSE)
+        return (lambda _: _write(pending, PAUSE)) if pending else None
 
 
-def _write(pending: Pending, pause: float) -> None:
+def _write(pending: Pending, pause: float = 0) -> None:
+    sleep(pause)
     for key in list(pending):
         store, rois = pending.pop(key)
         try:
             if rois:
                 store.save(rois)
-                sleep(pause)
             else:
                 store.discard()
         except (InputError, OSError) as error:

@@ -18,7 +18,7 @@ from napari_voxelwise.gui.ivim.layers.outlines import Outlines
 from napari_voxelwise.gui.ivim.layers.panes import PaneLayers
 from napari_voxelwise.gui.ivim.layers.rois import EAGER_LAYERS, LinkedLayer, RoiLayers, describe_roi
 from napari_voxelwise.gui.ivim.state import State
-from napari_voxelwise.gui.viewer import compat
+from napari_voxelwise.gui.viewer import compat, speed
 from napari_voxelwise.gui.viewer.layers import Key, LayerGroup, SourceGrid
 from napari_voxelwise.gui.viewer.overlays import OrientationLetters
 from napari_voxelwise.gui.viewer.reading import ReadingMouse, SliderNumbers
@@ -54,6 +54,7 @@ class ExamLayers(QObject):
         texts = [*textwrap.wrap(CHARACTERS, 8), ""]
         drawn = (partial(unseen.update, {"text": text, "visible": bool(text)}) for text in texts)
         self.group.updates.prepare(*self.letters.preparations(), *drawn)
+        self.group.updates.prepare(partial(speed.make_brush_circle, viewer))
         self.group.deleted.connect(self._deleted)
         self.panes.retitled.connect(self._describe)
 

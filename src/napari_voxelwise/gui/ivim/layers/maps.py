@@ -283,21 +283,13 @@ class MapLayers(QObject):
         if not layer.visible:
             paint_later(self._group.viewer)
             layer.visible = True
-        if layer.colorbar.visible != (state.maps is not None and name != "flags"):
+        layer.colorbar.update({"opacity": float(drawn := state.maps is not None), "box": drawn})
+        if not layer.colorbar.visible and name != "flags":
             # A map's shaders and its colour bar's each fill a turn when first drawn.
-            self._group.updates.add(self._show_colour_bar)
+            self._group.updates.add(partial(setattr, layer.colorbar, "visible", True))
         # napari shows the selected layer's contrast slider and value.
         if not self._outlining():
-            self._group.updates.add(self._select)
-
-    def _show_colour_bar(self) -> None:
-        state = self._state
-        if (layer := self._group.layers.get(("map", state.overlay))) is not None:
-            layer.colorbar.visible = state.maps is not None and state.overlay != "flags"
-
-    def _select(self) -> None:
-        if not self._outlining():
-            self._group.select(("map", self._state.overlay))
+            self._group.select(("map", name))
 
     def _outlining(self) -> bool:
         """With one of our tools or of napari's, or over a map that nobody asked for."""

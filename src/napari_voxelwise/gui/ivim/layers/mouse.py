@@ -69,7 +69,7 @@ class Drawing(QObject):
         with layer.events.mode.blocker(self._follow_mode):
             if not layer.visible:  # setting it also resets the layer's tool
                 layer.visible = True
-            self._viewer.layers.selection.active = layer
+            self._group.select(("roi", roi.key))
             give_tool(layer, state.tool, state.brush_size)
 
     def _follow_selection(self) -> None:

@@ -1,0 +1,151 @@
+"""Private calls that keep napari 0.10 and vispy from doing work twice, or before it is needed.
+
+None changes what is drawn.
+"""
+
+import gc
+import weakref
+from collections.abc import Callable
+from functools import cache, partial, wraps
+from types import SimpleNamespace
+from typing import Any
+
+from qtpy.QtCore import QEvent, QObject
+from qtpy.QtWidgets import QWidget
+
+from napari_voxelwise.gui.viewer.compat import drop_target, paint_later
+
+Later = Callable[[Callable[[], object]], None]  # calls its argument in another turn of the loop
+
+
+def insert_unselected(viewer: Any, layer: Any, index: int) -> None:
+    """Its controls, which take a third of the time, are made when it is first selected."""
+    layers, controls = viewer.layers, drop_target(viewer).controls
+    if not isinstance(controls.widgets, _Controls):
+        controls.widgets = _Controls(controls)
+    paint_later(viewer)
+    activate, layers._activate_on_insert = layers._activate_on_insert, False
+    try:
+        with layers.events.inserted.blocker(controls._add):
+            layers.insert(index, layer)
+    finally:
+        layers._activate_on_insert = activate
+
+
+def select(viewer: Any, layer: Any, later: Later) -> None:
+    """Its controls are shown `later`."""
+    selection, show_controls = viewer.layers.selection, drop_target(viewer).controls._populate
+    if selection.active is not layer:
+        with selection.events.changed.blocker(show_controls):
+            selection.active = layer
+        later(show_controls)
+
+
+def make_brush_circle(viewer: Any) -> None:
+    """napari would make it as the brush is first taken."""
+    if not (circle := viewer.canvas.overlays._brush_circle).visible:
+        circle.visible = True
+        circle.visible = False
+
+
+class _Controls(dict[Any, Any]):
+    """napari's controls by layer. Those that it asks for and lacks are made then."""
+
+    def __init__(self, container: Any) -> None:
+        super().__init__(container.widgets)
+        self._container = weakref.proxy(container)
+
+    def __missing__(self, layer: Any) -> Any:
+        if layer in self._container.viewer.layers:
+            self._container._add(SimpleNamespace(value=layer))
+        else:  # only to be deleted
+            self[layer] = QWidget()
+            self._container.addWidget(self[layer])
+        return self[layer]
+
+
+def replace_data(viewer: Any, layer: Any, data: Any) -> None:
+    """Data of the same shape leave the sliders as they are, which napari would work out again."""
+    if layer.data.shape != data.shape:
+        layer.data = data
+        return
+    with layer.events.data.blocker(viewer._on_layers_change):
+        layer.data = data
+
+
+def delay_thumbnail(layer: Any, later: Later) -> None:
+    """napari would shrink the picture, and paint the layer list, at every stroke and slice."""
+    layer._update_thumbnail = partial(later, layer._update_thumbnail)
+
+
+@cache
+def reuse_shaders() -> None:
+    """Keep vispy from linking the program that it has, and from parsing a text a second time.
+
+    It does both for everything that changes pane, and takes 60 ms to parse the shader of a label.
+    """
+    from vispy.visuals.shaders import ModularProgram
+
+    link, parse = ModularProgram.set_shaders, ModularProgram._parse_variables_from_code
+    parsed: dict[tuple[str, ...], dict[str, Any]] = {}
+
+    def set_shaders(self: Any, vert: str, frag: str, *others: Any, **options: Any) -> None:
+        if vars(self).get("_linked") != (wanted := (vert, frag, others, options)):
+            link(self, vert, frag, *others, **options)
+            self._linked = wanted
+
+    def parse_once(self: Any, update_variables: bool = True) -> None:
+        if (texts := tuple(shader.code for shader in self._shaders)) not in parsed:
+            parse(self, False)
+            parsed[texts] = self._code_variables
+        self._code_variables = parsed[texts]
+        if update_variables:
+            self._process_pending_variables()
+
+    ModularProgram.set_shaders, ModularProgram._parse_variables_from_code = set_shaders, parse_once
+
+
+@cache
+def reuse_boxes() -> None:
+    """napari would build the box behind each label anew, four times, whenever a layer changes."""
+    from napari._vispy.overlays.base import VispyCanvasOverlay
+
+    build = VispyCanvasOverlay._on_box_change
+
+    @wraps(build)
+    def build_if_changed(self: Any) -> None:
+        node, canvas, overlay = self.node, self.viewer.canvas, self.overlay
+        shown = overlay.box, self._should_be_visible(), node.parent, node.order, node.transform
+        colours = canvas.background_color, () if overlay.box_color is None else overlay.box_color
+        look = self.x_size, self.y_size, canvas.overlay_tiling.padding, *map(tuple, colours)
+        if vars(self).get("_built") != (shown, look):
+            build(self)
+            self._built = shown, look
+
+    VispyCanvasOverlay._on_box_change = build_if_changed
+
+
+def shorten_collections(viewer: Any) -> None:
+    """Keep the garbage collector from going through all that has been imported: 0.2 s each time.
+
+    napari collects whenever a layer is removed. What is frozen here is not collected until the
+    window closes, so nothing is frozen while any viewer has a layer, which could hold a series.
+    """
+    if not any(each.layers for each in viewer._instances):
+        if not gc.get_freeze_count():
+            _Unfreezer(drop_target(viewer))
+        gc.freeze()
+    # Python's own full collections come after ten lesser ones, which napari makes in seconds.
+    young, middle, full = gc.get_threshold()
+    gc.set_threshold(young, middle, max(full, 1000))
+
+
+class _Unfreezer(QObject):
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        parent.installEventFilter(self)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Close:
+            gc.unfreeze()
+        return False
