@@ -4,8 +4,8 @@ import os
 import tempfile
 import time
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from qtpy.QtCore import QEvent, QEventLoop, QPointF, QRectF, Qt, QTimer
@@ -18,6 +18,7 @@ from napari_voxelwise.gui.viewer.docks import show_docked
 from napari_voxelwise.gui.widgets import dialogs
 
 LARGE = (256, 256, 40)
+B_VALUES = (0, 10, 20, 30, 40, 50, 75, 100, 150, 200, 300, 400, 500, 600, 800, 1000)
 COLUMNS = ["Step", "Wait (ms)", "Longest stall (ms)"]
 PATIENCE = 120  # seconds
 LEFT, NONE = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
@@ -64,14 +65,8 @@ def write_series(folder, series, name="dwi"):
 
 def large_phantom():
     """The abdomen, with 16 b-values."""
-    phantom = ivim.phantoms.make("abdomen", shape=LARGE)
-    series, more = phantom.series, np.float32([5, 30, 55, 150, 300, 500])
-    d, f, d_star = (np.nan_to_num(phantom.truth[name]) for name in ("D", "f", "Dstar"))
-    means = np.array([series.signal[phantom.labels == k, 0].mean() for k in range(9)], np.float32)
-    clean = ivim.models.signal(more, means[phantom.labels] * (phantom.labels > 0), d, f, d_star)
-    added = ivim.phantoms.add_noise(clean, means[0] / 1.2533, np.random.default_rng(1))
-    signal, b_values = np.concatenate([series.signal, added], axis=3), [*series.b_values, *more]
-    return replace(phantom, series=replace(series, signal=signal, b_values=b_values))
+    with patch.object(ivim.phantoms, "ABDOMEN_B", B_VALUES):
+        return ivim.phantoms.make("abdomen", shape=LARGE)
 
 
 class Window:
