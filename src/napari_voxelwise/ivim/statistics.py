@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import nan
+from threading import Lock
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -174,12 +175,14 @@ def own_estimate(
 def estimator(series: Series | None) -> Estimator:
     """`own_estimate` in one series, computed only once for as long as an ROI exists."""
     known: WeakKeyDictionary[Roi, dict[tuple[str, bool], RoiEstimate | None]] = WeakKeyDictionary()
+    lock = Lock()
 
     def estimate_for(roi: Roi, model: str, include_high_b: bool) -> RoiEstimate | None:
-        own = known.setdefault(roi, {})
-        if (model, include_high_b) not in own:
-            own[model, include_high_b] = own_estimate(series, roi, model, include_high_b)
-        return own[model, include_high_b]
+        with lock:
+            own = known.setdefault(roi, {})
+            if (model, include_high_b) not in own:
+                own[model, include_high_b] = own_estimate(series, roi, model, include_high_b)
+            return own[model, include_high_b]
 
     return estimate_for
 

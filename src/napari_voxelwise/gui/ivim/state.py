@@ -349,9 +349,9 @@ class State(QObject):
             self.overlay = None if self.visit_view else self.overlay or self.parameter
             self._put(target.with_fits(fits))
 
-    def follow_rois(self, fit: Fit) -> None:
-        """Renew the ROIs' map. Which fit and which map are shown stays the user's choice."""
-        self._put(self.current.with_following(fit))
+    def follow_rois(self, fits: tuple[Fit, ...]) -> None:
+        """Take the fits of `Exam.with_following`. What is shown stays the user's choice."""
+        self._put(replace(self.current, fits=fits))
 
     def remove_fit(self, fit: Fit) -> None:
         self._put(self.current.with_fits(removed=[fit]))

@@ -143,6 +143,7 @@ class LayerGroup(QObject):
         self._rest = QTimer(self, singleShot=True, interval=REST_MS, timeout=self._draw_thumbnails)
         speed.reuse_shaders()
         speed.reuse_boxes()
+        speed.share_lock()
         compat.guard_layer_removal(viewer)
         viewer.layers.events.removed.connect(self._removed)
         viewer.layers.events.inserted.connect(self._inserted)

@@ -4,6 +4,7 @@ None changes what is drawn.
 """
 
 import gc
+import sys
 import weakref
 from collections.abc import Callable
 from functools import cache, partial, wraps
@@ -123,6 +124,11 @@ def reuse_boxes() -> None:
             self._built = shown, look
 
     VispyCanvasOverlay._on_box_change = build_if_changed
+
+
+def share_lock() -> None:
+    """Painting gives up Python's lock hundreds of times, and would wait 5 ms to get it back."""
+    sys.setswitchinterval(min(sys.getswitchinterval(), 2e-4))
 
 
 def shorten_collections(viewer: Any) -> None:

@@ -2,19 +2,27 @@
 
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from qtpy.QtCore import QTimer
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.ivim.actions.base import Action
+from napari_voxelwise.gui.ivim.tabs.roi_table import RoiResults
 from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
 from napari_voxelwise.ivim.exam import Fit, FitRequest
 from napari_voxelwise.ivim.series import Series
 from napari_voxelwise.progress import Progress
+from napari_voxelwise.reports.roi_summary import RoiSummary
 
 PAUSE_MS = 200
+
+
+class _Result(NamedTuple):
+    inputs: tuple[object, ...]
+    fits: tuple[Fit, ...]
+    summaries: list[RoiSummary]
 
 
 class LiveFitting(Action):
@@ -24,15 +32,17 @@ class LiveFitting(Action):
     background, one at a time, beginning at the one on screen.
     """
 
-    def __init__(self, *parts: Any) -> None:
+    def __init__(self, results: RoiResults, *parts: Any) -> None:
         super().__init__(*parts)
+        self._results = results
+        self._result: _Result | None = None
         state, self.preparing = self.state, TaskRunner(self)
         self._masks: dict[int, Array] = {}
         self._wanted = False
         self._prepared: tuple[Series, FitRequest, set[int]] | None = None
         state.opened.connect(self._opened)
         state.rois_changed.connect(self._rois_changed)
-        state.drag_ended.connect(self._refresh)
+        state.drag_ended.connect(self._show)
         self._pause = QTimer(self, singleShot=True, interval=PAUSE_MS, timeout=self._prepare_soon)
         self.tasks.busy_changed.connect(self._refresh)
         for signal in (state.series_changed, state.choices_changed):
@@ -71,14 +81,19 @@ class LiveFitting(Action):
 
     def _refresh(self) -> None:
         if self._wanted:
-            self.tasks.refresh(self._fit, self._show, restart=True)
+            self.tasks.refresh(self._fit, self._take, restart=True)
+
+    def _inputs(self) -> tuple[object, ...]:
+        """All that a result depends on."""
+        exam, choices = self.state.exam, self.state.estimate_choices
+        return (exam.series, exam.rois, exam.fits, self._request, choices) if exam else ()
 
     def _fit(self) -> Work | None:
-        """It waits for the end of a stroke, for the motion correction and for any other task."""
+        """It waits for the motion correction and for any other task."""
         state, exam = self.state, self.state.exam
-        if exam is None or not self._wanted or state.dragging or self.tasks.busy:
+        if exam is None or not self._wanted or self.tasks.busy:
             return None
-        request = self._request
+        request, inputs, summarise = self._request, self._inputs(), self._results.summariser()
         if not exam.follows_rois(request):
             self._wanted = not exam.ready
             if exam.live_fit is not None:
@@ -87,13 +102,28 @@ class LiveFitting(Action):
         if (old := exam.roi_fit(request)) is not None and old.maps.name not in exam.stale:
             self._wanted = False
             return None
-        return partial(_quietly, partial(exam.refitted, request))
 
-    def _show(self, fit: Fit | None) -> None:
-        exam = self.state.exam
-        if fit is not None and exam is not None and fit.is_of(exam.series) and self._wanted:
+        def work(progress: Progress) -> _Result:
+            following = exam.with_following(exam.refitted(request, progress))
+            return _Result(inputs, following.fits, summarise(following, progress))
+
+        return partial(_quietly, work)
+
+    def _take(self, result: _Result | None) -> None:
+        self._result = result
+        self._show()
+
+    def _show(self) -> None:
+        """What was fitted during a stroke waits for its end."""
+        if self.state.dragging or (result := self._result) is None:
+            return
+        self._result = None
+        if result.inputs != self._inputs() or self.tasks.busy:
+            self._refresh()
+        elif self._wanted:
             self._wanted = False
-            self.state.follow_rois(fit)
+            self.state.follow_rois(result.fits)
+            self._results.adopt(result.summaries)
 
     def _prepare_soon(self) -> None:
         self.preparing.refresh(self._prepare, self._was_prepared)

@@ -22,7 +22,6 @@ from napari_voxelwise.ivim.exam import Exam, TrackedRoi
 # napari slows with every layer, so further ROIs (an atlas) get theirs when they are selected.
 EAGER_LAYERS = 10
 FILL_OPACITY = 0.25
-STROKE_MS = 40  # how often the state hears of a stroke in progress
 
 
 def describe_roi(exam: Exam, roi: TrackedRoi) -> Description:
@@ -45,7 +44,7 @@ class RoiLayers(QObject):
         self._shown: dict[int, TrackedRoi] = {}
         self._stroke = object()
         self._painted: Any = None
-        self.timer = QTimer(self, singleShot=True, interval=STROKE_MS, timeout=self._take_edits)
+        self.timer = QTimer(self, singleShot=True, timeout=self._take_edits)
         group.added.connect(self._added)
         state.rois_changed.connect(self.show)
         for name in ("display", "tool", "active_roi", "view"):

@@ -1,6 +1,7 @@
 """The table of ROIs, which follows the brush."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from qtpy.QtCore import QAbstractTableModel, QLocale, QModelIndex, QObject, QSize, Qt, Signal
@@ -12,7 +13,8 @@ from napari_voxelwise.geometry import Roi
 from napari_voxelwise.gui.ivim.state import State
 from napari_voxelwise.gui.widgets.controls import button, column, plain_label, plain_tooltip, row
 from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
-from napari_voxelwise.ivim.statistics import estimator, regions
+from napari_voxelwise.ivim.exam import Exam
+from napari_voxelwise.ivim.statistics import Estimator, estimator, regions
 from napari_voxelwise.progress import Progress
 from napari_voxelwise.reports import roi_summary
 from napari_voxelwise.reports.comparison import wording
@@ -49,26 +51,43 @@ class RoiResults(QObject):
             self._inputs, self._known = inputs, {}
         self._tasks.refresh(self._prepare, self._take, restart)
 
+    def summariser(self) -> Callable[[Exam, Progress], list[RoiSummary]]:
+        """For a worker that has the exam as it is about to be. Hand its result to `adopt`."""
+        return partial(_summarise, {}, *self._state.estimate_choices, self._estimate_for)
+
+    def adopt(self, summaries: Sequence[RoiSummary]) -> None:
+        """Those of the exam as it now is, so that they are painted together with its map."""
+        self._known = {each.roi: each for each in summaries}
+        self._take(summaries)
+
     def _prepare(self) -> Work | None:
         if (exam := self._state.exam) is None:
             return None
-        known, choices = self._known, (*self._state.estimate_choices, self._estimate_for)
-
-        def work(progress: Progress) -> list[RoiSummary]:
-            rois = regions([each.maps for each in exam.fits], exam.rois)
-            for roi in rois:
-                progress(0, "")
-                if roi not in known:
-                    known[roi] = roi_summary.summarise(exam, roi, *choices)
-            for roi in set(known) - set(rois):
-                del known[roi]
-            return [known[roi] for roi in rois]
-
-        return work
+        choices = self._state.estimate_choices
+        return partial(_summarise, self._known, *choices, self._estimate_for, exam)
 
     def _take(self, summaries: Sequence[RoiSummary] | None = None) -> None:
-        self.summaries = summaries or []
-        self.changed.emit()
+        if (summaries := summaries or []) != self.summaries:
+            self.summaries = summaries
+            self.changed.emit()
+
+
+def _summarise(
+    known: dict[Roi, RoiSummary],
+    model: str,
+    include_high_b: bool,
+    estimate_for: Estimator,
+    exam: Exam,
+    progress: Progress,
+) -> list[RoiSummary]:
+    rois = regions([each.maps for each in exam.fits], exam.drawn)
+    for roi in rois:
+        progress(0, "")
+        if roi not in known:
+            known[roi] = roi_summary.summarise(exam, roi, model, include_high_b, estimate_for)
+    for roi in set(known) - set(rois):
+        del known[roi]
+    return [known[roi] for roi in rois]
 
 
 class _LinesModel(QAbstractTableModel):
@@ -171,8 +190,9 @@ class RoiTable(QWidget):
         )
         buttons = row(self.all_button, self.copy_button, self.report_button)
         column(self, self.title, self.view, self.note, buttons).setStretch(1, 1)
-        for signal in (results.changed, state.stale_changed):
-            signal.connect(self._show)
+        results.changed.connect(self._show)
+        for signal in (state.stale_changed, state.display_changed):
+            signal.connect(self._follow_state)
         state.active_roi_changed.connect(self._follow_active)
         self._show()
 
@@ -196,9 +216,19 @@ class RoiTable(QWidget):
         self.full_view.window().raise_()
         self._show()
 
+    def _of_state(self) -> tuple[list[str], Mapping[str, str], str]:
+        """The names of the fits to list, why any is stale, and a remark on hidden voxels."""
+        state = self._state
+        names = list(state.fits) if self._every_fit or not state.maps else [state.maps.name]
+        return names, state.stale, state.hiding_remark
+
+    def _follow_state(self) -> None:
+        if self._of_state() != self._shown:
+            self._show()
+
     def _show(self) -> None:
         state, summaries = self._state, self._results.summaries
-        names = list(state.fits) if self._every_fit or not state.maps else [state.maps.name]
+        names, _, hiding_remark = self._shown = self._of_state()
         self.lines, before, self._first_lines = [], self._first_lines, {}
         rows_above = 0
         for each in summaries:
@@ -211,7 +241,7 @@ class RoiTable(QWidget):
             self.view.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         reasons = {state.stale[name] for name in names if name in state.stale}
         notes = [f"Stale: {reason}. Fit again." for reason in sorted(reasons)]
-        self.note.setText(" ".join([*notes, state.hiding_remark]).strip())
+        self.note.setText(" ".join([*notes, hiding_remark]).strip())
         self.note.setVisible(bool(self.note.text()))
         self.report_button.setEnabled(bool(state.fits))
         if self.parentWidget() or not self.lines:  # or it would open as a window
