@@ -59,7 +59,6 @@ class FittingWidget(QWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self.viewer = compat.unwrap(napari_viewer)
-        compat.load_units()
         self.layers = ExamLayers.of(self.viewer)
         self.state, self.tasks = self.layers.state, TaskRunner(self)
         self.status, self.autosaver = StatusArea(self.tasks), Autosaver.of(self.state)
@@ -79,6 +78,7 @@ class FittingWidget(QWidget):
         self.layers.panes.show()
         self.warming = TaskRunner(self)
         self._warm()
+        compat.loading_units()
 
     @property
     def busy(self) -> bool:
@@ -99,6 +99,7 @@ class FittingWidget(QWidget):
                 QApplication.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
         finally:
             updates.paused = False
+        compat.load_units()
         return self.layers.offer_missing()
 
     def open_tab(self, title: str) -> None:

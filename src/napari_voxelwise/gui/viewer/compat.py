@@ -100,12 +100,15 @@ def show_lines(viewer: Any, lines: Any, pane: int, ends: Any, colours: Any) -> N
     """`ends` (2n, 2) are world positions along the screen and down it; `colours` are (2n, 4)."""
     canvas = viewer.window._qt_viewer.canvas
     views = canvas.grid_views if viewer.canvas.grid.enabled else [canvas.view]
-    lines.visible = bool(len(ends)) and pane < len(views)
-    if lines.visible:
+    if lines.visible != (wanted := bool(len(ends)) and pane < len(views)):
+        lines.visible = wanted
+    if wanted:
         if lines.parent is not views[pane].scene:
             lines.parent = views[pane].scene
             canvas._scene_canvas._draw_order.clear()
-        lines.set_data(ends.astype("float32"), colours.astype("float32"))
+        ends, colours = ends.astype("float32"), colours.astype("float32")
+        if not (np.array_equal(ends, lines.pos) and np.array_equal(colours, lines.color)):
+            lines.set_data(ends, colours)  # which has the canvas painted
 
 
 def update_scene(viewer: Any) -> None:
@@ -164,10 +167,33 @@ def preloading() -> threading.Thread:
     return thread
 
 
-def load_units() -> None:
-    """Only on the interface thread: while pint loads, other threads see it half made."""
+@cache
+def loading_units() -> threading.Thread:
+    """The thread that reads pint's units, from the first call on.
+
+    It makes a registry of its own: while the usual one loads, other threads see it half made.
+    """
     import pint
 
+    def is_missing() -> bool:
+        return type(pint.get_application_registry().get()) is pint.LazyRegistry
+
+    def load() -> None:
+        if is_missing():
+            registry: Any = pint.UnitRegistry(on_redefinition="raise")
+            if is_missing():
+                pint.set_application_registry(registry)
+
+    thread = threading.Thread(target=load)
+    thread.start()
+    return thread
+
+
+def load_units() -> None:
+    """Have them now, as napari must for its first layer."""
+    import pint
+
+    loading_units().join()
     pint.get_application_registry().Unit("mm")
 
 

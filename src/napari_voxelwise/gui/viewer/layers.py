@@ -3,7 +3,9 @@
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
@@ -141,9 +143,7 @@ class LayerGroup(QObject):
         self._offered: dict[SourceGrid, Key] = {}
         self._thumbnails: set[Update] = set()
         self._rest = QTimer(self, singleShot=True, interval=REST_MS, timeout=self._draw_thumbnails)
-        speed.reuse_shaders()
-        speed.reuse_boxes()
-        speed.share_lock()
+        speed.apply(viewer)
         compat.guard_layer_removal(viewer)
         viewer.layers.events.removed.connect(self._removed)
         viewer.layers.events.inserted.connect(self._inserted)
@@ -221,15 +221,23 @@ class LayerGroup(QObject):
                 for layer in reversed(gone):
                     layers.remove(layer)
 
-    def clear(self) -> None:
-        """Remove every layer, and the user's copies of them: the next may be another patient's."""
+    def clear(self, refill: bool = False) -> None:
+        """Remove every layer, and the user's copies of them: the next may be another patient's.
+
+        `refill` promises that other layers will be put soon.
+        """
         self.updates.clear()
         self._deleted.clear()
         if self.has_viewer:
             for layer in self.viewer.layers:
                 if source_of(layer) and self.key_of(layer) is None:
                     self.layers["copy", layer] = layer
-        self.remove(*self.layers)
+        with speed.making_room(self.viewer) if refill else nullcontext():
+            self.remove(*self.layers)
+        if refill:
+            self.updates.add(partial(speed.tidy, self.viewer))
+        else:
+            speed.tidy(self.viewer)
 
     def _options(self, source: SourceGrid, ndim: int) -> dict[str, Any]:
         return source.grid.placement(ndim, self.reference) | {"metadata": {METADATA_KEY: source}}

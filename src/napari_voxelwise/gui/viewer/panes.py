@@ -75,8 +75,10 @@ class Panes(QObject):
         self.shown = list(panes) if panes[1:] else []
         if [pane.keys for pane in before] != [pane.keys for pane in self.shown]:
             if not before:
-                self._usual = {name: getattr(grid, name) for name in ("shape", "spacing")}
-            options = {"shape": (1, len(panes)), "spacing": GAP} if self.shown else self._usual
+                self._usual = {name: getattr(grid, name) for name in ("shape", "spacing", "stride")}
+            # With a stride of 1, napari would destroy the colour bars of hidden layers.
+            own = {"shape": (1, len(panes)), "spacing": GAP, "stride": 2}
+            options = own if self.shown else self._usual
             compat.set_grid(self._viewer, self._index if self.shown else None, len(panes), options)
             self._viewer.scene.camera.zoom *= self._fitting_zoom() / zoom
             self._hide_cursor()
@@ -130,7 +132,8 @@ class Panes(QObject):
             self._titles.layout().addWidget(title, 1)
             # Room for a second line, or the image would jump when a stroke adds a map's title.
             title.ensurePolished()
-            title.setMinimumHeight(2 * title.fontMetrics().lineSpacing() + 2)
+            title.setText("\n")
+            title.setMinimumHeight(title.heightForWidth(100))
             self._marks.append((title, _Cross(self._canvas)))
         with compat.one_layout(self._viewer):
             for index, (title, _) in enumerate(self._marks):

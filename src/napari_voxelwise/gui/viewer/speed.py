@@ -6,17 +6,30 @@ None changes what is drawn.
 import gc
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial, wraps
 from types import SimpleNamespace
 from typing import Any
 
+from napari.utils.events import disconnect_events
 from qtpy.QtCore import QEvent, QObject
 from qtpy.QtWidgets import QWidget
 
 from napari_voxelwise.gui.viewer.compat import drop_target, paint_later
 
+LISTED = ("thumbnail", "visible", "name", "loaded", "locked")  # what the layer list shows
 Later = Callable[[Callable[[], object]], None]  # calls its argument in another turn of the loop
+
+
+def apply(viewer: Any) -> None:
+    """All that is done once, for the process or for a window."""
+    _reuse_shaders()
+    _reuse_boxes()
+    _spare_layer_list(viewer)
+    _nest_view(viewer)
+    # Painting gives up Python's lock hundreds of times, and would wait 5 ms to get it back.
+    sys.setswitchinterval(min(sys.getswitchinterval(), 2e-4))
 
 
 def insert_unselected(viewer: Any, layer: Any, index: int) -> None:
@@ -65,6 +78,64 @@ class _Controls(dict[Any, Any]):
         return self[layer]
 
 
+@contextmanager
+def one_slicing(viewer: Any) -> Iterator[None]:
+    """Slice the layers once, after all the block's changes of plane and of place."""
+    events, slice_layers = viewer.dims.events, viewer._update_layers
+    with ExitStack() as blocked:
+        for name in ("order", "point", "current_step"):
+            blocked.enter_context(events[name].blocker(slice_layers))
+        yield
+    slice_layers()
+
+
+@contextmanager
+def making_room(viewer: Any) -> Iterator[None]:
+    """Around the removal of layers that others will follow, with `tidy` in between.
+
+    The sliders stay, and the garbage is not collected yet.
+    """
+    layers, before = viewer.layers, list(viewer.layers)
+    with layers.events.end_batch.blocker(), layers.events.removed.blocker(viewer._on_remove_layer):
+        yield
+    for layer in (each for each in before if each not in layers):
+        for owner in (viewer, layers):
+            disconnect_events(layer.events, owner)
+
+
+def tidy(viewer: Any) -> None:
+    """What `making_room` left undone, if anything."""
+    if drop_target(viewer).canvas._pause_scene_graph:
+        viewer.layers.events.end_batch()
+
+
+def _spare_layer_list(viewer: Any) -> None:
+    """It would be painted after every event of any layer, and so after each painting of those."""
+    model = drop_target(viewer).layers.model().sourceModel()
+    if "_spared" in vars(model):
+        return
+    reference = weakref.ref(model)
+
+    def pass_on(event: Any) -> None:
+        if event.type in LISTED and (alive := reference()) is not None:
+            alive._process_event(event)
+
+    model._spared = True
+    viewer.layers.events.disconnect(model._process_event)
+    viewer.layers.events.connect(pass_on)
+
+
+def _nest_view(viewer: Any) -> None:
+    """As deep as the panes lie. A shader's text tells the depth, so it then serves for both."""
+    from vispy.scene import Node, STTransform
+
+    canvas = drop_target(viewer).canvas
+    if canvas.view.parent is canvas.central_widget:
+        holder = Node(parent=canvas.central_widget)
+        holder.transform, holder.order = STTransform(), canvas.view.order
+        canvas.view.parent = holder
+
+
 def replace_data(viewer: Any, layer: Any, data: Any) -> None:
     """Data of the same shape leave the sliders as they are, which napari would work out again."""
     if layer.data.shape != data.shape:
@@ -80,7 +151,7 @@ def delay_thumbnail(layer: Any, later: Later) -> None:
 
 
 @cache
-def reuse_shaders() -> None:
+def _reuse_shaders() -> None:
     """Keep vispy from linking the program that it has, and from parsing a text a second time.
 
     It does both for everything that changes pane, and takes 60 ms to parse the shader of a label.
@@ -107,7 +178,7 @@ def reuse_shaders() -> None:
 
 
 @cache
-def reuse_boxes() -> None:
+def _reuse_boxes() -> None:
     """napari would build the box behind each label anew, four times, whenever a layer changes."""
     from napari._vispy.overlays.base import VispyCanvasOverlay
 
@@ -124,11 +195,6 @@ def reuse_boxes() -> None:
             self._built = shown, look
 
     VispyCanvasOverlay._on_box_change = build_if_changed
-
-
-def share_lock() -> None:
-    """Painting gives up Python's lock hundreds of times, and would wait 5 ms to get it back."""
-    sys.setswitchinterval(min(sys.getswitchinterval(), 2e-4))
 
 
 def shorten_collections(viewer: Any) -> None:

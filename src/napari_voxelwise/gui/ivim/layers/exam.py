@@ -24,7 +24,7 @@ from napari_voxelwise.gui.viewer.overlays import OrientationLetters
 from napari_voxelwise.gui.viewer.reading import ReadingMouse, SliderNumbers
 
 STACK = ("series", "image", "anatomy", "map", "roi", "pin", "placeholder")
-CHARACTERS = f"{string.digits}.-e+"  # of colour bars
+CHARACTERS = f"{string.digits}.-e+SI"  # of colour bars, and of the other planes
 
 
 class ExamLayers(QObject):
@@ -51,7 +51,7 @@ class ExamLayers(QObject):
         unseen = TextOverlay(position="bottom_left", opacity=0, box=False)
         viewer.canvas.overlays.update(fitting_unseen=unseen)
         # napari takes 4 ms for every character that it has not drawn before.
-        texts = [*textwrap.wrap(CHARACTERS, 8), ""]
+        texts = [*textwrap.wrap(CHARACTERS, 4), ""]
         drawn = (partial(unseen.update, {"text": text, "visible": bool(text)}) for text in texts)
         self.group.updates.prepare(*self.letters.preparations(), *drawn)
         self.group.updates.prepare(partial(speed.make_brush_circle, viewer))
@@ -112,7 +112,7 @@ class ExamLayers(QObject):
         if self.group.has_viewer and self.state.exam is None:
             self.letters.set_visible(False)
         self._links.clear()
-        self.group.clear()
+        self.group.clear(refill=self.state.exam is not None and self.group.has_viewer)
         self.panes.show()
         self.show()
 

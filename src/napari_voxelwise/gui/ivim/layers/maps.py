@@ -12,8 +12,9 @@ from napari_voxelwise import geometry
 from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.ivim.state import State
-from napari_voxelwise.gui.viewer.compat import one_layout, paint_later
+from napari_voxelwise.gui.viewer.compat import loading_units, one_layout, paint_later
 from napari_voxelwise.gui.viewer.layers import METADATA_KEY, LayerGroup, SourceGrid
+from napari_voxelwise.gui.viewer.speed import one_slicing
 from napari_voxelwise.ivim.anatomy import Anatomy
 from napari_voxelwise.ivim.exam import Exam
 from napari_voxelwise.ivim.maps import MEASURES
@@ -118,9 +119,10 @@ class ImageLayers(QObject):
         point[-3:] = grid.position(voxel)
         dims.ndisplay = 2
         paint_later(self._viewer)
-        with one_layout(self._viewer), dims.events.order.blocker(self._viewer.fit_to_view):
-            dims.order = grid.order(dims.ndim, across)
-        dims.point, dims.last_used = tuple(point), dims.order[-3]
+        with one_slicing(self._viewer):
+            with one_layout(self._viewer), dims.events.order.blocker(self._viewer.fit_to_view):
+                dims.order = grid.order(dims.ndim, across)
+            dims.point, dims.last_used = tuple(point), dims.order[-3]
         camera.center = tuple(point[list(dims.displayed)])
 
     def reveal(self, mask: Array) -> None:
@@ -136,12 +138,14 @@ class ImageLayers(QObject):
     def _add_sliders(self) -> None:
         """Ahead of the series' layer, whose turn they would lengthen by half."""
         self._viewer.dims.ndisplay = 2
-        if not self._viewer.layers:
+        if not self._viewer.layers and self._viewer.dims.ndim != 4:
             paint_later(self._viewer)
             self._viewer.dims.ndim = 4
 
     def _add_series(self) -> None:
-        if "series" not in self._group.layers:
+        if loading_units().is_alive():
+            self._group.updates.add_first(self._add_series)
+        elif "series" not in self._group.layers:
             self._group.put("series", visible=False, **describe_series(self._state.current))
 
     def _add_anatomy(self) -> None:
