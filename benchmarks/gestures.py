@@ -1,53 +1,34 @@
-"""How soon each outlining gesture is answered, on a 256 x 256 x 40 series. Needs a display."""
+"""How soon each outlining gesture is answered, on a 256 x 256 x 40 x 16 series.
 
-import gc
-import os
-import tempfile
+It needs a display.
+"""
+
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.fitting_widget import pause, watch, write_series
 from benchmarks.harness import print_table
+from benchmarks.window import large_phantom, pause, watch, window, write_series
 
 TUMOUR, LIVER = np.array([191, 147, 21]), np.array([180, 120, 21])
 
 
-def send(widget, kind, voxel):
-    """A mouse event at an (x, y, z) voxel, in the last pane."""
-    from qtpy.QtCore import QEvent, QPointF, QRectF, Qt
-    from qtpy.QtGui import QMouseEvent
-    from qtpy.QtWidgets import QApplication
+def measure(window):
+    """Each gesture's name, and the longest stall after each of its events."""
+    widget, state = window.widget, window.state
 
-    from napari_voxelwise.gui.viewer.compat import canvas_widget
-
-    camera, panes, buttons = widget.viewer.scene.camera, widget.layers.panes, Qt.MouseButton
-    world = np.array(widget.state.exam.grid.position(voxel))[1:]
-    down, along = (world - camera.center[1:]) * camera.zoom
-    point = QRectF(panes.grid.area(len(panes.contents) - 1)).center() + QPointF(along, down)
-    changed = buttons.NoButton if kind == "Move" else buttons.LeftButton
-    held = buttons.NoButton if kind == "ButtonRelease" else buttons.LeftButton
-    kind, keys = getattr(QEvent.Type, f"Mouse{kind}"), Qt.KeyboardModifier.NoModifier
-    event = QMouseEvent(kind, point, point, changed, held, keys)
-    QApplication.sendEvent(canvas_widget(widget.viewer), event)
-
-
-def measure(widget):
-    """Each gesture's name, and the CPU time of the longest stall after each of its events."""
-    state = widget.state
+    def send(kind, voxel):
+        window.mouse(kind, window.point(voxel))
 
     def cost(action):
-        stall = watch(action, lambda: not widget.layers.busy)[2]
-        pause(0.05)
-        return stall
+        return pause(0.1, action)[-1]
 
     def drag(tool, path):
         state.take_tool(tool)
         watch(lambda: None, lambda: not widget.busy)
         events = [("ButtonPress", path[0]), *(("Move", each) for each in path[1:])]
         events.append(("ButtonRelease", path[-1]))
-        return [cost(partial(send, widget, *each)) for each in events]
+        return [cost(partial(send, *each)) for each in events]
 
     def edit(text, mask, *later):
         def trigger():
@@ -55,11 +36,10 @@ def measure(widget):
             next(each for each in menu.actions() if each.text().startswith(text)).trigger()
 
         menu, costs = widget.roi_panel.edit_menu, []
-        for _ in range(3):
+        for _ in range(2):
             widget.viewer.dims.set_point(1, state.exam.grid.position(TUMOUR)[0])
             state.edit_roi(state.active_roi.key, mask=mask)
             watch(lambda: None, lambda: not widget.busy)
-            pause(0.1)
             costs += map(cost, (trigger, *later))
         return costs
 
@@ -93,27 +73,17 @@ def measure(widget):
 
 
 def main():
-    import napari
-
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["VOXELWISE_DATA_DIR"] = scratch
-        viewer, rows = napari.Viewer(), {}
-        viewer.window.resize(1366, 740)
-        _, widget = viewer.window.add_plugin_dock_widget("napari-voxelwise", "IVIM fitting")
-        widget.open_paths([write_series(Path(scratch), "large")])
+    rows, series = {}, large_phantom().series
+    with window() as opened:
+        state, path = opened.state, write_series(opened.folder, series)
+        opened.step("Load", partial(opened.widget.open_paths, [path]))
         for panes in (False, True):
-            watch(lambda: None, lambda: widget.warming.idle and not widget.busy)
-            widget.state.view(panes=panes)
-            watch(lambda: None, lambda: not widget.busy)
-            gc.freeze()  # as `voxelwise view` does
-            for name, costs in measure(widget):
+            opened.step("View", partial(state.view, panes=panes))
+            for name, costs in measure(opened):
                 rows.setdefault(name, [name]).extend([np.median(costs), max(costs)])
-            widget.state.delete_rois(widget.state.active_roi.key)
-        widget.state.mark_stored(widget.state.exam.key, widget.state.exam.contents)
-        pause(0.5)
-        viewer.close()
-    columns = ["Gesture", "One view, median", "Most", "Three panes, median", "Most"]
-    print_table("CPU time of the interface thread for an event (ms)", columns, list(rows.values()))
+            state.delete_rois(state.active_roi.key)
+    columns = ["Gesture", "One view, median", "Longest", "Three panes, median", "Longest"]
+    print_table("Stall of the window after an event (ms)", columns, list(rows.values()))
 
 
 if __name__ == "__main__":

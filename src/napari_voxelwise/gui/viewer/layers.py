@@ -232,6 +232,7 @@ class LayerGroup(QObject):
             for layer in self.viewer.layers:
                 if source_of(layer) and self.key_of(layer) is None:
                     self.layers["copy", layer] = layer
+        refill = refill and self.viewer.dims.ndisplay == 2
         with speed.making_room(self.viewer) if refill else nullcontext():
             self.remove(*self.layers)
         if refill:
