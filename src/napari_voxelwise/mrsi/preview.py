@@ -29,7 +29,7 @@ class Preview(ShownCase):
 
     def __init__(self, files: CaseFiles, progress: Progress = silent) -> None:
         self.files, self._case = files, load_case(*files)
-        case, self._basis = self._case, calibrate(self._case)
+        case, self._basis = self._case, calibrate(self._case, progress)
         self._spectra = spectra = preprocess(case, progress=progress, basis=self._basis)
         self._unmasked = pool_of(replace(case, gland=None), spectra)
         self.fitted: Quantification | None = None

@@ -3,11 +3,14 @@
 import base64
 import io
 import math
+from typing import TYPE_CHECKING
 
 import jinja2
-from matplotlib.figure import Figure
 
 from napari_voxelwise import __version__
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def render(template: str, **values: object) -> str:
@@ -23,7 +26,7 @@ def render(template: str, **values: object) -> str:
     return environment.get_template(template).render(version=__version__, **values)
 
 
-def _data_uri(figure: Figure) -> str:
+def _data_uri(figure: "Figure") -> str:
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=130)
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph
-from qtpy.QtCore import QRectF, QSignalBlocker, Qt, QTimer, Signal
+from qtpy.QtCore import QRectF, QSignalBlocker, Qt, Signal
 from qtpy.QtGui import QColor, QPainter, QPen
 from qtpy.QtWidgets import QGridLayout, QLabel, QSizePolicy, QSlider, QWidget
 
@@ -12,6 +12,7 @@ from napari_voxelwise.formats.scores import COLOURS
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.mrsi.state import KEYS, ScoringState
 from napari_voxelwise.gui.widgets.controls import ComboBox, button, column
+from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
 from napari_voxelwise.gui.widgets.theme import Colours, style_plot
 from napari_voxelwise.mrsi.case import VoxelFit
 from napari_voxelwise.mrsi.display import CURVE_COLOURS, MARKS, SHOWN_PPM, Adjustment, Trace, View
@@ -33,12 +34,11 @@ class SpectrumView(QWidget):
 
     adjusted = Signal()
 
-    def __init__(self, state: ScoringState) -> None:
+    def __init__(self, state: ScoringState, tasks: TaskRunner) -> None:
         super().__init__()
         self._state, self._view, self._window = state, View.PROCESSED, SHOWN_PPM
         self._fitted: tuple[object, object, VoxelFit] | None = None
-        # Later, so that fitting never holds up the next spectrum.
-        self.fit_timer = QTimer(self, singleShot=True, timeout=self._fit)
+        self._tasks = tasks
         plot = self.plot = pyqtgraph.PlotWidget(enableMenu=False)
         plot.setMinimumHeight(170)
         plot.setToolTip("Scroll to zoom, and drag to pan.")
@@ -76,7 +76,7 @@ class SpectrumView(QWidget):
         if self._fitted and self._fitted[:2] == (state.item, state.fit):
             fit = self._fitted[2]
         elif state.fit is not None:
-            self.fit_timer.start()
+            self._tasks.refresh(self._fitting, self._show_fit)
         return state.shown.trace(state.item.voxel, state.view, self.adjustment, self._window, fit)
 
     def set_colours(self, colours: Colours) -> None:
@@ -135,10 +135,16 @@ class SpectrumView(QWidget):
                 self.sliders[name].setValue(0)
         self._draw()
 
-    def _fit(self) -> None:
-        state = self._state
-        if state.shown and state.item and state.fit is not None:
-            self._fitted = state.item, state.fit, state.shown.fit(state.item.voxel, state.fit)
+    def _fitting(self) -> Work | None:
+        """Off the interface thread, so that fitting never holds up the next spectrum."""
+        shown, item, record = self._state.shown, self._state.item, self._state.fit
+        if not (shown and item and record) or (self._fitted and self._fitted[:2] == (item, record)):
+            return None
+        return lambda _: (item, record, shown.fit(item.voxel, record))
+
+    def _show_fit(self, fitted: tuple[object, object, VoxelFit] | None) -> None:
+        if fitted and fitted[:2] == (self._state.item, self._state.fit):
+            self._fitted = fitted
             self._draw()
 
     def _zoomed(self) -> None:

@@ -104,7 +104,7 @@ class ScoringView(QWidget):
             MessageLine(),
             MessageLine(),
         )
-        self.spectrum, self.pad = SpectrumView(self.state), ScorePad()
+        self.spectrum, self.pad = SpectrumView(self.state, self.tasks), ScorePad()
         self.anatomy, self.start = AnatomyPanel(), StartPanel()
         self.welcome, score_tab = QWidget(), QWidget()
         self.welcome_buttons = {name: button(text) for name, text in WITHOUT_STUDY.items()}

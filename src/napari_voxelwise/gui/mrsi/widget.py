@@ -54,7 +54,7 @@ class ScoringWidget(ScoringView):
     @property
     def busy(self) -> bool:
         """Whether anything asked for is not yet on screen."""
-        timers = [self._guide_timer, self.spectrum.fit_timer]
+        timers = [self._guide_timer]
         timers += [self.previews.drawing.timer] if self.state.previewing else []
         waiting = any(timer.isActive() for timer in timers)
         return waiting or self.layers.group.updates.busy or not self.tasks.idle

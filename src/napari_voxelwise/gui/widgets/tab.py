@@ -7,10 +7,11 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QHBoxLayout, QLabel, QWidget
 
 from napari_voxelwise.gui.widgets.controls import ComboBox, column
-from napari_voxelwise.reports.comparison.charts import Chart
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from napari_voxelwise.reports.comparison.charts import Chart
 
 
 class Tab(QWidget):
@@ -34,7 +35,7 @@ class Tab(QWidget):
             line.addWidget(widget, isinstance(part, ComboBox))
         self.column.addLayout(line)
 
-    def request_figure(self, charts: Iterable[Chart | None], name: str) -> None:
+    def request_figure(self, charts: Iterable["Chart | None"], name: str) -> None:
         rows = [[chart] for chart in charts if chart]
 
         def make() -> "Figure":

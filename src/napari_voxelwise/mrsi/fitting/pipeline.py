@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from operator import call
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,11 +20,13 @@ from napari_voxelwise.mrsi.fitting.solver import (
     solve,
 )
 from napari_voxelwise.mrsi.fitting.water_lipid import Cleaned, clean
-from napari_voxelwise.parallel import Pool, batches
+from napari_voxelwise.parallel import Pool, batches, thread_count
 from napari_voxelwise.progress import Progress, part
 
 BATCH_SAMPLES = 2**18  # smaller batches hold the GIL for a larger share of the time
 CLEANED_AHEAD = 3  # batches a thread
+SAMPLES_AT_ONCE = 2**24  # of the cases that are worked on side by side
+Result = TypeVar("Result")
 
 _templates = lru_cache(maxsize=8)(Templates)
 
@@ -122,6 +124,32 @@ def for_batches(
         # Those already cleaned come last, where short tasks let the threads end together.
         pool.map(finish, range(len(runs))[::-1], progress, message)
     return pipelines
+
+
+def for_cases(
+    work: Callable[[int, int, Progress], Result],
+    sizes: Sequence[int],
+    threads: int | None,
+    progress: Progress,
+) -> list[Result]:
+    """`work(number, threads, progress)` for cases of `sizes` samples.
+
+    As many as memory allows run side by side, which also shares out what takes only one thread.
+    """
+    fractions, threads = [0.0] * len(sizes), thread_count(threads)
+    at_once = max(min(threads, len(sizes), SAMPLES_AT_ONCE // max(sizes, default=1)), 1)
+
+    def task(number: int) -> Result:
+        def step(fraction: float, message: str) -> None:
+            fractions[number] = max(fraction, fractions[number])
+            progress(sum(fractions) / len(sizes), message)
+
+        result = work(number, threads // at_once, step)
+        fractions[number] = 1
+        return result
+
+    with Pool(at_once) as pool:
+        return pool.map(task, range(len(sizes)))
 
 
 def load_kernels(progress: Progress) -> None:

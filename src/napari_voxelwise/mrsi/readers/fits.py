@@ -5,40 +5,26 @@ from typing import Any, TypeVar
 
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.mrsi.case import Quantification
-from napari_voxelwise.mrsi.fitting.pipeline import load_kernels
+from napari_voxelwise.mrsi.fitting.pipeline import for_cases
 from napari_voxelwise.mrsi.quantification import quantify_each
 from napari_voxelwise.mrsi.study import Study
-from napari_voxelwise.parallel import Pool
-from napari_voxelwise.progress import Progress, part, silent
+from napari_voxelwise.progress import Progress, part
 
-LARGEST_SHARED = 2**23  # samples of a case that is small enough to be one thread's task
 Maps = dict[str, dict[str, Array]]
 Result = TypeVar("Result")
 
 
-def for_cases(
+def by_case(
+    work: Callable[[str, int, Progress], Result],
     study: Study,
     names: Sequence[str],
-    work: Callable[[str, int | None, Progress], Result],
     threads: int | None,
     progress: Progress,
-    message: str,
 ) -> dict[str, Result]:
-    """`work(name, threads, progress)` for each case. Small ones run side by side."""
-    progress(0, message)
-    sizes = {
-        name: study.cases[name].pool.size * study.acquisition(name).fids.size for name in names
-    }
-    small = [name for name in names if sizes[name] <= LARGEST_SHARED and len(names) > 1]
-    with Pool(threads) as pool:
-        step = part(progress, 0, len(small) / max(len(names), 1))
-        found = pool.map(lambda name: work(name, 1, silent), small, step, message)
-    results = dict(zip(small, found, strict=True))
-    for name in names:
-        if name not in results:
-            step = part(progress, len(results) / len(names), (len(results) + 1) / len(names))
-            results[name] = work(name, threads, step)
-    return {name: results[name] for name in names}
+    """`for_cases`, for some cases of a study."""
+    sizes = [study.cases[name].pool.size * study.acquisition(name).fids.size for name in names]
+    results = for_cases(lambda number, *rest: work(names[number], *rest), sizes, threads, progress)
+    return dict(zip(names, results, strict=True))
 
 
 class StudyFits:
@@ -67,10 +53,9 @@ class StudyFits:
         return {name: dict(fit) for name, fit in fits.items()}, {n: fits[n].record for n in fits}
 
     def _fit_all(self, progress: Progress) -> dict[str, dict[str, Quantification]]:
-        def fit(name: str, threads: int | None, step: Progress) -> dict[str, Quantification]:
-            basis, pool = study.basis(name), study.cases[name].pool
+        def fit(name: str, threads: int, step: Progress) -> dict[str, Quantification]:
+            basis, pool = study.basis(name, part(step, 0, 0)), study.cases[name].pool
             return quantify_each(study.case(name), self._missing, threads, step, pool, basis)
 
         study = self._study
-        load_kernels(part(progress, 0, 0))
-        return for_cases(study, list(study.cases), fit, self._threads, progress, "Fitting spectra")
+        return by_case(fit, study, list(study.cases), self._threads, progress)

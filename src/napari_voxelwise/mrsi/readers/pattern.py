@@ -15,7 +15,7 @@ from napari_voxelwise.mrsi.readers.classifiers import (
     train_tumour,
 )
 from napari_voxelwise.mrsi.readers.features import Features, patterns_of
-from napari_voxelwise.mrsi.readers.fits import for_cases
+from napari_voxelwise.mrsi.readers.fits import by_case
 from napari_voxelwise.mrsi.readers.options import SIMULATED, Options, Result
 from napari_voxelwise.mrsi.readers.simulated import (
     acquisition_of,
@@ -67,7 +67,8 @@ class Classifiers:
         return Result(maps, summary, {}, label)
 
     def _load(self, progress: Progress) -> None:
-        def features(name: str, threads: int | None, step: Progress) -> Features:
+        def features(name: str, threads: int, step: Progress) -> Features:
+            step(0, "Reading spectra")
             case, spectra = study.cases[name], study.spectra(name)
             if spectra.borrowed is None:  # stored before cases were referenced
                 spectra = preprocess(study.case(name), threads, step, study.basis(name))
@@ -76,7 +77,7 @@ class Classifiers:
         study, threads = self._study, self._options.threads
         if not self._features:
             names = [name for name in study.cases if study.verdict(name).prostate]
-            self._features = for_cases(study, names, features, threads, progress, "Reading spectra")
+            self._features = by_case(features, study, names, threads, progress)
             self._protocols = {name: protocol_name(study.acquisition(name)) for name in names}
 
     def _can_learn(self) -> bool:

@@ -149,8 +149,11 @@ def _distortion(times: Array, width: Array, hertz: Array, phase: Array) -> Array
 
 def cohort(count: int = 10, seed: int = 0, **options: Any) -> Iterator[Simulated]:
     """`count` patients, one at a time; `options` are those of `simulate`."""
-    for patient in np.random.SeedSequence(seed).generate_state(count):
-        yield simulate(int(patient), **options)
+    return (simulate(patient, **options) for patient in cohort_seeds(count, seed))
+
+
+def cohort_seeds(count: int, seed: int) -> list[int]:
+    return np.random.SeedSequence(seed).generate_state(count).tolist()
 
 
 def write_cohort(

@@ -3,7 +3,7 @@
 import csv
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
@@ -18,6 +18,7 @@ from napari_voxelwise.formats.common.files import (
 )
 from napari_voxelwise.formats.tables import table_text
 from napari_voxelwise.mrsi.case import Case
+from napari_voxelwise.mrsi.fitting.pipeline import for_cases
 from napari_voxelwise.mrsi.study import cases, records
 from napari_voxelwise.mrsi.study.database import Database
 from napari_voxelwise.mrsi.study.events import Kind
@@ -27,8 +28,27 @@ from napari_voxelwise.progress import Progress, part, silent
 MAX_CASES = 2000
 MAX_KEY_MEGABYTES = 10
 KEY_COLUMNS = ("pseudonym", "path")
-CHECKING = 0.1  # of the time that new cases take
-CaseSource = Case | PathLike | Sequence[PathLike | None]
+CHECKING = 0.2  # of the time that new cases take
+KEPT_SAMPLES = 2**25
+CaseSource = Case | Callable[[], Case] | PathLike | Sequence[PathLike | None]
+
+
+class _Checked:
+    """Sources that can become cases. The first few cases are kept, to be read only once."""
+
+    def __init__(self) -> None:
+        self.sources: list[CaseSource] = []
+        self.sizes: list[int] = []
+        self._kept: dict[int, Case] = {}
+
+    def add(self, source: CaseSource, case: Case) -> None:
+        self.sources.append(source)
+        self.sizes.append(case.fids.size + (case.t2.data.size if case.t2 else 0))
+        if sum(self.sizes) <= KEPT_SAMPLES:
+            self._kept[len(self.sizes) - 1] = case
+
+    def take(self, number: int) -> Case:
+        return self._kept.pop(number, None) or _load(self.sources[number])
 
 
 def key_path(study: PathLike) -> Path:
@@ -43,26 +63,31 @@ def check_cases(sources: Sequence[CaseSource], progress: Progress = silent) -> l
 
 def create(
     path: Path,
-    sources: Iterable[CaseSource],
-    count: int,
+    sources: Sequence[CaseSource],
     seed: int,
     threads: int | None,
     progress: Progress,
 ) -> None:
-    """Write the study whole or not at all. A list of `sources` is checked before any is used."""
+    """Write the study whole or not at all. All `sources` are checked before any is used."""
+    count = len(sources)
     _check_count(count)
     if not 0 <= seed < 2**63:
         raise InputError(f"The seed must be a whole number from 0, not {seed}.")
     if path.exists() or key_path(path).exists():
         taken = path if path.exists() else key_path(path)
         raise InputError(f"{taken} already exists, and a study is never replaced. Use a new name.")
-    if isinstance(sources, list):
-        _refuse(check_cases(sources, part(progress, 0, CHECKING)))
+    problems, checked = [], _Checked()
+    for source, case in zip(sources, _tried(sources, part(progress, 0, CHECKING)), strict=True):
+        if isinstance(case, InputError):
+            problems.append(str(case))
+        else:
+            checked.add(source, case)
+    _refuse(problems)
     names = [f"case-{number + 1:0{max(2, len(str(count)))}}" for number in range(count)]
     with atomic_path(path) as partial:
         with closing(Database(partial, new=True)) as database:
             database.insert("study", [(records.new_id(), seed, time.time())])
-            key = _process(database, sources, names, 0, threads, part(progress, CHECKING, 1))
+            key = _process(database, checked, names, 0, threads, part(progress, CHECKING, 1))
         progress(1, "Saving the study")
         refuse_existing([path])
         extend_key(path, key)
@@ -85,7 +110,7 @@ def add_cases(
         for name, row in store.case_rows.items()
     }
     names: list[str] = []
-    problems = []
+    problems, checked = [], _Checked()
     for source, case in zip(sources, _tried(sources, part(progress, 0, CHECKING)), strict=True):
         if isinstance(case, InputError):
             problems.append(str(case))
@@ -95,6 +120,7 @@ def add_cases(
         else:
             names.append(f"case-{first + len(names) + 1:02}-{digest[:4]}")
             known[digest] = _title(source)
+            checked.add(source, case)
     _refuse(problems)
     # Processed apart, so that the study is not locked for minutes.
     with (
@@ -102,7 +128,7 @@ def add_cases(
         closing(Database(Path(folder) / "cases", new=True)) as staged,
     ):
         added = records.now(max(row.added for row in store.case_rows.values()))
-        key = _process(staged, sources, names, added, threads, part(progress, CHECKING, 1))
+        key = _process(staged, checked, names, added, threads, part(progress, CHECKING, 1))
         with store.database.transaction():
             for identity, name in zip(cases.copy_cases(staged, store.database), names, strict=True):
                 store.add_event(Kind.CASE, f"added {name}", {"case": identity})
@@ -152,26 +178,29 @@ def _tried(sources: Sequence[CaseSource], progress: Progress) -> Iterator[Case |
 
 def _process(
     database: Database,
-    sources: Iterable[CaseSource],
+    checked: _Checked,
     names: Sequence[str],
     added: float,
     threads: int | None,
     progress: Progress,
 ) -> list[str]:
-    """Preprocess and store one case at a time, and return their lines for the key."""
+    """Preprocess and store the cases, and return their lines for the key."""
     from napari_voxelwise.mrsi.preprocessing import preprocess_with_basis
 
-    key = []
-    for number, (name, source) in enumerate(zip(names, sources, strict=True)):
-        step = part(progress, number / len(names), (number + 1) / len(names))
-        step(0, f"Reading case {number + 1} of {len(names)}")
-        case = _load(source)
+    def process(number: int, threads: int, step: Progress) -> None:
+        step(0, "Preparing spectra")
+        case = checked.take(number)
         spectra, basis = preprocess_with_basis(case, threads, step)
         with database.transaction():
-            identity = cases.store_case(database, name, number, added, case, spectra)
+            identity = cases.store_case(database, names[number], number, added, case, spectra)
             cases.store_basis(database, identity, "", basis)
-        if not isinstance(source, Case):
-            key.append((name, str(_files(source)[0].resolve())))
+
+    for_cases(process, checked.sizes, threads, progress)
+    key = [
+        (name, str(_files(source)[0].resolve()))
+        for name, source in zip(names, checked.sources, strict=True)
+        if not (isinstance(source, Case) or callable(source))
+    ]
     return table_text(KEY_COLUMNS, key).splitlines()[1:]
 
 
@@ -186,7 +215,7 @@ def _files(
 
 
 def _title(source: CaseSource) -> str:
-    return "A case" if isinstance(source, Case) else _files(source)[0].name
+    return "A case" if isinstance(source, Case) or callable(source) else _files(source)[0].name
 
 
 def _load(source: CaseSource) -> Case:
@@ -194,6 +223,8 @@ def _load(source: CaseSource) -> Case:
 
     if isinstance(source, Case):
         case = source
+    elif callable(source):
+        case = source()
     else:
         spectra, t2, gland = _files(source)
         case = load_case(spectra)

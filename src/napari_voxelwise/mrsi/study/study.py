@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from napari_voxelwise.formats import scores as scale
 from napari_voxelwise.formats.common.files import PathLike
 from napari_voxelwise.formats.scores import ADJUDICATION, ANATOMY, BLINDED, PRACTICE, Item, Value
 from napari_voxelwise.geometry import Array
+from napari_voxelwise.mrsi.case import Case
 from napari_voxelwise.mrsi.study import consensus, creation, events, exchange, order, records
 from napari_voxelwise.mrsi.study.amendments import Amendable
 from napari_voxelwise.mrsi.study.consensus import Feedback
@@ -48,8 +50,7 @@ class Study(Amendable):
         A case is a spectroscopy file, a tuple (spectroscopy, T2, gland mask) in which the last two
         may be None, or a `Case`. They become case-01, case-02, ... in this order.
         """
-        sources = _listed(case_paths)
-        creation.create(Path(path), sources, len(sources), seed, threads, progress)
+        creation.create(Path(path), _listed(case_paths), seed, threads, progress)
         return cls(Database(Path(path)))
 
     @classmethod
@@ -57,10 +58,13 @@ class Study(Amendable):
         cls, path: PathLike, count: int = SAMPLE_CASES, progress: Progress = silent, **options: Any
     ) -> Self:
         """A study of simulated patients; `options` are those of `simulation.simulate`."""
-        from napari_voxelwise.mrsi.simulation.spectra import cohort
+        from napari_voxelwise.mrsi.simulation.spectra import cohort_seeds, simulate
 
-        patients = (patient.case for patient in cohort(count, **options))
-        creation.create(Path(path), patients, count, 0, None, progress)
+        def patient(seed: int) -> Case:
+            return simulate(seed, **options).case
+
+        seeds = cohort_seeds(max(count, 0), options.pop("seed", 0))
+        creation.create(Path(path), [partial(patient, seed) for seed in seeds], 0, None, progress)
         return cls(Database(Path(path)))
 
     @classmethod

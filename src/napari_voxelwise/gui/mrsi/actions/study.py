@@ -66,7 +66,12 @@ class Actions(QObject):
                 self.message.attempt(partial(self.state.resume, reading))
                 self.message.inform(text)
 
-        self.tasks.write(write, done)
+        def work(overwrite: bool, progress: Progress) -> str:
+            text = write(overwrite, progress)
+            study.progress()  # the study keeps what this reads, so that the window need not wait
+            return text
+
+        self.tasks.write(work, done)
 
     def accepts_bias(self, readers: list[str], seen: str = "results") -> bool:
         question = (
@@ -138,7 +143,7 @@ class StudyActions(Actions):
 
         def work(progress: Progress) -> Study:
             study = Study.open(path, False, progress)
-            study.warnings()  # an older study's cases are judged now, off the interface thread
+            study.progress()  # the study keeps what this reads, so that the window need not wait
             return study
 
         if self.state.study and self.study.database.is_at(path):
