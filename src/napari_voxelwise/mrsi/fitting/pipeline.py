@@ -155,8 +155,9 @@ def for_cases(
 def load_kernels(progress: Progress) -> None:
     """They would load by themselves, but without saying why the first time takes long."""
     from napari_voxelwise import compiled
+    from napari_voxelwise.mrsi.fitting import kernels
 
-    compiled.load(f"{__package__}.kernels", progress=progress)
+    compiled.load(*kernels.MODULES, progress=progress)
 
 
 def voxel_runs(case: Case, voxels: Array) -> list[Array]:

@@ -1,12 +1,14 @@
 """The Study menu, and the questions that guard an unfinished blinded reading."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import QObject
 
+from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.common.files import data_folder
 from napari_voxelwise.formats.scores import ADJUDICATION, ANATOMY, BLINDED, PRACTICE
 from napari_voxelwise.gui.mrsi.layers.case import CaseLayers
@@ -30,6 +32,12 @@ RECORDED = "This will be recorded in the study."
 def sample_path() -> Path:
     """The sample is made once, and keeps its scores like any study."""
     return data_folder() / f"simulated-sample{SUFFIX}"
+
+
+def _read_ahead(study: Study) -> None:
+    """The study keeps what this reads, so the window need not wait for it, and reports errors."""
+    with suppress(InputError):
+        study.progress()
 
 
 class Actions(QObject):
@@ -68,7 +76,7 @@ class Actions(QObject):
 
         def work(overwrite: bool, progress: Progress) -> str:
             text = write(overwrite, progress)
-            study.progress()  # the study keeps what this reads, so that the window need not wait
+            _read_ahead(study)
             return text
 
         self.tasks.write(work, done)
@@ -143,7 +151,7 @@ class StudyActions(Actions):
 
         def work(progress: Progress) -> Study:
             study = Study.open(path, False, progress)
-            study.progress()  # the study keeps what this reads, so that the window need not wait
+            _read_ahead(study)
             return study
 
         if self.state.study and self.study.database.is_at(path):

@@ -5,19 +5,41 @@ Arrays are (rows, columns, 16). A complex column takes two, its real and its ima
 
 import math
 
+import numpy as np
+
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.simd import (
+    WIDTH,
     Lanes,
     broadcast,
     inline,
     load,
     maximum,
+    pack,
     split_power_of_two,
     store,
+    unpack,
     where,
 )
 
 Complex = tuple[Lanes, Lanes]
+LANES, BLOCKS, REAL, COMPLEX = "f4[:,:,::1]", "f4[:,:,:,::1]", "f4[:,::1]", "c8[:,::1]"
+
+
+def packed(values: Array) -> Array:
+    """(v, k) complex, as (blocks, 2 k, 16)."""
+    return pack(np.ascontiguousarray(values, np.complex64).view(np.float32))
+
+
+def unpacked(blocks: Array, count: int) -> Array:
+    """(count, ...) from (blocks, ..., 16)."""
+    rows = unpack(blocks.reshape(len(blocks), math.prod(blocks.shape[1:-1]), WIDTH))[:count]
+    return np.ascontiguousarray(rows).reshape(count, *blocks.shape[1:-1])
+
+
+def complex_rows(blocks: Array, count: int) -> Array:
+    """(count, ..., k) complex, from (blocks, ..., 2 k, 16)."""
+    return unpacked(blocks, count).view(np.complex64)
 
 
 @inline

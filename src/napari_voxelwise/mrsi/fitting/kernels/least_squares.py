@@ -1,8 +1,4 @@
-"""The inner loops of `band`, `hsvd` and `solver`, for 16 voxels at a time.
-
-Importing this takes a while, because it loads numba. The functions without an underscore take
-and give plain arrays with one row a voxel, unless they say otherwise.
-"""
+"""The Gauss-Newton steps of `solver`, and the covariance of their result."""
 
 import math
 
@@ -11,21 +7,31 @@ import numpy as np
 from napari_voxelwise import compiled
 from napari_voxelwise.compiled import kernel
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.mrsi.fitting.algebra import (
+from napari_voxelwise.mrsi.fitting.kernels.algebra import (
+    BLOCKS,
+    COMPLEX,
+    LANES,
+    REAL,
     add_product,
-    conjugate,
     factorise,
     get,
     inner,
+    packed,
     parts,
     phasor,
-    power,
     put,
     scale,
     substitute,
     transform,
-    weighted_sum,
+    unpacked,
     zero,
+)
+from napari_voxelwise.mrsi.fitting.kernels.matching import (
+    BASELINE,
+    Baseline,
+    baseline_tables,
+    unpack_weights,
+    weigh_row,
 )
 from napari_voxelwise.mrsi.metabolites import METABOLITES
 from napari_voxelwise.simd import (
@@ -38,199 +44,20 @@ from napari_voxelwise.simd import (
     inline,
     load,
     maximum,
-    minimum,
     pack,
-    sqrt,
     store,
-    unpack,
     where,
 )
-from napari_voxelwise.simd_math import clip, exp, log
+from napari_voxelwise.simd_math import clip, exp
 
 COUNT = len(METABOLITES)
-STRENGTHS = np.geomspace(1, 1e8, 33, dtype=np.float32)
-LOG_STRENGTHS = np.log(STRENGTHS)
 CONVERGED = 0.05  # the fall in chi squared of a last step
 LEAST_CURVATURE = 0.3  # of chi squared, in the logarithm of the baseline's strength
-MOST_SWEEPS = 12
 # The exponent's derivative by phase, shift and the two widths is a factor times a power of time.
 FACTORS = np.array([1j, -2j * math.pi, -math.pi, -(math.pi**2) / (4 * math.log(2))], np.complex64)
 ORDERS = np.array([0, 1, 1, 2])
 MEAN, PRECISION, LOW, HIGH, LONGEST_STEP = range(5)  # the rows of `priors`
 FREE, GRADIENT, STEP, TO_BOUND = range(4)  # the rows of `vectors`
-
-LANES, BLOCKS, REAL, COMPLEX = "f4[:,:,::1]", "f4[:,:,:,::1]", "f4[:,::1]", "c8[:,::1]"
-BASELINE = f"Tuple((f4[::1], {REAL}, f4[::1], {LANES}))"
-Baseline = tuple[Array, Array, Array, Array]
-
-
-def _packed(values: Array) -> Array:
-    compiled.load(__name__)
-    return pack(np.ascontiguousarray(values, np.complex64).view(np.float32))
-
-
-def _unpacked(blocks: Array, count: int) -> Array:
-    """(count, ...) from (blocks, ..., 16)."""
-    rows = unpack(blocks.reshape(len(blocks), math.prod(blocks.shape[1:-1]), WIDTH))[:count]
-    return np.ascontiguousarray(rows).reshape(count, *blocks.shape[1:-1])
-
-
-def complex_rows(blocks: Array, count: int) -> Array:
-    """(count, ..., k) complex, from (blocks, ..., 2 k, 16)."""
-    return _unpacked(blocks, count).view(np.complex64)
-
-
-def _baseline(variances: Array) -> Baseline:
-    """What `_weigh` needs: the variances, two tables by strength, and room to work."""
-    inverse = 1 / (1 + STRENGTHS[:, None] * variances)
-    room = empty(2, max(len(variances), 2 * len(STRENGTHS)))
-    return variances, inverse / (2 * len(variances)), -np.log(inverse).mean(axis=1), room
-
-
-@inline
-def _weigh(residual: Array, row: int, baseline: Baseline, most_white: float, out: Array) -> None:
-    """Row `row` of `out` gets the weights, then the strength and the white variance."""
-    variances, inverse, log_variance, room = baseline
-    count, least = len(variances), broadcast(np.inf)
-    for k in range(count):
-        store(room, 0, k, 0, power(get(residual, row, k)))
-    for s in range(len(STRENGTHS)):
-        mean_square = weighted_sum(inverse, s, room, 0)
-        white = clip(mean_square, 1.0, most_white)
-        cost = mean_square / white + log(white) + log_variance[s]
-        put(room, 1, s, (cost, white))
-        least = minimum(least, cost)
-    # A soft minimum, so that the result changes smoothly with the data.
-    total = log_strength = white = broadcast(0.0)
-    for s in range(len(STRENGTHS)):
-        cost, own_white = get(room, 1, s)
-        posterior = exp(count * (least - cost))
-        total += posterior
-        log_strength += posterior * LOG_STRENGTHS[s]
-        white += posterior * own_white
-    strength, white = exp(log_strength / total), white / total
-    for k in range(count):
-        store(out, row, k, 0, 1.0 / (white * (1.0 + strength * variances[k])))
-    store(out, row, count, 0, strength)
-    store(out, row, count + 1, 0, white)
-
-
-@kernel(f"void({LANES}, {BASELINE}, f8, {LANES})")
-def _weigh_all(residual: Array, baseline: Baseline, most_white: float, out: Array) -> None:
-    for block in range(len(residual)):
-        _weigh(residual, block, baseline, most_white, out)
-
-
-def weigh(residual: Array, variances: Array, most_white: float) -> tuple[Array, Array, Array]:
-    """See `band.weigh`."""
-    blocks = _packed(residual)
-    out = empty(len(blocks), len(variances) + 2)
-    _weigh_all(blocks, _baseline(variances), most_white, out)
-    return _weights(out, len(residual))
-
-
-def _weights(blocks: Array, count: int) -> tuple[Array, Array, Array]:
-    rows = _unpacked(blocks, count)
-    return rows[:, :-2], rows[:, -2], rows[:, -1]
-
-
-@kernel(f"void({LANES}, {LANES}, {COMPLEX}, {REAL}, f4[::1], {LANES}, {LANES})")
-def _match(
-    data: Array,
-    weights: Array,
-    conjugates: Array,
-    powers: Array,
-    penalty: Array,
-    room: Array,
-    out: Array,
-) -> None:
-    for block in range(len(data)):
-        transform(conjugates, data, block, 0, room, 0)
-        most, best, best_norm, product = broadcast(-np.inf), broadcast(0.0), broadcast(1.0), zero()
-        for n in range(len(penalty)):
-            z, norm = get(room, 0, n), weighted_sum(powers, n, weights, block)
-            merit = power(z) / norm - penalty[n]
-            better = merit > most
-            most, best = where(better, merit, most), where(better, n, best)
-            product = where(better, z[0], product[0]), where(better, z[1], product[1])
-            best_norm = where(better, norm, best_norm)
-        put(out, block, 0, product)
-        put(out, block, 1, (best_norm, best))
-
-
-def match(
-    data: Array, weights: Array, conjugates: Array, powers: Array, penalty: Array
-) -> tuple[Array, Array, Array]:
-    """For `data` (v, k): the best of the templates (n, k), its product with them, and its norm."""
-    blocks = _packed(data * weights)
-    room, out = empty(1, 2 * len(penalty)), empty(len(blocks), 4)
-    _match(blocks, pack(weights), conjugates, powers, penalty, room, out)
-    product, rest = complex_rows(out, len(data)).T
-    return rest.imag.astype(int), product, rest.real
-
-
-@inline
-def _orthogonalise(rows: Array, i: int, j: int) -> Mask:
-    """One Jacobi rotation of two rows, judged without their last column. True where it was due."""
-    columns = rows.shape[1] // 2
-    overlap, first, second = zero(), broadcast(0.0), broadcast(0.0)
-    for n in range(columns - 1):
-        a, b = get(rows, i, n), get(rows, j, n)
-        overlap = add_product(overlap, conjugate(a), b)
-        first, second = first + power(a), second + power(b)
-    due = power(overlap) > 1e-12 * first * second + 1e-12
-    if anywhere(due):
-        half = 0.5 * (second - first)
-        root = sqrt(half * half + power(overlap))
-        tangent = scale(where(due, 1.0 / (half + where(half < 0.0, -root, root)), 0.0), overlap)
-        cosine = 1.0 / sqrt(1.0 + power(tangent))
-        for n in range(columns):
-            a, b = get(rows, i, n), get(rows, j, n)
-            put(rows, i, n, scale(cosine, add_product(a, (-tangent[0], tangent[1]), b)))
-            put(rows, j, n, scale(cosine, add_product(b, tangent, a)))
-    return due
-
-
-@kernel(f"void({LANES}, {COMPLEX}, i8, {LANES}, {LANES}, {BLOCKS})")
-def _decompose(
-    fids: Array, fourier: Array, stride: int, column: Array, rows: Array, out: Array
-) -> None:
-    count, columns = len(rows), rows.shape[1] // 2
-    for block in range(len(fids)):
-        for n in range(columns):
-            transform(fourier, fids, block, n * stride, column, 0)
-            for i in range(count):
-                put(rows, i, n, get(column, 0, i))
-        for _ in range(MOST_SWEEPS):
-            rotated = False
-            for i in range(count):
-                for j in range(i):
-                    rotated |= anywhere(_orthogonalise(rows, i, j))
-            if not rotated:
-                break
-        result = out[block]
-        for i in range(count):
-            for j in range(count + 1):
-                total, other, shift = zero(), j if j < count else i, int(j < count)
-                for n in range(columns - 1):
-                    total = add_product(
-                        total, conjugate(get(rows, i, n)), get(rows, other, n + shift)
-                    )
-                put(result, i, j, total)
-
-
-def decompose(fids: Array, fourier: Array, stride: int, columns: int) -> tuple[Array, Array]:
-    """The SVD of `fourier` (r, length) times a Hankel matrix of each FID, less its last column.
-
-    Returns the squared singular values (v, r), unsorted, and the products (v, r, r) of the
-    orthogonal rows with the same rows a column later. Rotating the rows themselves, by Jacobi's
-    one-sided method, keeps weak lines beside strong ones in single precision.
-    """
-    blocks, count = _packed(fids), len(fourier)
-    out = empty(len(blocks) * count, 2 * count + 2).reshape(len(blocks), count, -1, WIDTH)
-    _decompose(blocks, fourier, stride, empty(1, 2 * count), empty(count, 2 * columns), out)
-    products = complex_rows(out, len(fids))
-    return products[..., -1].real, products[..., :-1]
 
 
 @inline
@@ -363,7 +190,7 @@ def _solve(
                 for m in range(COUNT):
                     residual -= load(parameters, block, m, 0) * load(rows, m, n, 0)
                 store(rows, size, n, 0, residual)
-            _weigh(rows[size:], 0, baseline, np.inf, weights[block:])
+            weigh_row(rows[size:], 0, baseline, np.inf, weights[block:])
             if iteration == iterations or not anywhere(active):
                 break
             _products(rows, size + 1, weights, block, signal, system[0])
@@ -382,12 +209,13 @@ def solve(
 
     The blocks hold the Jacobian's rows, and then the residual.
     """
-    blocks, parameters, (count, k), size = _packed(data), pack(start), data.shape, start.shape[1]
+    compiled.load(__name__)
+    blocks, parameters, (count, k), size = packed(data), pack(start), data.shape, start.shape[1]
     jacobians = empty(len(blocks) * (size + 1), 2 * k).reshape(-1, size + 1, 2 * k, WIDTH)
     weights, room = empty(len(blocks), k + 2), (empty(1, 2 * len(model[3])), empty(COUNT, 6 * k))
-    settings = model, priors, _baseline(variances), iterations
+    settings = model, priors, baseline_tables(variances), iterations
     _solve(blocks, parameters, *settings, room, _system(size + 1), jacobians, weights)
-    return _unpacked(parameters, count).astype(float), jacobians, _weights(weights, count)
+    return unpacked(parameters, count).astype(float), jacobians, unpack_weights(weights, count)
 
 
 def _system(size: int) -> tuple[Array, Array, Array]:
@@ -456,4 +284,4 @@ def covariance(
     out = empty(blocks * COUNT, COUNT).reshape(blocks, COUNT, COUNT, WIDTH)
     packed = pack(np.column_stack([weights, white_variance])), pack(resting)
     _covariance(jacobians, *packed, priors, _system(size), empty(size + COUNT, width), out)
-    return _unpacked(out, len(weights)).astype(float)
+    return unpacked(out, len(weights)).astype(float)
