@@ -74,6 +74,14 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         self._open.close()
 
+    def batches(self, count: int, size: int) -> list[slice]:
+        """Equal runs of at most `size`, as many for each thread, unless they would be very short.
+
+        Only for work in which each item's result is independent of the others in its run.
+        """
+        number = min(-(-count // (size * self.threads)) * self.threads, count // (size // 8))
+        return batches(count, -(-count // max(number, 1)) or 1)
+
     def map(
         self,
         function: Callable[[Item], Result],

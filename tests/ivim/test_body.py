@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from napari_voxelwise import InputError, ivim
+from napari_voxelwise.ivim.body import window_mean
 
 
 @pytest.mark.parametrize("snr", [8, 20, 200])
@@ -39,3 +41,24 @@ def test_the_body_is_found_in_a_series_divided_by_its_first_image():
     )
     assert found[body].mean() > 0.97
     assert found[~body].mean() < 0.1
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 9), (3, 12, 7)])
+@pytest.mark.parametrize(("side", "extend"), [(3, True), (5, False), (7, False)])
+def test_window_means_are_scipys(shape, side, extend):
+    images, mode = np.random.default_rng(0).random(shape), "nearest" if extend else "constant"
+    expected = ndimage.uniform_filter(images, side, mode=mode, axes=(-2, -1))
+    np.testing.assert_allclose(window_mean(images, side, extend), expected)
+
+
+def test_specks_go_and_small_holes_are_filled_in_any_layout():
+    body = np.zeros((40, 30, 2), bool)
+    body[5:30, 5:25] = True
+    body[15:21, 10:16, 1] = False
+    bright = body.copy()
+    bright[10:12, 10:12, 0], bright[35:38, 2:5, 1] = False, True
+    for order in "CF":
+        signal = np.array(bright[..., None] * [[1, 0.5], [2, 1]], order=order)
+        np.testing.assert_array_equal(
+            ivim.Series(signal, [0, 800], np.diag([1, 1, 5, 1])).body, body
+        )

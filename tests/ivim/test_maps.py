@@ -85,3 +85,17 @@ def test_a_record_of_version_1_describes_itself():
     assert (old.model, old.parameter("D")) == ("adc", maps.parameter("D"))
     np.testing.assert_array_equal(old.predict(ABDOMEN_B), maps.predict(ABDOMEN_B))
     assert not old.undetermined("D").any()
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_the_maps_within_some_voxels_are_those_of_the_grids(order):
+    series, rng = ivim.phantoms.make("abdomen", shape=(24, 20, 3)).series, np.random.default_rng(0)
+    series.signal[:5] = 0
+    fitted, asked = (np.array(rng.random(series.shape) < p, order=order) for p in (0.05, 0.5))
+    maps = ivim.fit(series, "lsq-seg", fitted)
+    before, where = maps.within(np.nonzero(asked)), np.nonzero(asked)
+    np.testing.assert_array_equal(maps.mask, fitted)
+    assert (maps["flags"][:5][fitted[:5]] == ivim.Flag.NO_SIGNAL).all()
+    for name in maps:
+        np.testing.assert_array_equal(before[name], maps[name][where], strict=True)
+        np.testing.assert_array_equal(before[name], maps.within(where)[name])

@@ -1,7 +1,7 @@
 """From a series to maps, by any method."""
 
+import math
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,23 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim import motion
 from napari_voxelwise.ivim.engine import curves as averaging
 from napari_voxelwise.ivim.engine import least_squares, noise
-from napari_voxelwise.ivim.engine.curves import BATCH, Curves, gather, grid_axes
+from napari_voxelwise.ivim.engine.curves import BATCH, Curves, gather, grid_axes, grid_voxels
 from napari_voxelwise.ivim.engine.least_squares import Solver
-from napari_voxelwise.ivim.maps import BY_PARAMETER, Flag, Maps, model_record, parameter_bit
+from napari_voxelwise.ivim.maps import (
+    BY_PARAMETER,
+    PARAMETER_FLAGS,
+    Flag,
+    Grids,
+    Maps,
+    model_record,
+    parameter_bit,
+)
 from napari_voxelwise.ivim.methods.b_values import TooFewBValues, usable_volumes
 from napari_voxelwise.ivim.methods.base import Estimate, Method, Run, Settings
 from napari_voxelwise.ivim.methods.registry import DEFAULT_METHOD, METHODS
 from napari_voxelwise.ivim.models import ADC, IVIM, SignalModel, model_named
 from napari_voxelwise.ivim.series import Series
-from napari_voxelwise.parallel import Pool, batches
+from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress, part, silent
 
 COMMON_KERNELS = (averaging.__name__, *least_squares.kernels(IVIM))
@@ -61,15 +69,15 @@ def prepare(
     slice_index: int,
     cache: dict[str, Any],
     progress: Progress = silent,
+    threads: int | None = None,
 ) -> None:
-    """Put into `cache` what a `fit` within one acquired slice needs, whatever its mask."""
-    chosen, signal_model = checked_method(method, model, settings=settings)
-    if chosen.prepare is not None:
-        volumes, _ = usable_volumes(series.b_values, signal_model, chosen, settings)
-        compiled.load(*kernels_of(chosen, signal_model), progress=progress)
-        with Pool() as pool:
-            run = Run(series, volumes, "native", 0, pool, progress, signal_model, cache=cache)
-            chosen.prepare(np.array([slice_index]), run)
+    """Put into `cache` what makes a `fit` within one acquired slice quick: the fit of its body."""
+    if checked_method(method, model, settings=settings)[0].uses_cache:
+        mask = np.zeros_like(series.body)
+        here = (slice(None),) * series.slice_axis + (slice_index,)
+        mask[here] = series.body[here]
+        if mask.any():
+            fit(series, method, mask, 0, threads, "native", settings, progress, model, cache)
 
 
 def fit_by(
@@ -88,29 +96,33 @@ def fit_by(
     if seed < 0:
         raise InputError(f"The seed must be zero or more, not {seed}.")
     volumes, notes = usable_volumes(series.b_values, model, method, settings)
-    inside = series.body if mask is None else series.checked_mask(mask)
+    voxels = grid_voxels(series, series.body if mask is None else series.checked_mask(mask))
     compiled.load(*kernels_of(method, model), progress=progress)
     with Pool(threads) as pool:
-        curves = gather(series, inside, volumes, pool, part(progress, 0, 0.05))
+        curves = gather(series, voxels, volumes, pool, part(progress, 0, 0.05))
         run = Run(series, volumes, engine, seed, pool, part(progress, 0.05, 0.95), model)
-        run = run if cache is None else replace(run, cache=cache)
         if len(curves):
             sd = noise.noise_sd(curves, model)
             has_floor = model.noise_floor and settings.allow_for_floor
             floor = noise.floor_sd(curves, sd) if has_floor else 0.0
             run = replace(run, noise_sd=sd, floor_sd=floor)
-            estimate = method.fit(curves, settings, run)
+            estimate = method.fit(curves, settings, replace(run, cache=cache))
         else:
             estimate = _no_estimate(method, model)
-        run = replace(run, progress=part(progress, 0.95, 1), cache={})
+        run = replace(run, progress=part(progress, 0.95, 1))
         columns = _columns(estimate.curves or curves, estimate, run)
-        grids = pool.map(partial(as_map, curves=curves, series=series), list(columns.values()))
-    arrays, voxels = dict(zip(columns, grids, strict=True)), int(np.count_nonzero(inside))
-    if len(curves) < voxels:
-        arrays["flags"][inside & np.isnan(arrays["flags"])] = Flag.NO_SIGNAL
-    if model is ADC:  # every fit of one exponential has IVIM's maps, though they are empty
-        empty = [name for name in IVIM.parameters if name not in arrays]
-        arrays |= {name: np.full_like(arrays["D"], np.nan) for name in empty}
+        if model is ADC:  # every fit of one exponential has IVIM's maps, though they are empty
+            nothing = np.broadcast_to(np.nan, len(curves))
+            columns |= {name: nothing for name in IVIM.parameters if name not in columns}
+        if len(curves) < len(voxels):
+            rows = np.searchsorted(voxels, curves.voxels)
+            for name, values in columns.items():
+                missing = Flag.NO_SIGNAL if name == "flags" else np.nan
+                columns[name] = np.full(len(voxels), missing, np.float32)
+                columns[name][rows] = values
+        arrays = Grids(columns, voxels, curves.shape, grid_axes(series))
+        if len(voxels) > max(BATCH, math.prod(curves.shape) / 8):  # then waiting would save little
+            pool.map(arrays.__getitem__, list(arrays))
     record = {
         "method": method.name,
         "engine": engine,
@@ -119,7 +131,7 @@ def fit_by(
         **model_record(model),
         "b_values": series.b_values[volumes].tolist(),
         "mask": "body, found automatically" if mask is None else "given",
-        "voxels": voxels,
+        "voxels": len(voxels),
         "notes": [*series.notes, *notes, *curves.notes, *estimate.notes],
         "diagnostics": estimate.diagnostics,
         "noise_sd": run.noise_sd * curves.scale,
@@ -183,49 +195,45 @@ def _no_estimate(method: Method, model: SignalModel) -> Estimate:
 def _columns(curves: Curves, estimate: Estimate, run: Run) -> dict[str, Array]:
     """Every map's values (n,). S0 is the amplitude that best fits each voxel's own data."""
     model = run.model
-    s0, rmse, worst = np.empty((3, len(curves)), np.float32)
+    s0, rmse, flags, by_parameter = (np.empty(len(curves), np.float32) for _ in range(4))
 
     def measure(batch: slice) -> None:
-        some = curves.of(batch)
+        some, values = curves.of(batch), estimate.values[batch]
         if estimate.amplitude is None or estimate.rss is None:
-            found = Solver(some, model, run.floor_sd).evaluate(estimate.values[batch])
+            found = Solver(some, model, run.floor_sd).evaluate(values)
             amplitude, rss = found.amplitude, found.rss
         else:
             amplitude, rss = estimate.amplitude[batch], estimate.rss[batch]
-        images = np.einsum("nm->n", some.count).clip(1)
-        s0[batch] = amplitude * curves.scale
-        rmse[batch] = np.sqrt((rss + some.within_ss.sum(axis=1)) / images) * curves.scale
+        residual = np.sqrt(some.with_repeats(rss) / np.maximum(some.images, 1))
+        s0[batch], rmse[batch] = amplitude * curves.scale, residual * curves.scale
         # Many repeats would hide a curve that misses their means.
-        worst[batch] = np.maximum(rmse[batch] / curves.scale, np.sqrt(rss / len(curves.b_values)))
+        worst = np.maximum(residual, np.sqrt(rss / len(curves.b_values)))
+        marks = {
+            Flag.POOR_FIT: worst > POOR_FIT_SDS * run.noise_sd,
+            Flag.NOT_CONVERGED: ~estimate.converged[batch],
+            Flag.AT_BOUND: estimate.at_bound[batch] | model.rising(values, curves.b_values[-1]),
+            Flag.NOT_IDENTIFIABLE: estimate.undetermined[batch],
+        }
+        flags[batch], by_parameter[batch] = _flags(marks, model)
 
-    run.pool.map(measure, batches(len(curves), BATCH), run.progress, "Making the maps")
-    columns = model.columns(estimate.values) | {"S0": s0, "rmse": rmse}
-    if model.upturn:
-        rising = model.rising(estimate.values, curves.b_values[-1])
-        estimate = replace(estimate, at_bound=estimate.at_bound | rising)
-    columns |= _flags(estimate, model, worst > POOR_FIT_SDS * run.noise_sd)
+    run.pool.map(measure, run.pool.batches(len(curves), 4 * BATCH), run.progress, "Making the maps")
+    columns = model.columns(estimate.values)
+    columns |= {"S0": s0, "rmse": rmse, "flags": flags, BY_PARAMETER: by_parameter}
     if estimate.low is not None and estimate.high is not None:
         for name, low, high in zip(model.names, estimate.low.T, estimate.high.T, strict=True):
             columns |= {f"{name}_low": low, f"{name}_high": high}
     return columns | estimate.extra
 
 
-def _flags(estimate: Estimate, model: SignalModel, poor_fit: Array) -> dict[str, Array]:
-    flags = poor_fit * np.uint8(Flag.POOR_FIT) | ~estimate.converged * np.uint8(Flag.NOT_CONVERGED)
-    by_parameter = np.zeros(len(flags), np.uint32)
-    marks = {Flag.AT_BOUND: estimate.at_bound, Flag.NOT_IDENTIFIABLE: estimate.undetermined}
-    for flag, marked in marks.items():
-        for name, column in zip(model.names, marked.T, strict=True):
+def _flags(marks: dict[Flag, Array], model: SignalModel) -> tuple[Array, Array]:
+    """The bits of both maps of flags. `marks` are (n,), or (n, p) for `PARAMETER_FLAGS`."""
+    flags = sum(marks[flag] * np.uint8(flag) for flag in marks if flag not in PARAMETER_FLAGS)
+    by_parameter = np.zeros_like(flags, np.uint32)
+    for flag in PARAMETER_FLAGS:
+        for name, column in zip(model.names, marks[flag].T, strict=True):
             # A derived parameter is no better known than its inputs.
             names = [name, *(each.parameter.name for each in model.derived if name in each.inputs)]
             bits = sum(parameter_bit(list(model.parameters), each, flag) for each in names)
             flags |= column * np.uint8(flag)
             by_parameter |= column * np.uint32(bits)
-    return {"flags": flags, BY_PARAMETER: by_parameter}
-
-
-def as_map(values: Array, curves: Curves, series: Series) -> Array:
-    """The (x, y, z) map of one value for each curve, NaN elsewhere."""
-    grid = np.full(curves.shape, np.nan, np.float32)
-    grid.reshape(-1)[curves.voxels] = values
-    return grid.transpose(np.argsort(grid_axes(series)))
+    return np.asarray(flags), by_parameter

@@ -1,5 +1,6 @@
 """The result of a fit, and how far each voxel of it can be trusted."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from napari_voxelwise.geometry import Array
+from napari_voxelwise.geometry import Array, Shape, Voxels
 from napari_voxelwise.ivim.models import ADC, IVIM, Parameter, SignalModel, model_named
 from napari_voxelwise.ivim.models.base import rician_mean
 
@@ -75,6 +76,55 @@ def model_record(model: SignalModel) -> dict[str, Any]:
     }
 
 
+class Grids(Mapping[str, Array]):
+    """(x, y, z) maps, each made from its `columns` entry (n,) when it is first asked for.
+
+    The fit of a small ROI then costs neither the time nor the memory of whole volumes. `voxels`
+    (n,) are ascending flat indices into a grid of `shape`, whose `axes` are those of the maps in
+    another order.
+    """
+
+    def __init__(
+        self, columns: Mapping[str, Array], voxels: Array, shape: Shape, axes: Sequence[int]
+    ) -> None:
+        self._values, self._voxels, self._shape, self._axes = dict(columns), voxels, shape, axes
+
+    def __getitem__(self, name: str) -> Array:
+        if (values := self._values[name]).ndim == 1:
+            values = self._values[name] = self._grid(np.require(values, np.float32, "CW"), np.nan)
+        return values
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def mask(self) -> Array:
+        return self._grid(np.ones(len(self._voxels), bool), False)
+
+    def at(self, where: Voxels) -> dict[str, Array]:
+        """Each map's values at some voxels, with no grid made."""
+        wanted = np.ravel_multi_index([where[axis] for axis in self._axes], self._shape)
+        rows = np.searchsorted(self._voxels, wanted).clip(max=len(self._voxels) - 1)
+        known = self._voxels[rows] == wanted
+        return {
+            name: values[where]
+            if values.ndim > 1
+            else np.where(known, values[rows], np.nan).astype(np.float32, copy=False)
+            for name, values in self._values.copy().items()
+        }
+
+    def _grid(self, values: Array, outside: float) -> Array:
+        if len(values) < (size := math.prod(self._shape)):
+            values, inside = np.full(size, outside, values.dtype), values
+            values[self._voxels] = inside
+        return values.reshape(self._shape).transpose(np.argsort(self._axes))
+
+
 @dataclass(frozen=True, eq=False)
 class Maps(Mapping[str, Array]):
     """Float32 (x, y, z) maps by name, NaN outside the fitted mask, and how they were made.
@@ -84,7 +134,7 @@ class Maps(Mapping[str, Array]):
     settings, seed, b_values, notes, diagnostics, version, and `model_record`'s keys.
     """
 
-    arrays: dict[str, Array] = field(repr=False)
+    arrays: Mapping[str, Array] = field(repr=False)
     affine: Array = field(repr=False)
     record: dict[str, Any]
 
@@ -93,6 +143,9 @@ class Maps(Mapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         return self.arrays[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.arrays
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.arrays)
@@ -137,7 +190,13 @@ class Maps(Mapping[str, Array]):
     @property
     def mask(self) -> Array:
         """The voxels that were given to the fit, with or without signal."""
-        return np.isfinite(self["flags"])
+        return self.arrays.mask() if isinstance(self.arrays, Grids) else np.isfinite(self["flags"])
+
+    def within(self, where: Voxels) -> "Maps":
+        """The maps at some voxels, given as indices by axis. Far quicker than indexing each map."""
+        if isinstance(self.arrays, Grids):
+            return replace(self, arrays=self.arrays.at(where))
+        return replace(self, arrays={name: values[where] for name, values in self.items()})
 
     def undetermined(self, name: str, where: Any = ...) -> Array:
         """Where the data leave a parameter open, or it comes mostly from the prior."""

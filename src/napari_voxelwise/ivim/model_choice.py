@@ -16,9 +16,8 @@ from napari_voxelwise import compiled
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import curves as averaging
 from napari_voxelwise.ivim.engine import least_squares, noise
-from napari_voxelwise.ivim.engine.curves import Curves, gather
-from napari_voxelwise.ivim.fitting import as_map
-from napari_voxelwise.ivim.maps import Maps
+from napari_voxelwise.ivim.engine.curves import Curves, gather, grid_axes
+from napari_voxelwise.ivim.maps import Grids, Maps
 from napari_voxelwise.ivim.methods.b_values import model_volumes, supported_models
 from napari_voxelwise.ivim.models import SignalModel, model_named
 from napari_voxelwise.ivim.models.base import rician_mean
@@ -101,8 +100,9 @@ def choice_map(
         edges = [*np.unique(curves.positions[0], return_index=True)[1], len(curves)]
         slices = list(map(slice, edges[:-1], edges[1:]))
         pool.map(judge, slices, part(progress, 0.05, 1), "Comparing the models")
-    maps = (as_map(each, curves, series) for each in (found.argmax(1) + 1, found.max(1)))
-    return ChoiceMap(tuple(model.name for model in candidates), *maps)
+    columns = {"best": found.argmax(1) + 1, "probability": found.max(1)}
+    maps = Grids(columns, curves.voxels, curves.shape, grid_axes(series))
+    return ChoiceMap(tuple(model.name for model in candidates), **maps)
 
 
 def compared_models(series: Series, fits: Sequence[Maps]) -> list[str]:

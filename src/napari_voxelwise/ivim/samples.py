@@ -38,11 +38,15 @@ def unwrapped(signal: Array) -> Array:
 
 def sample_range(signal: Array) -> SampleRange:
     """That of a signal (x, y, z, n)."""
-    largest = np.fmax.reduce(signal, axis=None)
+    slabs = np.moveaxis(signal, np.argmax(np.abs(signal.strides) * (np.array(signal.shape) > 1)), 0)
+    peaks = np.array([np.fmax.reduce(slab, axis=None) for slab in slabs])
+    largest = np.fmax.reduce(peaks)
     if not 0 < largest < np.inf:
         return SampleRange(np.inf)
     period = sum(period for period in UNSIGNED_PERIODS if _reaches(largest, period))
-    return SampleRange(float(largest), _is_clipped(signal, largest), period)
+    at_top = sum(np.count_nonzero(slabs[k] == largest) for k in np.flatnonzero(peaks == largest))
+    clipped = bool(at_top >= PILE) and _is_clipped(signal, largest)
+    return SampleRange(float(largest), clipped, period)
 
 
 def _reaches(largest: float, top: int) -> bool:
@@ -51,14 +55,11 @@ def _reaches(largest: float, top: int) -> bool:
 
 def _is_clipped(signal: Array, largest: float) -> bool:
     """A noiseless or normalised image repeats its largest value too, but has few values near it."""
-    at_top = signal == largest
-    if np.count_nonzero(at_top) < PILE:
-        return False
-    piles = np.count_nonzero(at_top, axis=(0, 1, 2))
-    for volume in np.flatnonzero(piles >= PILE):
-        image = signal[..., volume]
+    for image in np.moveaxis(signal, -1, 0):
+        if (pile := np.count_nonzero(image == largest)) < PILE:
+            continue
         below = image[(image > 0.9 * largest) & (image < largest)]
         _, counts = np.unique(below, return_counts=True)
-        if len(counts) >= PILE and piles[volume] > 3 * counts[-PILE:].max():
+        if len(counts) >= PILE and pile > 3 * counts[-PILE:].max():
             return True
     return False

@@ -12,7 +12,9 @@ from napari_voxelwise import geometry
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.formats.common.records import NO_METADATA, DicomSource, Metadata
 from napari_voxelwise.geometry import Array, Shape
+from napari_voxelwise.ivim.body import find_body
 from napari_voxelwise.ivim.samples import SampleRange, sample_range, unwrapped
+from napari_voxelwise.parallel import Pool
 
 UNWRAPPED = "The brightest values had overflowed 16-bit integers, and were restored."
 
@@ -113,16 +115,20 @@ class Series:
     @cached_property
     def body(self) -> Array:
         """`body_mask`, read-only and found only once."""
-        body = body_mask(self)
+        axes = sorted(range(3), key=lambda a: (a != self.slice_axis, -abs(self.signal.strides[a])))
+        with Pool() as pool:
+            body = find_body(self.signal.transpose(*axes, 3), self.b_values, pool)
+        if not body.any():
+            raise InputError("The series has no signal: no voxel stands out at the low b-values.")
         body.flags.writeable = False
-        return body
+        return body.transpose(np.argsort(axes))
 
     def checked_mask(self, mask: ArrayLike) -> Array:
         """Boolean (x, y, z): the non-zero voxels of a mask that must fit and not be empty."""
         mask = np.asarray(mask)
         if mask.shape != self.shape:
             raise InputError(f"The mask has shape {mask.shape}, but the series has {self.shape}.")
-        inside = mask if mask.dtype == bool else np.nan_to_num(mask) != 0
+        inside = mask if mask.dtype == bool else (mask > 0) | (mask < 0)
         if not inside.any():
             raise InputError("The ROI is empty: there is no voxel to fit.")
         return inside
@@ -133,89 +139,6 @@ class Series:
         return replace(self, notes=tuple(notes), facts=tuple(dict.fromkeys((*self.facts, *facts))))
 
 
-# Telling the body from the air around it.
-
-# As shares of the brightest tissue: ghosts lie below the first, and air never reaches the second.
-FAINTEST_TISSUE, BRIGHTEST_AIR = 0.03, 0.25
-SPECK_VOXELS = 20
-# Tissue's signal falls with b by this many times the SD of that fall in a window of this side.
-LEAST_DECAY, DECAY_WINDOW = 1.5, 5
-
-
 def body_mask(series: Series) -> Array:
     """Boolean (x, y, z): the body, without the air around it."""
-    body = _find_body(series.signal, series.b_values, series.slice_axis)
-    if not body.any():
-        raise InputError("The series has no signal: no voxel stands out at the low b-values.")
-    return body
-
-
-def _find_body(signal: Array, b_values: Array, slice_axis: int) -> Array:
-    """Boolean (x, y, z): the voxels clearly above the noise floor.
-
-    The floor is measured where the signal does not decay with b. A threshold on brightness alone
-    would drop muscle and liver, and would split an image that has no air. In a series that was
-    divided by its first image, the decay is all there is to go by.
-    """
-    from scipy import ndimage
-
-    size = [1 if axis == slice_axis else 3 for axis in range(3)]
-    order = np.argsort(b_values, kind="stable")
-    few = max(1, len(order) // 3)
-    low, high = _mean_image(signal, order[:few]), _mean_image(signal, order[-few:])
-    if not (low > 0).any():
-        return low > 0
-    first = _mean_image(signal, np.flatnonzero(b_values == b_values.min()))
-    if first.max() > 0 and first[first > 0].min() > 0.999 * first.max():
-        ends = np.moveaxis(np.stack([low, high]) / (np.hypot(low, high) + 1e-30), slice_axis + 1, 0)
-        inner = np.stack([find_decay(each) for each in ends], slice_axis)
-        # The window leaves out a rim of half its side.
-        return ndimage.maximum_filter(inner, np.array(size) * 2 - 1) & (low > 0)
-    bright = np.quantile(low[low > 0], 0.98, method="lower")
-    local_low, local_high = (
-        ndimage.uniform_filter(image.clip(-bright, bright), size) for image in (low, high)
-    )
-    flat = (local_low <= local_high) & (low > 0) & (local_low < BRIGHTEST_AIR * bright)
-    floor = np.median(local_low[flat]) if flat.mean() > 0.005 else 0
-    threshold = np.clip(2 * floor, FAINTEST_TISSUE * bright, BRIGHTEST_AIR * bright)
-    body = (low > threshold) & (local_low > threshold)
-
-    in_plane = ndimage.generate_binary_structure(3, 1)
-    np.moveaxis(in_plane, slice_axis, 0)[::2] = False
-    pieces, _ = ndimage.label(body, in_plane)
-    voxels = np.bincount(pieces.ravel())
-    body &= (voxels >= min(SPECK_VOXELS, voxels[1:].max(initial=0) / 10))[pieces]
-    gaps, _ = ndimage.label(~body, in_plane)
-    small = np.bincount(gaps.ravel()) < SPECK_VOXELS
-    for axis in np.flatnonzero(np.array(size) > 1):
-        small[gaps.take([0, -1], axis)] = False
-    return body | small[gaps]
-
-
-def find_decay(shapes: Array) -> Array:
-    """Where the signal falls with b in all the voxels around; everywhere, if that is nowhere.
-
-    `shapes` (m, rows, columns) are one slice's curves by ascending b, each divided by its length.
-    """
-    present, few = np.asarray(shapes.any(axis=0)), max(len(shapes) // 3, 1)
-    decay = shapes[:few].sum(axis=0) - shapes[-few:].sum(axis=0)
-    number, total, power = window_mean(np.stack([present, decay, decay**2]), DECAY_WINDOW)
-    found = present & (total > 0) & (total**2 > LEAST_DECAY**2 * (power * number - total**2))
-    return found if found.any() else present
-
-
-def window_mean(images: Array, side: int) -> Array:
-    """Over squares in the last two axes, with zeros beyond the edge."""
-    from scipy import ndimage
-
-    return ndimage.uniform_filter(images, side, axes=(-2, -1), mode="constant")
-
-
-def _mean_image(signal: Array, volumes: Array) -> Array:
-    total = np.zeros_like(signal[..., 0], float)
-    count = np.zeros_like(total, np.uint16)
-    for volume in volumes:
-        finite = np.isfinite(signal[..., volume])
-        total += np.where(finite, signal[..., volume], 0)
-        count += finite
-    return total / np.maximum(count, 1)
+    return series.body.copy(order="K")

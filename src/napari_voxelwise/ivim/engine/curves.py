@@ -1,17 +1,18 @@
 """The decay curves of the voxels to fit: what every method starts from."""
 
-from dataclasses import astuple, dataclass, replace
-from functools import cached_property
-from typing import Self
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
 
-import numba
 import numpy as np
 
 from napari_voxelwise.compiled import kernel
-from napari_voxelwise.geometry import Array, Shape, voxel_size
+from napari_voxelwise.geometry import Array, Shape, voxel_size, voxels_of
 from napari_voxelwise.ivim.series import Series
-from napari_voxelwise.parallel import Pool, batches
+from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress, silent
+from napari_voxelwise.simd import inline
 
 # Some scanners tell repeats of b = 0 apart by writing 0.001, 0.002 and so on.
 NOMINAL_ZERO = 0.05
@@ -59,6 +60,16 @@ class Curves:
         """Each voxel's slice, row and column."""
         return tuple(axis.astype(np.int32) for axis in np.unravel_index(self.voxels, self.shape))
 
+    @property
+    def images(self) -> Array:
+        """The number of valid images (n,), as float32; (1,) if it is the same for all."""
+        count = self.count if self.count.strides[0] else self.count[:1]
+        return np.einsum("nm->n", count).astype(np.float32)
+
+    def with_repeats(self, rss: Array) -> Array:
+        """The RSS (n,) of all images, from that of the means."""
+        return rss + np.einsum("nm->n", self.within_ss) if self.within_ss.size else rss
+
     def at(self, chosen: Array) -> Self:
         """The same voxels at the b-values where `chosen` (m,) is true."""
         return replace(
@@ -93,58 +104,67 @@ def grid_axes(series: Series) -> tuple[int, ...]:
     return (series.slice_axis, *(axis for axis in (2, 1, 0) if axis != series.slice_axis))
 
 
+def grid_voxels(series: Series, mask: Array) -> Array:
+    """The ascending flat indices of a boolean (x, y, z) mask in the grid of `grid_axes`."""
+    mask = mask.transpose(grid_axes(series))
+    if mask.flags.c_contiguous or np.count_nonzero(mask) > mask.size / 16:
+        return np.flatnonzero(mask)
+    return np.sort(np.ravel_multi_index(voxels_of(mask), mask.shape))
+
+
 def gather(
     series: Series,
-    mask: Array,
+    voxels: Array,
     volumes: Array,
     pool: Pool,
     progress: Progress = silent,
     valid: Array | None = None,
-    keep: Array | None = None,
-    exact: bool = False,
+    keep_all: bool = False,
 ) -> Curves:
-    """The curves of a boolean (x, y, z) `mask`, from the `volumes` (boolean) to be used.
+    """The curves of `grid_voxels` or of their mask, from the `volumes` (boolean) to be used.
 
     Images where `valid` (slices, volumes) is false are left out. Voxels without signal are
-    dropped, unless they are among the ascending flat indices `keep`. With `exact`, the scale is
-    a power of two, so that not even a curve's rounding depends on the other voxels.
+    dropped, unless it is to `keep_all`.
     """
-    axes = grid_axes(series)
-    signal, mask = series.signal.transpose(*axes, 3), mask.transpose(axes)
+    axes, voxels = grid_axes(series), grid_voxels(series, voxels) if voxels.ndim > 1 else voxels
+    signal, runs = series.signal.transpose(*axes, 3), pool.batches(len(voxels), BATCH)
     b_values, group = group_by_b(series.b_values, volumes)
-    voxels = np.flatnonzero(mask)
-    size, scale = (len(voxels), len(b_values)), _scale(signal, mask, group)
+    size = len(voxels), len(b_values)
     curves = Curves(
         b_values,
-        mean=np.zeros(size, np.float32),
-        count=np.zeros(size, np.uint16),
-        within_ss=np.zeros((size[0], size[1] if volumes.sum() > size[1] else 0), np.float32),
-        scale=2.0 ** round(np.log2(scale)) if exact else scale,
+        mean=np.empty(size, np.float32),
+        count=np.empty(size, np.uint16),
+        within_ss=np.empty((size[0], size[1] if volumes.sum() > size[1] else 0), np.float32),
+        scale=_scale(signal, [voxels[run] for run in runs], group, pool),
         voxels=voxels,
-        shape=mask.shape,
+        shape=signal.shape[:3],
         spacing=voxel_size(series.affine)[list(axes)],
     )
-    has_signal = np.empty(len(voxels), bool)
+    has_signal, columns = np.empty(len(voxels), bool), _columns(group)
 
-    def average(batch: slice) -> int:
-        part = curves.of(batch)
-        place = np.unravel_index(part.voxels, part.shape)
-        values = np.ascontiguousarray(signal[place], float)
+    def average(batch: slice) -> tuple[int, int]:
+        values = read(signal, voxels[batch])
         invalid = drop_invalid(values, series)
-        if valid is not None:
-            values[~valid[place[0]]] = np.nan
-        results = part.mean, part.count, part.within_ss, has_signal[batch]
-        _average_repeats(values, group, b_values, part.scale, *results)
-        return invalid
+        if valid is not None and (volumes & ~valid).any():
+            values[~valid[voxels[batch] // signal[0, ..., 0].size]] = np.nan
+        results = curves.mean[batch], curves.count[batch], curves.within_ss[batch]
+        how = *columns, b_values, curves.scale
+        return invalid, _average_repeats(values, *how, *results, has_signal[batch])
 
-    invalid = pool.map(average, batches(len(voxels), BATCH), progress, "Reading the voxels")
-    curves = replace(curves, notes=invalid_notes(sum(invalid), len(voxels)))
-    if keep is not None:
-        has_signal[np.searchsorted(voxels, keep)] = True
-    if curves.count.sum(dtype=np.int64) == len(curves) * volumes.sum():
+    found = pool.map(average, runs, progress, "Reading the voxels")
+    curves = replace(curves, notes=invalid_notes(sum(each[0] for each in found), len(voxels)))
+    if sum(each[1] for each in found) == len(curves) * volumes.sum():
         # Nothing is missing, so one row serves all voxels.
         curves = replace(curves, count=np.broadcast_to(curves.count[0].copy(), size))
-    return curves if has_signal.all() else curves.of(has_signal)
+    return curves if keep_all or has_signal.all() else curves.of(has_signal)
+
+
+def read(signal: Array, voxels: Array, volumes: Array | None = None) -> Array:
+    """Float64 (n, volumes), at flat indices into the first three axes of a series' `signal`."""
+    volumes = np.arange(signal.shape[3]) if volumes is None else volumes
+    values = np.empty((len(voxels), len(volumes)))
+    _READERS[signal.itemsize](signal, voxels, volumes, values)
+    return values
 
 
 def group_by_b(b_values: Array, volumes: Array) -> tuple[Array, Array]:
@@ -162,7 +182,7 @@ def average_repeats(values: Array, b_values: Array, group: Array) -> tuple[Array
     size = len(values), len(b_values)
     mean, within_ss = np.zeros((2, *size), np.float32)
     results = mean, np.zeros(size, np.uint16), within_ss, np.empty(len(values), bool)
-    _average_repeats(np.ascontiguousarray(values, float), group, b_values, 1.0, *results)
+    _average_repeats(np.ascontiguousarray(values, float), *_columns(group), b_values, 1.0, *results)
     return results
 
 
@@ -172,7 +192,8 @@ def drop_invalid(values: Array, series: Series) -> int:
     Those are zeros amid signal, clipped values and wrapped ones. Returns the number of voxels that
     lost a sample.
     """
-    return int(_drop_invalid(values, series.b_values.copy(), *astuple(series.sample_range)))
+    ends, descending = series.sample_range, np.argsort(-series.b_values, kind="stable")
+    return int(_drop_invalid(values, descending, ends.largest, ends.clipped, ends.period))
 
 
 def invalid_notes(invalid: int, voxels: int) -> tuple[str, ...]:
@@ -185,35 +206,66 @@ def invalid_notes(invalid: int, voxels: int) -> tuple[str, ...]:
     )
 
 
-def _scale(signal: Array, mask: Array, group: Array) -> float:
+def _columns(group: Array) -> tuple[Array, Array]:
+    """The volumes in the order of their columns, and where each column starts (m + 1,)."""
+    order = np.argsort(group, kind="stable")
+    return order, np.searchsorted(group[order], np.arange(group.max() + 2))
+
+
+def _scale(signal: Array, runs: list[Array], group: Array, pool: Pool) -> float:
     """The mean signal at the lowest b that has any. It makes the priors free of intensity units."""
     for column in range(group.max() + 1):
-        values = np.concatenate([signal[..., k][mask] for k in np.flatnonzero(group == column)])
-        values = values[(values > 0) & (values < np.inf)]
-        if len(values):
-            typical = float(np.quantile(values[:: len(values) // 1000 + 1], 0.5, method="lower"))
-            return float(values[values / np.float64(ABSURD) < typical].mean(dtype=float))
+        lowest = partial(read, signal, volumes=np.flatnonzero(group == column))
+        values = np.concatenate(pool.map(lowest, runs), axis=None)
+        if len(values := values[(values > 0) & (values < np.inf)]):
+            sample = np.sort(values[:: len(values) // 1000 + 1])
+            largest = ABSURD * float(sample[(len(sample) - 1) // 2])
+            return float((values if values.max() < largest else values[values < largest]).mean())
     return 1.0
 
 
-@kernel("i8(f8[:,::1], f8[::1], f8, b1, f8)")
+def _reader(itemsize: int) -> Any:
+    any_layout = f"Array(f{itemsize}, 4, 'A', readonly=True, aligned=False)"
+
+    @kernel(f"void({any_layout}, i8[::1], i8[::1], f8[:,::1])", _nrt=False)
+    def read(signal: Array, voxels: Array, volumes: Array, values: Array) -> None:
+        _, rows, columns, _ = signal.shape
+        # One volume at a time would sweep `values` too often, one voxel at a time the volumes.
+        start = 0
+        while start < len(voxels):
+            line, column = divmod(voxels[start], columns)
+            k, row = divmod(line, rows)
+            first, stop = voxels[start] - column, start + 1
+            while stop < min(len(voxels), start + 64) and 0 <= voxels[stop] - first < columns:
+                stop += 1
+            for j in range(len(volumes)):
+                volume = np.uint64(volumes[j])
+                for i in range(np.uint64(start), np.uint64(stop)):
+                    values[i, j] = signal[k, row, np.uint64(voxels[i] - first), volume]
+            start = stop
+
+    return read
+
+
+_READERS = {itemsize: _reader(itemsize) for itemsize in (4, 8)}
+
+
+@kernel("i8(f8[:,::1], i8[::1], f8, b1, f8)", _nrt=False)
 def _drop_invalid(
-    values: Array,
-    b_values: Array,
-    largest: float,
-    clipped: bool,
-    period: float,
+    values: Array, descending: Array, largest: float, clipped: bool, period: float
 ) -> int:
-    descending, affected = np.argsort(-b_values), 0
+    affected = 0
     for voxel in range(len(values)):
         lowest, highest, faintest = np.inf, 0.0, np.inf
-        for volume in range(len(b_values)):
+        for volume in range(len(descending)):
             value = values[voxel, volume]
             lowest = value if value < lowest else lowest
             highest = value if value > highest else highest
-            faintest = value if 0 < value < faintest else faintest
         if not highest or (lowest > 0 and highest < largest and not period):
             continue
+        for volume in range(len(descending)):
+            if 0 < values[voxel, volume] < faintest:
+                faintest = values[voxel, volume]
         # The signal does not rise with b, so a sample should reach those at higher b.
         expected, rise = faintest, 0.0
         for volume in descending:
@@ -238,7 +290,7 @@ def _drop_invalid(
     return affected
 
 
-@numba.njit(inline="always")
+@inline
 def _anisotropy(
     b_values: Array, mean: Array, count: Array, within_ss: Array
 ) -> tuple[float, float]:
@@ -251,7 +303,7 @@ def _anisotropy(
     for k in range(len(b_values)):
         if count[k] > 1:
             effect = b_values[k] * mean[k]
-            product += np.sqrt(within_ss[k] * (count[k] - 1)) * effect
+            product += math.sqrt(within_ss[k] * (count[k] - 1)) * effect
             norm += (count[k] - 1) * effect**2
             total += within_ss[k]
             strongest = max(strongest, effect)
@@ -260,62 +312,61 @@ def _anisotropy(
     noise, weights = 0.0, 0.0
     for k in range(len(b_values)):
         if count[k] > 1:
-            weight = ((b_values[k] * mean[k] / strongest) ** 2 + 0.001) ** -2
+            weight = 1 / ((b_values[k] * mean[k] / strongest) ** 2 + 0.001) ** 2
             noise += weight * within_ss[k]
             weights += weight * (count[k] - 1)
     explained = product**2 / (norm * total)
     return min((explained - ISOTROPIC) / (ANISOTROPIC - ISOTROPIC), 1.0), noise / weights
 
 
-@kernel("void(f8[:,::1], i8[::1], f8[::1], f8, f4[:,::1], u2[:,::1], f4[:,::1], b1[::1])")
+@kernel(
+    "i8(f8[:,::1], i8[::1], i8[::1], f8[::1], f8, f4[:,::1], u2[:,::1], f4[:,::1], b1[::1])",
+    _nrt=False,
+)
 def _average_repeats(
     values: Array,
-    group: Array,
+    order: Array,
+    starts: Array,
     b_values: Array,
     scale: float,
     mean: Array,
     count: Array,
     within_ss: Array,
     has_signal: Array,
-) -> None:
-    """Reduce `values` (voxels, volumes) / `scale` to the fields of `Curves`, which start at zero.
+) -> int:
+    """Reduce `values` (voxels, volumes) / `scale` to the fields of `Curves`; count those used.
 
-    `group` gives each volume's column, or -1 to leave it out. Values that are not finite are
-    left out too. Directions of anisotropic tissue get their geometric mean, which decays with the
-    mean diffusivity; their arithmetic mean has two rates, and would read as perfusion.
+    `order` and `starts` are `_columns`. Values that are not finite are left out. Directions of
+    anisotropic tissue get their geometric mean, which decays with the mean diffusivity; their
+    arithmetic mean has two rates, and would read as perfusion.
     """
-    columns, repeated = mean.shape[1], within_ss.shape[1] > 0
-    total, squares, logs = np.empty(columns), np.empty(columns), np.empty(columns)
+    columns, repeated, used = mean.shape[1], within_ss.shape[1] > 0, 0
     for voxel in range(len(values)):
-        total[:] = 0
-        squares[:] = 0
-        for volume in range(len(group)):
-            value, k = values[voxel, volume] * (1 / scale), group[volume]
-            if k >= 0 and abs(value) < ABSURD:
-                total[k] += value
-                squares[k] += value * value
-                count[voxel, k] += 1
         measured, first, overall = 0, 0.0, 0.0
-        for k in range(columns - 1, -1, -1):
-            if count[voxel, k]:
-                first = total[k] / count[voxel, k]
-                measured, overall = measured + 1, overall + total[k]
-                mean[voxel, k] = first
-                if repeated:
-                    within_ss[voxel, k] = max(squares[k] - first * total[k], 0.0)
+        for k in range(columns):
+            number, total, power = 0, 0.0, 0.0
+            for j in range(np.uint64(starts[k]), np.uint64(starts[k + 1])):
+                value = values[voxel, np.uint64(order[j])] * (1 / scale)
+                if abs(value) < ABSURD:
+                    number, total, power = number + 1, total + value, power + value * value
+            average = total / number if number > 1 else total
+            mean[voxel, k], count[voxel, k] = average, number
+            if repeated:
+                within_ss[voxel, k] = max(power - average * total, 0.0)
+            first = first if measured else average
+            measured, overall, used = measured + (number > 0), overall + total, used + number
         has_signal[voxel] = measured > 1 and (first > 0 or overall > 0)
         if not repeated:
             continue
         share, noise = _anisotropy(b_values, mean[voxel], count[voxel], within_ss[voxel])
-        if not share:
-            continue
-        logs[:] = 0
-        for volume in range(len(group)):
-            value, k = values[voxel, volume] * (1 / scale), group[volume]
-            if k >= 0 and abs(value) < ABSURD and mean[voxel, k] > 0:
-                logs[k] += np.log(max(value / mean[voxel, k], DECAYED))
-        for k in range(columns):
+        for k in range(columns if share else 0):
             if count[voxel, k] >= FEWEST_DIRECTIONS and b_values[k] > 0:
-                mean[voxel, k] *= np.exp(share * min(logs[k] / count[voxel, k], 0.0))
+                logs = 0.0
+                for j in range(starts[k], starts[k + 1]):
+                    value = values[voxel, order[j]] * (1 / scale)
+                    if abs(value) < ABSURD and mean[voxel, k] > 0:
+                        logs += math.log(max(value / mean[voxel, k], DECAYED))
+                mean[voxel, k] *= math.exp(share * min(logs / count[voxel, k], 0.0))
                 excess = within_ss[voxel, k] - noise * (count[voxel, k] - 1)
                 within_ss[voxel, k] -= share * max(excess, 0.0)
+    return used

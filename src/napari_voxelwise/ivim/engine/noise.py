@@ -39,10 +39,9 @@ def noise_sd(curves: Curves, model: SignalModel) -> float:
 
 def voxel_sd(curves: Curves, found: Solution, otherwise: float) -> Array:
     """(n, 1): each voxel's own, from its fit; `otherwise` where that leaves no residual."""
-    spare = np.einsum("nm->n", curves.count).astype(np.float32) - found.values.shape[1] - 1
-    sd = np.sqrt((found.rss + curves.within_ss.sum(axis=1)) / np.maximum(spare, 1))
-    sd[spare < 1] = otherwise
-    return sd[:, None]
+    spare = curves.images - found.values.shape[1] - 1
+    sd = np.sqrt(curves.with_repeats(found.rss) / np.maximum(spare, 1))
+    return np.where(spare < 1, otherwise, sd)[:, None]
 
 
 def floor_sd(curves: Curves, sd: float) -> float:

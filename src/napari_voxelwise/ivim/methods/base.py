@@ -70,7 +70,7 @@ class Run:
     model: SignalModel = IVIM
     noise_sd: float = 0
     floor_sd: float = 0
-    cache: dict[str, Any] = field(default_factory=dict)
+    cache: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,8 +105,8 @@ class Method:
     """`fit(curves, settings, run)` gives an `Estimate`, using the numba modules in `kernels`.
 
     "{model}" in the name of a kernel stands for the model's. `models` names those that the method
-    serves, and is empty if it serves all. `prepare(slices, run)` fills `run.cache` with whatever
-    a fit within those slices needs, whichever voxels it is given.
+    serves, and is empty if it serves all. If it `uses_cache`, one fit makes later fits of the same
+    slices quick.
     """
 
     name: str
@@ -117,7 +117,7 @@ class Method:
     engines: tuple[str, ...] = ("native",)
     models: tuple[str, ...] = (IVIM.name,)
     intervals: bool = False
-    prepare: Callable[[Array, Run], object] | None = None
+    uses_cache: bool = False
 
     @property
     def served(self) -> tuple[str, ...]:

@@ -20,7 +20,6 @@ from napari_voxelwise.ivim.methods.base import (
 )
 from napari_voxelwise.ivim.models import IVIM, SignalModel
 from napari_voxelwise.ivim.setting import setting
-from napari_voxelwise.parallel import batches
 
 D, F, D_STAR = IVIM.estimated
 # How the settings that bound a parameter start.
@@ -104,7 +103,7 @@ def _fit(curves: Curves, settings: AdcSettings, run: Run) -> Estimate:
         at_bound[batch] = (found.values <= low) | (found.values >= high)
         undetermined[batch] = model.undetermined(found.values, se, part.b_values)
 
-    run.pool.map(fit_batch, batches(size, BATCH), run.progress, "Fitting")
+    run.pool.map(fit_batch, run.pool.batches(size, BATCH), run.progress, "Fitting")
     return Estimate(
         values, converged, at_bound, undetermined, notes=tuple(notes), amplitude=amplitude, rss=rss
     )

@@ -1,7 +1,9 @@
 """adaptive: each voxel is fitted together with the neighbours that decay like it."""
 
+import threading
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -15,34 +17,90 @@ from napari_voxelwise.ivim.methods.adaptive.screening import valid_images
 from napari_voxelwise.ivim.methods.adaptive.tuning import TUNING, Tuning
 from napari_voxelwise.ivim.methods.base import Estimate, Method, Run, Settings
 from napari_voxelwise.ivim.models import IVIM
-from napari_voxelwise.parallel import batches
-from napari_voxelwise.progress import Progress, part
+from napari_voxelwise.parallel import Pool
+from napari_voxelwise.progress import part
 
 BATCH = 8192
 NAMED_IMAGES = 3
 
+_lock = threading.Lock()
+
+
+class Findings:
+    """What is known of a series whatever the mask, and so serves every later fit.
+
+    `valid` (slices, volumes) marks the images that are not corrupted. Fits that run at once may
+    share all this.
+    """
+
+    def __init__(self, run: Run, tuning: Tuning) -> None:
+        self.series, self.choices = run.series, _choices(run, tuning)
+        self._volumes, axes = run.volumes, list(grid_axes(run.series))
+        self._signal = run.series.signal.transpose(*axes, 3)
+        b_values, group = group_by_b(run.series.b_values, run.volumes)
+        grid = self._signal.shape[:3], voxel_size(run.series.affine)[axes]
+        count = np.bincount(group[run.volumes]).astype(np.float32)
+        self.shapes = Shapes(*grid, b_values, count, Prior(run.model, tuning), tuning)
+        self.valid = np.tile(run.volumes, (len(self._signal), 1))
+        self.added = np.zeros(len(self._signal), bool)
+        self._locks = [threading.Lock() for _ in self._signal]
+        # Memory is taken up only where these are written.
+        kept = self._signal[..., 0].size * (run.cache is not None)
+        self._known = np.zeros(kept, bool)
+        self._posteriors = np.empty((4 * len(run.model.estimated) + 1, kept), np.float32)
+
+    def add_slice(self, k: int) -> None:
+        with self._locks[k]:
+            if not self.added[k]:
+                self.valid[k] = valid_images(self._signal[k], self._volumes, self.series.b_values)
+                area = self._signal[k, ..., 0].size
+                voxels = np.arange(k * area, (k + 1) * area)
+                curves = gather(self.series, voxels, self._volumes, Pool(1), valid=self.valid)
+                self.shapes.add_slice(curves, k)
+                self.added[k] = True
+
+    def posteriors(self, curves: Curves, fit: Callable[[Curves], Array]) -> Array:
+        """`fit` (rows, n) of the curves. With a cache, no voxel is fitted twice."""
+        if not len(self._known):
+            return fit(curves)
+        if len(new := curves.of(~self._known[curves.voxels])):
+            for kept, row in zip(self._posteriors, fit(new), strict=True):
+                kept[new.voxels] = row
+            self._known[new.voxels] = True
+        return self._posteriors.take(curves.voxels, axis=1)
+
 
 def estimate(roi: Curves, _: Settings, run: Run, tuning: Tuning = TUNING) -> Estimate:
     """Looks at the whole of the ROI's slices and of those beside them, whatever the ROI's shape."""
-    own = np.unique(roi.voxels // np.prod(roi.shape[1:]))
-    shapes, valid = prepare(own, run, tuning, roi)
-    slices, prior = _with_neighbours(own, len(valid)), Prior(run.model, tuning)
+    found, model = _findings(run, tuning), run.model
+    shapes, valid, depth = found.shapes, found.valid, roi.shape[0]
+    edges = np.searchsorted(roi.voxels, np.arange(depth + 1) * np.prod(roi.shape[1:]))
+    own = np.flatnonzero(np.diff(edges))
+    slices = np.unique(np.add.outer(own, [-1, 0, 1]).clip(0, depth - 1))
+    new = slices[~found.added[slices]].tolist()
+    run.pool.map(found.add_slice, new, part(run.progress, 0, 0.5), "Finding borders")
     corrupted = [[int(slices[k]), int(v)] for k, v in np.argwhere(run.volumes & ~valid[slices])]
     if (run.volumes & ~valid[own]).any():
-        roi = _gather(roi.voxels, valid, run, part(run.progress, 0.5, 0.5), keep=roi.voxels)
+        waiting = part(run.progress, 0.5, 0.5)
+        roi = gather(run.series, roi.voxels, run.volumes, run.pool, waiting, valid, keep_all=True)
 
-    values, low, high, prior_share = np.empty((4, len(roi), len(prior.order)), np.float32)
+    size = len(model.estimated), len(roi)
+    values, low, high = (np.empty(size, np.float32).T for _ in range(3))
+    at_bound, undetermined = (np.empty(size, bool).T for _ in range(2))
     converged = np.empty(len(roi), bool)
+    lowest, highest = np.array([model.low * 1.001 + 1e-7, model.high * 0.9999], np.float32)
+    fit = partial(_fit, shapes=shapes, prior=Prior(model, tuning), tuning=tuning)
 
     def fit_batch(batch: slice) -> None:
-        *found, converged[batch] = _fit(roi.of(batch), shapes, prior, tuning)
-        for whole, some in zip((values, low, high, prior_share), found, strict=True):
-            whole[batch] = some.T
+        rows = found.posteriors(roi.of(batch), fit)
+        value, below, above, prior_share = (each.T for each in np.split(rows[:-1], 4))
+        values[batch], low[batch], high[batch], converged[batch] = value, below, above, rows[-1]
+        at_bound[batch] = (value <= lowest) | (value >= highest)
+        sd = (above - below) / (2 * SDS_IN_95)
+        undetermined[batch] = (prior_share > 0.5) | model.undetermined(value, sd)
 
-    run.pool.map(fit_batch, batches(len(roi), BATCH), part(run.progress, 0.5, 1), "Fitting")
-    model = run.model
-    at_bound = (values <= model.low * 1.001 + 1e-7) | (values >= model.high * 0.9999)
-    undetermined = (prior_share > 0.5) | model.undetermined(values, (high - low) / (2 * SDS_IN_95))
+    runs = run.pool.batches(len(roi), BATCH)
+    run.pool.map(fit_batch, runs, part(run.progress, 0.5, 1), "Fitting")
     if len(roi.b_values) <= len(model.estimated) + 1:
         # Any one image's error would pass for a rate such as D*, and leave no residual.
         undetermined |= [parameter.logarithmic for parameter in model.estimated]
@@ -57,64 +115,22 @@ def estimate(roi: Curves, _: Settings, run: Run, tuning: Tuning = TUNING) -> Est
     return Estimate(values, *flags, low, high, {}, diagnostics, notes, roi)
 
 
-def prepare(
-    own: Array, run: Run, tuning: Tuning = TUNING, roi: Curves | None = None
-) -> tuple[Shapes, Array]:
-    """The shapes in and beside the slices `own`, and which images (slices, volumes) are valid.
-
-    Neither depends on the voxels to be fitted, so slices in `run.cache` are not looked at again.
-    """
-    series, (shapes, valid) = run.series, _cached(run, tuning)
-    slices = _with_neighbours(own, len(valid))
-    if not len(new := slices[~shapes.added[slices]]):
-        return shapes, valid
-    signal = series.signal.transpose(*grid_axes(series), 3)
-    valid[new] = run.pool.map(
-        lambda k: valid_images(signal[k], run.volumes, series.b_values),
-        new.tolist(),
-        part(run.progress, 0, 0.1),
-        "Checking the images",
-    )
-    whole = roi is not None and len(roi) == len(slices) * np.prod(roi.shape[1:])
-    if roi is None or not whole or (run.volumes & ~valid[new]).any():
-        area = np.prod(signal.shape[1:3])
-        voxels = np.add.outer(new * area, np.arange(area))
-        roi = _gather(voxels, valid, run, part(run.progress, 0.1, 0.15), exact=True)
-    progress = part(run.progress, 0.15, 0.5)
-    run.pool.map(partial(shapes.add_slice, roi), new.tolist(), progress, "Finding borders")
-    return shapes, valid
+def _choices(run: Run, tuning: Tuning) -> tuple[object, ...]:
+    grid = run.series.b_values.tolist(), run.series.affine.tolist()
+    return id(run.series.signal), *grid, run.volumes.tolist(), run.model.name, tuning
 
 
-def _cached(run: Run, tuning: Tuning) -> tuple[Shapes, Array]:
-    """They are about as large as the series, so only those of the latest choices are kept."""
-    series, axes = run.series, list(grid_axes(run.series))
-    choices = series.b_values.tolist(), run.volumes.tolist(), run.model.name, tuning
-    signal, made_for, shapes, valid = run.cache.get(__name__, [None] * 4)
-    if signal is not series.signal or made_for != choices:
-        b_values, group = group_by_b(series.b_values, run.volumes)
-        grid = series.signal.transpose(*axes, 3).shape[:3], voxel_size(series.affine)[axes]
-        count = np.bincount(group[run.volumes]).astype(np.float32)
-        shapes = Shapes(*grid, b_values, count, Prior(run.model, tuning), tuning)
-        valid = np.tile(run.volumes, (len(shapes.added), 1))
-        run.cache[__name__] = series.signal, choices, shapes, valid
-    return shapes, valid
+def _findings(run: Run, tuning: Tuning) -> Findings:
+    """They are larger than the series, so only those of the latest choices are kept."""
+    cache = {} if run.cache is None else run.cache
+    with _lock:
+        if __name__ not in cache or cache[__name__].choices != _choices(run, tuning):
+            cache[__name__] = Findings(run, tuning)
+        return cast(Findings, cache[__name__])
 
 
-def _with_neighbours(slices: Array, depth: int) -> Array:
-    return np.unique(np.add.outer(slices, [-1, 0, 1]).clip(0, depth - 1))
-
-
-def _gather(voxels: Array, valid: Array, run: Run, progress: Progress, **options: Any) -> Curves:
-    """The curves of flat indices into the grid, without their corrupted images."""
-    axes = grid_axes(run.series)
-    inside = np.zeros([run.series.shape[axis] for axis in axes], bool)
-    inside.reshape(-1)[voxels] = True
-    mask = inside.transpose(np.argsort(axes))
-    return gather(run.series, mask, run.volumes, run.pool, progress, valid, **options)
-
-
-def _fit(curves: Curves, shapes: Shapes, prior: Prior, tuning: Tuning) -> tuple[Array, ...]:
-    """The values, their limits and the prior's share in them, each (p, n); and convergence (n,)."""
+def _fit(curves: Curves, shapes: Shapes, prior: Prior, tuning: Tuning) -> Array:
+    """(4 p + 1, n): the values, both limits and the prior's share in them; and convergence."""
     blocks, size = shapes.blocks(curves.voxels), len(prior.order)
     roughness, sharing = shapes.roughness[blocks.slices, :size].T, shapes.sharing[blocks.slices]
     texture = _texture_to_noise(roughness, sharing, tuning)[..., None]
@@ -130,7 +146,7 @@ def _fit(curves: Curves, shapes: Shapes, prior: Prior, tuning: Tuning) -> tuple[
     posterior.refine(fine, texture)
     posterior.refine(own, texture)
     found = [prior.natural(scores) for scores in (posterior.scores, *posterior.limits())]
-    return tuple(map(blocks.unpack, (*found, posterior.prior_share, posterior.converged)))
+    return blocks.unpack(np.concatenate([*found, posterior.prior_share, [posterior.converged]]))
 
 
 def _texture_to_noise(roughness: Array, sharing: Array, tuning: Tuning) -> Array:
@@ -165,5 +181,5 @@ ADAPTIVE = Method(
     ),
     models=(),
     intervals=True,
-    prepare=prepare,
+    uses_cache=True,
 )

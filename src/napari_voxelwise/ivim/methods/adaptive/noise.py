@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.series import find_decay, window_mean
+from napari_voxelwise.ivim.body import find_decay, window_mean
 
 # Sides of square windows, in voxels. The noise's is applied twice.
 TREND_WINDOW, NOISE_WINDOW = 5, 7

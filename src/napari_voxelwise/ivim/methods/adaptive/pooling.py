@@ -1,6 +1,5 @@
 """The decay shapes of whole slices, and their averages over neighbours that decay alike."""
 
-import threading
 from dataclasses import dataclass
 from functools import cache
 
@@ -46,7 +45,7 @@ class Shapes:
 
     A voxel's shape is its curve divided by its length. Images are (rows, planes, columns), and the
     slices follow each other down the rows. `count` (m,) is the number of volumes at each b-value.
-    A slice takes up memory only once it is `added`.
+    A slice takes up memory only once it is added.
     """
 
     def __init__(
@@ -62,7 +61,6 @@ class Shapes:
         self._count, self._prior, self._tuning = count, prior, tuning
         self._basis = _basis(tuple(b_values), tuple(count))
         depth, rows, columns = shape
-        self.added, self._locks = np.zeros(depth, bool), [threading.Lock() for _ in range(depth)]
         reach = int(REACH * max(tuning.wide, *BORDER_WIDTHS))
         self._margin = (min(depth - 1, 1), min(rows - 1, reach), min(columns - 1, reach))
         across, down, along = self._margin
@@ -81,17 +79,8 @@ class Shapes:
         self.noise_sd = np.full(depth, np.nan)
 
     def add_slice(self, curves: Curves, k: int) -> None:
-        """From `curves` that fill slice `k`. Fits that run at once may ask for the same slice."""
-        with self._locks[k]:
-            if not self.added[k]:
-                self._measure(curves, k)
-                self.added[k] = True
-
-    def _measure(self, curves: Curves, k: int) -> None:
-        """Measure the shapes, noise and borders of one slice, from that slice alone."""
+        """Measure the shapes, noise and borders of slice `k`, from all its `curves` alone."""
         _, rows, columns = self._shape
-        cut = np.searchsorted(curves.voxels, np.array([k, k + 1]) * rows * columns)
-        curves = curves.of(slice(*cut))
         if not len(curves):
             return
         place = curves.voxels - k * rows * columns

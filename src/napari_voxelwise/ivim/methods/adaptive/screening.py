@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from napari_voxelwise.geometry import Array
+from napari_voxelwise.ivim.body import find_decay
 from napari_voxelwise.ivim.engine.curves import Curves
 from napari_voxelwise.ivim.engine.least_squares import Solver
 from napari_voxelwise.ivim.models import IVIM
 from napari_voxelwise.ivim.models.base import Need
-from napari_voxelwise.ivim.series import find_decay
 
 TILES_ACROSS, SAMPLED_ACROSS = 8, 64
 SUSPECTS = 16
