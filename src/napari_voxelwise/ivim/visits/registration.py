@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from napari_voxelwise import geometry
 from napari_voxelwise.geometry import Array, Image, Roi, voxels_of
 from napari_voxelwise.ivim.series import Series
-from napari_voxelwise.parallel import thread_count
+from napari_voxelwise.parallel import Pool, thread_count
 from napari_voxelwise.progress import Progress, silent
 
 # In mm: the width of the coils' shading, the grid of the first search, and the margin around the
@@ -43,7 +43,7 @@ class VisitRegistration:
 
     before: Image = field(repr=False)
     after: Image = field(repr=False)
-    details: tuple[Array, Array] = field(repr=False)
+    details: tuple[Array, ...] = field(repr=False)
     region: Array = field(repr=False)
     matrix: Array
     deformation: Array | None = field(default=None, repr=False)
@@ -52,7 +52,7 @@ class VisitRegistration:
     def similarity(self) -> float:
         """The correlation of the two images' detail around the ROIs; 0 if they hardly overlap."""
         where = voxels_of(self.region)
-        first, second = self.details[0][where], self._sample(self.details[1], where, 1)
+        first, second = self.details[0][where], self.sample(self.details[1], where, 1)
         both = np.isfinite(first) & np.isfinite(second)
         if both.sum() < max(len(both) / 5, 20) or not (first[both].std() and second[both].std()):
             return 0.0
@@ -74,7 +74,7 @@ class VisitRegistration:
         `order` 0 takes the nearest voxel, and 1 interpolates linearly.
         """
         where = tuple(np.indices(self.region.shape, np.int32).reshape(3, -1))
-        return self._sample(values, where, order).reshape(self.region.shape)
+        return self.sample(values, where, order).reshape(self.region.shape)
 
     def to_after(self, values: Array, order: int = 1) -> Array:
         """The inverse of `to_before`."""
@@ -87,7 +87,7 @@ class VisitRegistration:
 
     def share_inside(self, mask: Array) -> float:
         """The share of an earlier mask that lies within the later visit's images."""
-        found = self._sample(self.after.data, voxels_of(mask), 0)
+        found = self.sample(self.after.data, voxels_of(mask), 0)
         return float(np.isfinite(found).mean()) if found.size else 0.0
 
     def _places(self, where: geometry.Voxels) -> Array:
@@ -110,7 +110,8 @@ class VisitRegistration:
     def _every_source(self) -> Array:
         return self._sources(np.indices(self.after.data.shape, np.int32).reshape(3, -1))
 
-    def _sample(self, values: Array, where: geometry.Voxels, order: int) -> Array:
+    def sample(self, values: Array, where: geometry.Voxels, order: int) -> Array:
+        """`to_before` at some of the earlier voxels (n,)."""
         return _interpolated(values, self._places(where), order, np.nan)
 
     def _carried(self, mask: Array) -> Array:
@@ -146,13 +147,14 @@ def register_visits(
     SimpleITK.ProcessObject.SetGlobalDefaultNumberOfThreads(thread_count(threads))
     SimpleITK.ProcessObject.SetGlobalWarningDisplay(False)
     progress(0, "Registering the visits")
-    fixed, moving = _low_b_image(before), _low_b_image(after)
     frame = _frame(before)
-    moving_frame = frame @ np.linalg.inv(before.affine) @ after.affine
+    frames = frame, frame @ np.linalg.inv(before.affine) @ after.affine
     thin = min(each.shape[each.slice_axis] for each in (before, after)) < FEWEST_SLICES
-    rigid = _rigid(Image(fixed.data, frame), Image(moving.data, moving_frame), thin)
-    matrix = np.linalg.inv(moving_frame) @ rigid @ frame
-    details = _detail(fixed), _detail(moving)
+    with Pool(threads) as pool:
+        fixed, moving = pool.map(_low_b_image, [before, after])
+        details = tuple(pool.map(_detail, [fixed, moving]))
+        rigid = _rigid(Image(fixed.data, frames[0]), Image(moving.data, frames[1]), thin, pool)
+    matrix = np.linalg.inv(frames[1]) @ rigid @ frame
     found = VisitRegistration(fixed, moving, details, _region(fixed, rois), matrix)
     progress(0.6, "Registering the visits")
     candidates = [found]
@@ -262,14 +264,13 @@ def _region(image: Image, rois: Sequence[Roi]) -> Array:
     return region if region.any() else image.data > np.nan_to_num(image.data).mean()
 
 
-def _rigid(fixed: Image, moving: Image, thin: bool) -> Array:
+def _rigid(fixed: Image, moving: Image, thin: bool, pool: Pool) -> Array:
     """(4, 4) from the fixed image's mm to the moving one's. A `thin` slab stays in plane."""
-
     matrix = np.eye(4)
     matrix[:3, 3] = _centre(moving) - _centre(fixed)
     if not (np.isfinite(fixed.data).any() and np.isfinite(moving.data).any()):
         return matrix
-    (first, first_mask), (second, second_mask) = _to_itk(fixed), _to_itk(moving)
+    (first, first_mask), (second, second_mask) = pool.map(_to_itk, [fixed, moving])
     offset = _best_offset(first, second, matrix[:3, 3], thin)
     found = _refined(fixed, (first, first_mask), (second, second_mask), offset, thin)
     return matrix if found is None else found
@@ -351,7 +352,8 @@ def _deformations(rigid: VisitRegistration, slice_axis: int, thin: bool) -> Iter
 
     size = geometry.voxel_size(rigid.before.affine)
     box = ndimage.find_objects(rigid.region.view(np.uint8))[0]
-    first, second = rigid.before.data[box], rigid.to_before(rigid.after.data)[box]
+    first, where = rigid.before.data[box], tuple(np.mgrid[box].reshape(3, -1))
+    second = rigid.sample(rigid.after.data, where, 1).reshape(first.shape)
     both = np.isfinite(first) & np.isfinite(second)
     gain, offset = np.polyfit(second[both], first[both], 1)
     second = np.where(both, gain * second + offset, first)  # no force where either is blank
@@ -389,9 +391,9 @@ def _to_itk(image: Image) -> tuple[Any, Any]:
     data = np.pad(image.data, np.c_[padding, padding], "edge")
     size = geometry.voxel_size(image.affine)
     # Smoothing must not carry an edge from the blank voxels into the others.
-    nearest = ndimage.distance_transform_edt(np.isnan(data), size, False, return_indices=True)
-    filled = data[tuple(nearest)]
-    pair = filled.astype(np.float32), np.isfinite(data).astype(np.uint8)
+    if (blank := np.isnan(data)).any():
+        data = data[tuple(ndimage.distance_transform_edt(blank, size, False, return_indices=True))]
+    pair = data.astype(np.float32), (~blank).astype(np.uint8)
     first, second = (SimpleITK.GetImageFromArray(np.ascontiguousarray(each.T)) for each in pair)
     for each in (first, second):
         each.SetSpacing(size.tolist())
