@@ -88,7 +88,7 @@ def one_series(folder, shape):
     """With a lesion's mask, but for the first fit, which is of the whole body."""
     phantom = ivim.phantoms.make("abdomen", shape=shape)
     lesion = phantom.rois[1].mask
-    later, (moved,) = revisit(phantom.series, [lesion])
+    later, (moved,) = revisit(phantom.series, [lesion], millimetres=5, degrees=3)
     dwi, mask = (write_case(folder, phantom.series, lesion) / "dwi.nii", folder / "mask.nii")
     after = write_case(folder / "later", later, moved) / "dwi.nii"
     write_image(second := folder / "second.nii", Image(np.roll(lesion, 1, 0), later.affine))

@@ -45,6 +45,11 @@ def run_peer(name, requirements, *arguments, python="3.11"):
     return json.loads(output.splitlines()[-1])
 
 
+def is_wanted(part):
+    """Whether the command line names this part of a topic, or names none."""
+    return part in sys.argv[1:] or not sys.argv[1:]
+
+
 def print_table(title, columns, rows):
     """Markdown, with floats to three figures."""
     print(f"\n## {title}\n")

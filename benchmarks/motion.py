@@ -1,4 +1,4 @@
-"""The motion correction's accuracy and speed: `python -m benchmarks.motion`."""
+"""The motion correction's accuracy and speed: `python -m benchmarks.motion [accuracy] [speed]`."""
 
 import time
 from functools import partial
@@ -8,7 +8,7 @@ from scipy import ndimage
 from skimage.registration import phase_cross_correlation
 
 from benchmarks import real_scans as scans
-from benchmarks.harness import best_time, print_table
+from benchmarks.harness import best_time, is_wanted, print_table
 from napari_voxelwise import ivim
 from napari_voxelwise.ivim import motion
 from tests.breathing import distorted
@@ -86,9 +86,18 @@ def times():
 
 
 if __name__ == "__main__":
-    columns = ["Phantom", "SNR", "Ours", "Plain correlation", "Measured", "Still series changed"]
-    print_table("Motion left, in voxels (median / worst)", columns, motion_accuracy())
-    print_table("Eddy currents (median / worst)", ["Series", "Added", "Left"], eddy_currents())
-    print_table(
-        "256 x 256 x 40 x 16, seconds", ["Series", "One thread, CPU", "Two threads"], times()
-    )
+    if is_wanted("accuracy"):
+        columns = [
+            "Phantom",
+            "SNR",
+            "Ours",
+            "Plain correlation",
+            "Measured",
+            "Still, yet changed",
+        ]
+        print_table("Motion left, in voxels (median / worst)", columns, motion_accuracy())
+        print_table("Eddy currents (median / worst)", ["Series", "Added", "Left"], eddy_currents())
+    if is_wanted("speed"):
+        print_table(
+            "256 x 256 x 40 x 16, seconds", ["Series", "One thread, CPU", "Two threads"], times()
+        )

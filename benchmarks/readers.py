@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import best_time, command_time, print_table
+from benchmarks.harness import best_time, command_time, is_wanted, print_table
 from benchmarks.scoring import Driver, noisy_scores
 from napari_voxelwise import mrsi
 from napari_voxelwise.formats.scores import write_scores
@@ -186,14 +186,14 @@ def readers_speed(folder):
     )
 
 
-def main(parts=("accuracy", "speed")):
-    if "accuracy" in parts:
+def main():
+    if is_wanted("accuracy"):
         accuracy()
-    if "speed" in parts:
+    if is_wanted("speed"):
         with tempfile.TemporaryDirectory() as temporary:
             agreement_speed(Path(temporary))
             readers_speed(Path(temporary))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ("accuracy", "speed"))
+    main()

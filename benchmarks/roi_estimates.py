@@ -1,11 +1,11 @@
-"""`fit_roi` on real scans and simulations, and its speed: `python -m benchmarks.roi_estimates`."""
+"""The ROI's own estimate: `python -m benchmarks.roi_estimates [accuracy] [speed]`."""
 
 from functools import partial
 
 import numpy as np
 
 from benchmarks import real_scans as scans
-from benchmarks.harness import best_time, print_table
+from benchmarks.harness import best_time, is_wanted, print_table
 from napari_voxelwise import ivim
 from napari_voxelwise.ivim.phantoms import ABDOMEN_B, add_noise
 
@@ -98,7 +98,13 @@ def times():
 
 
 if __name__ == "__main__":
-    print_table("Contrast kept", ["Scan", "9 voxels", "21 voxels", "49 voxels"], contrast_kept())
-    print_table("Half-scans: held (width over need)", ["Scan", "ROIs", *NAMES], half_scans())
-    print_table("Coverage", ["b-values", "Voxels", "SNR", "Shared error", *NAMES[:3]], coverage())
-    print_table("CPU time, ms", ["Voxels", "ADC", "IVIM", "Tri-exponential"], times())
+    if is_wanted("accuracy"):
+        print_table(
+            "Contrast kept", ["Scan", "9 voxels", "21 voxels", "49 voxels"], contrast_kept()
+        )
+        print_table("Half-scans: held (width over need)", ["Scan", "ROIs", *NAMES], half_scans())
+        print_table(
+            "Coverage", ["b-values", "Voxels", "SNR", "Shared error", *NAMES[:3]], coverage()
+        )
+    if is_wanted("speed"):
+        print_table("CPU time, ms", ["Voxels", "ADC", "IVIM", "Tri-exponential"], times())

@@ -3,14 +3,13 @@
 `python -m benchmarks.signal_models [speed] [floor] [choice] [motion]`; by default all.
 """
 
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import best_time, print_table, run_peer
+from benchmarks.harness import best_time, is_wanted, print_table, run_peer
 from napari_voxelwise import ivim
 from tests import equations
 from tests.breathing import displaced
@@ -97,5 +96,5 @@ def motion(rng):
 
 if __name__ == "__main__":
     for part in (speed, floor, choice, motion):
-        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+        if is_wanted(part.__name__):
             part(np.random.default_rng(2024))

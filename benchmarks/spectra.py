@@ -3,7 +3,6 @@
 The spectra come from the tests' simulation, which shares no model with the product.
 """
 
-import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -14,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import kendalltau
 
-from benchmarks.harness import best_time, print_table, run_peer
+from benchmarks.harness import best_time, is_wanted, print_table, run_peer
 from napari_voxelwise import mrsi
 from napari_voxelwise.mrsi.fitting.water_lipid import clean
 from napari_voxelwise.mrsi.metabolites import METABOLITES, citrate_lines
@@ -201,14 +200,14 @@ def scaling(folder):
     print_table("Whole cases, wall-clock seconds", columns, rows)
 
 
-def main(topics=()):
-    if "speed" in topics or not topics:
+def main():
+    if is_wanted("speed"):
         with tempfile.TemporaryDirectory() as folder:
             beside_peers(Path(folder))
             scaling(Path(folder))
-    if "accuracy" in topics or not topics:
+    if is_wanted("accuracy"):
         accuracy()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -1,9 +1,9 @@
-"""Two visits, made from real scans by moving them: `python -m benchmarks.visits`."""
+"""Two visits, made by moving real scans: `python -m benchmarks.visits [accuracy] [speed]`."""
 
 import numpy as np
 
 from benchmarks import real_scans as scans
-from benchmarks.harness import best_time, print_table
+from benchmarks.harness import best_time, is_wanted, print_table
 from napari_voxelwise import ivim
 from napari_voxelwise.geometry import Roi
 from napari_voxelwise.ivim import visits
@@ -61,8 +61,10 @@ def registration_time():
 
 
 if __name__ == "__main__":
-    columns = ["Scan", "Lowest Dice", "Largest change of an unchanged D", "Added change found"]
-    print_table("Moved scans", columns, moved_scans())
-    columns = ["Volunteer", "ROIs", "D", "f", "D*", "Voxels"]
-    print_table("Significant changes between half-scans", columns, half_scans())
-    print_table("128 x 128 x 20, one thread", ["CPU seconds"], [[registration_time()]])
+    if is_wanted("accuracy"):
+        columns = ["Scan", "Lowest Dice", "Largest change of an unchanged D", "Added change found"]
+        print_table("Moved scans", columns, moved_scans())
+        columns = ["Volunteer", "ROIs", "D", "f", "D*", "Voxels"]
+        print_table("Significant changes between half-scans", columns, half_scans())
+    if is_wanted("speed"):
+        print_table("128 x 128 x 20, one thread", ["CPU seconds"], [[registration_time()]])
