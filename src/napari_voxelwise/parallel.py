@@ -20,6 +20,8 @@ from napari_voxelwise.progress import Progress, silent
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+SHORTEST_RUN = 2048
+
 _controller = cache(ThreadpoolController)
 _limits: list[Any] = []
 _lock = threading.Lock()
@@ -79,7 +81,7 @@ class Pool:
 
         Only for work in which each item's result is independent of the others in its run.
         """
-        number = min(-(-count // (size * self.threads)) * self.threads, count // (size // 8))
+        number = min(-(-count // (size * self.threads)) * self.threads, count // SHORTEST_RUN)
         return batches(count, -(-count // max(number, 1)) or 1)
 
     def map(

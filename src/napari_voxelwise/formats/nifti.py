@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
 import numpy as np
 from isal.igzip import IGzipFile
@@ -77,12 +77,12 @@ def read_voxels(opened: Any) -> Array:
 
 
 @contextmanager
-def _stream(path: PathLike, mode: str) -> Iterator[IO[bytes]]:
+def _stream(path: PathLike, mode: str) -> Iterator[Any]:
     """ISA-L is several times faster than zlib. The gzip header gets neither a name nor a time."""
     with Path(path).open(mode) as file:
         packed = Path(path).suffix.lower() == ".gz"
         with IGzipFile("", mode, 1, file, mtime=0) if packed else file as stream:
-            yield cast(IO[bytes], stream)
+            yield stream
 
 
 def world_affine(opened: Any) -> Array:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -225,15 +226,18 @@ def _read(
     name = Path(path).name
     lines = read_lines(path, MAX_MEGABYTES)
     header_line, delimiter, header = find_header(lines, name, required, wanted)
-    columns = [header.index(each) if each in header else None for each in wanted]
+    # A missing column is read from the empty cell that follows the last one.
+    width, tidied = len(header), lru_cache(maxsize=4096)(tidy)
+    pick = itemgetter(*(header.index(each) if each in header else width for each in wanted))
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     scores = []
     try:
         for row in rows:
-            if any(cell.strip() for cell in row[len(header) :]):
+            if len(row) > width and "".join(row[width:]).strip():
                 raise InputError("there are more cells than columns.")
-            cells = [tidy(row[at]) if at is not None and at < len(row) else "" for at in columns]
-            if any(cells) and tuple(map(str.lower, cells[:4])) != VOXEL and (score := parse(cells)):
+            cells = list(map(tidied, pick(row + [""] * (width + 1 - len(row)))))
+            is_header = cells[1] in "xX" and tuple(map(str.lower, cells[:4])) == VOXEL
+            if any(cells) and not is_header and (score := parse(cells)):
                 scores.append(score)
     except (InputError, csv.Error) as error:
         raise InputError(f"{name}, line {header_line + rows.line_num}: {error}") from None
@@ -304,9 +308,15 @@ def _parse_row(cells: list[str], reversed_scale: bool) -> Score | None:
     value = _value(text, meaning, reversed_scale)
     if value is None and meaning != "undone":
         return None
-    mode = unicodedata.normalize("NFKC", mode).lower().rstrip(".")
-    mode = MODES.get(mode, mode)
-    return Score(case, *voxel, reader, mode, _repeat(repeat), value, _time(time), _seconds(seconds))
+    return Score(
+        case, *voxel, reader, _mode(mode), _repeat(repeat), value, _time(time), _seconds(seconds)
+    )
+
+
+@lru_cache(maxsize=64)
+def _mode(text: str) -> str:
+    mode = unicodedata.normalize("NFKC", text).lower().rstrip(".")
+    return MODES.get(mode, mode)
 
 
 @lru_cache(maxsize=64)
@@ -319,6 +329,7 @@ def _time(text: str) -> float | None:
     return moment.timestamp() if moment.tzinfo else None
 
 
+@lru_cache(maxsize=64)
 def _seconds(text: str) -> float | None:
     return float(text.replace(",", ".")) if re.fullmatch(r"\d{1,9}([.,]\d+)?", text) else None
 
@@ -333,6 +344,7 @@ def _index(text: str, column: str) -> int:
     raise InputError(f"{column} must be a whole number from 0, not {text[:40]!r}.")
 
 
+@lru_cache(maxsize=64)
 def _repeat(text: str) -> int:
     answers = dict.fromkeys(["false", "no", *NO_SCORE], 0) | {"true": 1, "yes": 1}
     return answers[text.lower()] if text.lower() in answers else _index(text, "repeat")

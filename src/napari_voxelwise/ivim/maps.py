@@ -91,7 +91,9 @@ class Grids(Mapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         if (values := self._values[name]).ndim == 1:
-            values = self._values[name] = self._grid(np.require(values, np.float32, "CW"), np.nan)
+            values = self._values[name] = self._grid(
+                np.require(values, np.float32, ["C", "W"]), np.nan
+            )
         return values
 
     def __contains__(self, name: object) -> bool:

@@ -209,7 +209,7 @@ def _shifts(slices: Sequence[Array], b_values: Array, strains: Array, factor: in
     order = np.argsort(b_values, kind="stable")
     images = np.array([move(each, strains, np.zeros((count, 2)))[order] for each in slices])
     shifts, errors = (each[:, np.argsort(order)] for each in align(images, NEGLIGIBLE / factor)[:2])
-    judge = partial(_clear_shifts, b_values=b_values, strained=strains.any(), factor=factor)
+    judge = partial(_clear_shifts, b_values=b_values, strained=bool(strains.any()), factor=factor)
     return np.array([*map(judge, shifts, errors)])
 
 

@@ -83,7 +83,9 @@ def find_peaks(values: Array, height: float = -np.inf, prominence: float = 0) ->
 
     inner = values[1:-1]
     tops = 1 + np.flatnonzero((inner > values[:-2]) & (inner >= values[2:]) & (inner >= height))
-    return [top for top in tops if min(fall(values[top:]), fall(values[top::-1])) >= prominence]
+    return [
+        top for top in tops.tolist() if min(fall(values[top:]), fall(values[top::-1])) >= prominence
+    ]
 
 
 def mean_spectrum(case: Case, voxels: Array) -> tuple[Array, Array]:

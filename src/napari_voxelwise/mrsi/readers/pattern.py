@@ -1,6 +1,7 @@
 """The classifiers as readers of a study."""
 
 from functools import partial
+from operator import call
 
 import numpy as np
 
@@ -149,10 +150,11 @@ class Classifiers:
             return stored[1]
         acquisition = acquisition_of(self._study.acquisition(case), basis)
         examples = simulated_examples(acquisition, self._options.threads, part(progress, 0, 0.9))
-        parts = [partial(train_tumour, context=each == "context") for each in KINDS]
+        parts = [partial(train_quality, examples)]
+        parts += [partial(train_tumour, examples, each == "context") for each in KINDS]
         with Pool(self._options.threads) as pool:
             step, message = part(progress, 0.9, 1), "Learning from the simulation"
-            quality, *own = pool.map(lambda f: f(examples), [train_quality, *parts], step, message)
+            quality, *own = pool.map(call, parts, step, message)
         models = {each: quality | model for each, model in zip(KINDS, own, strict=True)}
         for each, name in names.items():
             self._study.add_model(name, models[each], MADE_BY | acquisition._asdict(), SIMULATED)

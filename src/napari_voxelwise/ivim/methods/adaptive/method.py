@@ -20,7 +20,7 @@ from napari_voxelwise.ivim.models import IVIM
 from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import part
 
-BATCH = 8192
+BATCH = 32768  # in smaller ones, threads wait for each other between numpy's calls
 NAMED_IMAGES = 3
 
 _lock = threading.Lock()
