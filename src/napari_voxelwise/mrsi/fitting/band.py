@@ -7,7 +7,7 @@ takes them to exactly what the scanner's fine grid would have given.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -40,11 +40,6 @@ class Band:
     """(k, points used): the covariance of the coordinates with the FID of lipid near 2.2 ppm."""
     to_spectrum: Array
     """(k, 100): coordinates to the spectrum between 2.35 and 3.35 ppm."""
-
-    @cached_property
-    def to_moments(self) -> Array:
-        """(3 k, m): as `from_model`, for a signal times 1, times t and times t squared."""
-        return np.vstack([self.from_model.T * self.time_axis**n for n in range(3)]).copy()
 
     def observe(self, fids: Array) -> Array:
         return fids[:, : len(self.from_fid)] @ self.from_fid

@@ -139,7 +139,7 @@ def solve(
     """
     from napari_voxelwise.mrsi.fitting import kernels
 
-    signals = model.members, model.effects, basis, band.time_axis, band.to_moments
+    signals = model.members, model.effects, basis, band.time_axis, band.from_model.T.copy()
     parameters, blocks, weights = kernels.solve(
         data, start, signals, model.priors, band.baseline, iterations
     )

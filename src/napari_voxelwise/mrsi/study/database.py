@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from isal import isal_zlib
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
@@ -204,7 +205,7 @@ class Database:
                 blob = self._connection.blobopen("arrays", "data", row, readonly=True)
             try:
                 return reader(_Inflater(blob, self.lock))
-            except (zlib.error, ValueError, MemoryError):
+            except (isal_zlib.error, ValueError, MemoryError):
                 raise self.damaged() from None
             finally:
                 with self.lock:
@@ -241,7 +242,8 @@ class _Inflater:
     """Reads a zlib stream in pieces that stay in the processor's cache."""
 
     def __init__(self, blob: sqlite3.Blob, lock: "threading.RLock") -> None:
-        self._blob, self._lock, self._stream, self._total = blob, lock, zlib.decompressobj(), 0
+        self._blob, self._lock, self._total = blob, lock, 0
+        self._stream = isal_zlib.decompressobj()
 
     def read(self, size: int) -> bytes:
         while not self._stream.eof:
@@ -249,7 +251,8 @@ class _Inflater:
                 data = self._stream.unconsumed_tail or self._blob.read(PIECE)
             content = self._stream.decompress(data, size)
             self._total += len(content)
-            if self._total > MAX_ARRAY_BYTES + 2**20 or not (data or content):
+            stuck = not (data or content or self._stream.eof)
+            if self._total > MAX_ARRAY_BYTES + 2**20 or stuck:
                 raise ValueError("The stream is too long, or cut short.")
             if content:
                 return content
@@ -274,4 +277,6 @@ def _pack(array: Array) -> bytes:
         raise InputError(f"A study holds no array above {MAX_ARRAY_BYTES // 2**20} MB.")
     content = io.BytesIO()
     np.lib.format.write_array(content, array, allow_pickle=False)
-    return zlib.compress(content.getbuffer(), 0 if np.iscomplexobj(array) else 1)
+    if np.iscomplexobj(array):
+        return zlib.compress(content.getbuffer(), 0)  # ISA-L has no level that only stores
+    return isal_zlib.compress(content.getbuffer(), 1)

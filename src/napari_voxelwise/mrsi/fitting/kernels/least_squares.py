@@ -69,8 +69,11 @@ def _jacobian(
     moments: Array,
     out: Array,
 ) -> None:
-    """As in `SpectralModel`. All rows of `out` are sums of each metabolite's three `moments`."""
-    members, effects, basis, time_axis, to_band = model
+    """As in `SpectralModel`. The rows of `out` are sums of `moments`: signals times 1, t and t^2.
+
+    Taking those to the band is most of the work, so metabolites with the same leader go together.
+    """
+    members, effects, basis, time_axis, to_band, leaders = model
     count = out.shape[1] // 2
     for m in range(COUNT):
         phase = shift = lorentz = gauss = broadcast(0.0)
@@ -90,19 +93,39 @@ def _jacobian(
         for n in range(len(time_axis)):
             t = time_axis[n]
             envelope = scale(exp(t * (lorentz + t * gauss)), phasor(phase + t * shift))
-            put(signal, 0, n, add_product(zero(), envelope, parts(basis[m, n])))
-        transform(to_band, signal, 0, 0, moments, m)
+            put(signal, m, n, add_product(zero(), envelope, parts(basis[m, n])))
+        transform(to_band, signal, m, 0, out, m)
         for k in range(count):
-            put(out, m, k, get(moments, m, k))
+            put(moments, m, k, scale(load(parameters, block, m, 0), get(out, m, k)))
+    for row in range(COUNT, len(moments)):
+        order, leader = divmod(row, COUNT)
+        if leaders[order, leader] == leader:
+            for n in range(len(time_axis)):
+                total, t = zero(), time_axis[n]
+                for m in range(leader, COUNT):
+                    if leaders[order, m] == leader:
+                        amplitude = load(parameters, block, m, 0), broadcast(0.0)
+                        total = add_product(total, amplitude, get(signal, m, n))
+                put(signal, COUNT, n, scale(broadcast(t if order == 1 else t * t), total))
+            transform(to_band, signal, COUNT, 0, moments, row)
     for p in range(len(effects)):
-        first, start = True, ORDERS[effects[p]] * count
+        first, order, factor = True, ORDERS[effects[p]], parts(FACTORS[effects[p]])
         for m in range(COUNT):
-            if members[p, m]:
-                factor = scale(load(parameters, block, m, 0), parts(FACTORS[effects[p]]))
+            if members[p, m] and leaders[order, m] == m:
                 for k in range(count):
                     total = zero() if first else get(out, COUNT + p, k)
-                    put(out, COUNT + p, k, add_product(total, factor, get(moments, m, start + k)))
+                    moment = get(moments, order * COUNT + m, k)
+                    put(out, COUNT + p, k, add_product(total, factor, moment))
                 first = False
+
+
+def _leaders(members: Array, effects: Array) -> Array:
+    """(order, metabolite): the first one that no parameter of that order tells from it."""
+    leaders = np.tile(np.arange(COUNT, dtype=np.int64), (3, 1))
+    for order in 1, 2:
+        ties = members[ORDERS[effects] == order]
+        leaders[order] = (ties[:, :, None] == ties[:, None]).all(axis=0).argmax(axis=0)
+    return leaders
 
 
 @inline
@@ -165,8 +188,8 @@ def _step(
 
 
 @kernel(
-    f"void({LANES}, {LANES}, Tuple(({REAL}, i8[::1], {COMPLEX}, f4[::1], {COMPLEX})), {REAL},"
-    f" {BASELINE}, i8, UniTuple({LANES}, 2), UniTuple({LANES}, 3), {BLOCKS}, {LANES})"
+    f"void({LANES}, {LANES}, Tuple(({REAL}, i8[::1], {COMPLEX}, f4[::1], {COMPLEX}, i8[:,::1])),"
+    f" {REAL}, {BASELINE}, i8, UniTuple({LANES}, 2), UniTuple({LANES}, 3), {BLOCKS}, {LANES})"
 )
 def _solve(
     data: Array,
@@ -212,8 +235,9 @@ def solve(
     compiled.load(__name__)
     blocks, parameters, (count, k), size = packed(data), pack(start), data.shape, start.shape[1]
     jacobians = empty(len(blocks) * (size + 1), 2 * k).reshape(-1, size + 1, 2 * k, WIDTH)
-    weights, room = empty(len(blocks), k + 2), (empty(1, 2 * len(model[3])), empty(COUNT, 6 * k))
-    settings = model, priors, baseline_tables(variances), iterations
+    weights = empty(len(blocks), k + 2)
+    room = empty(COUNT + 1, 2 * len(model[3])), empty(3 * COUNT, 2 * k)
+    settings = (*model, _leaders(*model[:2])), priors, baseline_tables(variances), iterations
     _solve(blocks, parameters, *settings, room, _system(size + 1), jacobians, weights)
     return unpacked(parameters, count).astype(float), jacobians, unpack_weights(weights, count)
 
