@@ -25,6 +25,7 @@ COMMANDS = {
     "agreement": ("agreement:agreement", "Measure the agreement between MRSI readers."),
     "install-stan": ("install_stan:install_stan", "Install CmdStan, for the Stan engine."),
 }
+IMAGE_COMMANDS = ("fit", "volumes", "compare", "change", "outlines")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,6 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # collector would go through them all several times, and again at the exit.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        if set(sys.argv[1:2]) & set(IMAGE_COMMANDS):
+            _import_nibabel_alone()
     for stream in sys.stdout, sys.stderr:
         # Redirected output on Windows is in a code page that lacks most characters.
         if isinstance(stream, io.TextIOWrapper):
@@ -57,3 +60,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         message = str(error)
     print(message, file=sys.stderr)
     return 2
+
+
+def _import_nibabel_alone() -> None:
+    """It would import pydicom, for header extensions that no command reads, in 0.15 s."""
+    if "pydicom" not in sys.modules:
+        sys.modules["pydicom"] = None  # type: ignore[assignment]
+        try:
+            import nibabel  # noqa: F401
+        finally:
+            del sys.modules["pydicom"]
