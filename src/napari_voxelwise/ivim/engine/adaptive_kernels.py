@@ -69,25 +69,30 @@ def average_alike(
         row, column = places[block, 0], places[block, 1]
         own = _three_planes(own_guide, row, 0, column)
         scale = tolerance[0] + tolerance[1] * load(own_guide, row, VARIANCE, column)
-        total, variance = broadcast(1e-30), broadcast(0.0)
+        # The processor overlaps the turns of two short loops better than those of one long one.
         for k in range(len(offsets)):
             r, c = row + offsets[k, 0], column + offsets[k, 1]
             gap = add_scaled(own, -1.0, _three_planes(guide, r, 0, c))
             distance = dot(gap, gap) / (scale + tolerance[2] * load(guide, r, VARIANCE, c))
-            share = exp(nearness[k] - maximum(distance - 0.5, 0.0))
-            weight = share * load(precision, r, 0, c)
+            store(weights, 0, k, 0, nearness[k] - maximum(distance - 0.5, 0.0))
+        total, variance = broadcast(1e-30), broadcast(0.0)
+        for k in range(len(offsets)):
+            share = exp(load(weights, 0, k, 0))
+            weight = share * load(precision, row + offsets[k, 0], 0, column + offsets[k, 1])
             store(weights, 0, k, 0, weight)
             total += weight
             variance += weight * share
-        # Three planes at a time keep the processor busy; the last three may overlap the others.
-        for start in range(0, values.shape[1], 3):
-            plane = min(start, values.shape[1] - 3)
-            sums = (broadcast(0.0), broadcast(0.0), broadcast(0.0))
+        # Twice three planes at a time fill its registers; the last ones may overlap the others.
+        for start in range(0, values.shape[1], 6):
+            first, second = min(start, values.shape[1] - 3), min(start + 3, values.shape[1] - 3)
+            sums = others = (broadcast(0.0), broadcast(0.0), broadcast(0.0))
             for k in range(len(offsets)):
-                value = _three_planes(values, row + offsets[k, 0], plane, column + offsets[k, 1])
-                sums = add_scaled(sums, load(weights, 0, k, 0), value)
-            for j, mean in enumerate(scaled(1.0 / total, sums)):
-                store(result, block, plane + j, 0, mean)
+                r, c, weight = row + offsets[k, 0], column + offsets[k, 1], load(weights, 0, k, 0)
+                sums = add_scaled(sums, weight, _three_planes(values, r, first, c))
+                others = add_scaled(others, weight, _three_planes(values, r, second, c))
+            for plane, found in (first, sums), (second, others):
+                for j, mean in enumerate(scaled(1.0 / total, found)):
+                    store(result, block, plane + j, 0, mean)
         store(result, block, values.shape[1], 0, variance / total / total)
 
 
