@@ -99,20 +99,15 @@ def phasor(angle: Lanes) -> Complex:
 def transform(matrix: Array, source: Array, i: int, start: int, target: Array, j: int) -> None:
     """Row `j` of `target` = a plain complex `matrix` times row `i` of `source` from `start` on."""
     last = len(matrix) - 1
-    # Four sums at once keep the processor's multipliers busy.
-    for a in range(0, last + 1, 4):
-        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-        sum_a = sum_b = sum_c = sum_d = zero()
+    # Two sums at once keep the processor's multipliers busy, and more would overflow its registers.
+    for a in range(0, last + 1, 2):
+        b, sum_a, sum_b = min(a + 1, last), zero(), zero()
         for n in range(matrix.shape[1]):
             z = get(source, i, start + n)
             sum_a = add_product(sum_a, z, parts(matrix[a, n]))
             sum_b = add_product(sum_b, z, parts(matrix[b, n]))
-            sum_c = add_product(sum_c, z, parts(matrix[c, n]))
-            sum_d = add_product(sum_d, z, parts(matrix[d, n]))
         put(target, j, a, sum_a)
         put(target, j, b, sum_b)
-        put(target, j, c, sum_c)
-        put(target, j, d, sum_d)
 
 
 @inline
