@@ -1,8 +1,10 @@
 """adaptive: each voxel is fitted together with the neighbours that decay like it."""
 
+import math
 import threading
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import cast
 
 import numpy as np
@@ -18,9 +20,8 @@ from napari_voxelwise.ivim.methods.adaptive.tuning import TUNING, Tuning
 from napari_voxelwise.ivim.methods.base import Estimate, Method, Run, Settings
 from napari_voxelwise.ivim.models import IVIM
 from napari_voxelwise.parallel import Pool
-from napari_voxelwise.progress import part
 
-BATCH = 32768  # in smaller ones, threads wait for each other between numpy's calls
+BATCH = 16384  # in smaller ones, threads wait for each other between numpy's calls
 NAMED_IMAGES = 3
 
 _lock = threading.Lock()
@@ -59,6 +60,16 @@ class Findings:
                 self.shapes.add_slice(curves, k)
                 self.added[k] = True
 
+    def screened(self, curves: Curves, pool: Pool) -> Curves:
+        """The same voxels without corrupted images, once all the slices around them are added."""
+        own, around = _slices(curves)
+        for k in around:
+            self.add_slice(k)
+        if not (self._volumes & ~self.valid[own]).any():
+            return curves
+        how = self._volumes, pool
+        return gather(self.series, curves.voxels, *how, valid=self.valid, keep_all=True)
+
     def posteriors(self, curves: Curves, fit: Callable[[Curves], Array]) -> Array:
         """`fit` (rows, n) of the curves. With a cache, no voxel is fitted twice."""
         if not len(self._known):
@@ -73,17 +84,7 @@ class Findings:
 def estimate(roi: Curves, _: Settings, run: Run, tuning: Tuning = TUNING) -> Estimate:
     """Looks at the whole of the ROI's slices and of those beside them, whatever the ROI's shape."""
     found, model = _findings(run, tuning), run.model
-    shapes, valid, depth = found.shapes, found.valid, roi.shape[0]
-    edges = np.searchsorted(roi.voxels, np.arange(depth + 1) * np.prod(roi.shape[1:]))
-    own = np.flatnonzero(np.diff(edges))
-    slices = np.unique(np.add.outer(own, [-1, 0, 1]).clip(0, depth - 1))
-    new = slices[~found.added[slices]].tolist()
-    run.pool.map(found.add_slice, new, part(run.progress, 0, 0.5), "Finding borders")
-    corrupted = [[int(slices[k]), int(v)] for k, v in np.argwhere(run.volumes & ~valid[slices])]
-    if (run.volumes & ~valid[own]).any():
-        waiting = part(run.progress, 0.5, 0.5)
-        roi = gather(run.series, roi.voxels, run.volumes, run.pool, waiting, valid, keep_all=True)
-
+    shapes, (own, slices) = found.shapes, _slices(roi)
     size = len(model.estimated), len(roi)
     values, low, high = (np.empty(size, np.float32).T for _ in range(3))
     at_bound, undetermined = (np.empty(size, bool).T for _ in range(2))
@@ -92,15 +93,21 @@ def estimate(roi: Curves, _: Settings, run: Run, tuning: Tuning = TUNING) -> Est
     fit = partial(_fit, shapes=shapes, prior=Prior(model, tuning), tuning=tuning)
 
     def fit_batch(batch: slice) -> None:
-        rows = found.posteriors(roi.of(batch), fit)
+        rows = found.posteriors(found.screened(roi.of(batch), Pool(1)), fit)
         value, below, above, prior_share = (each.T for each in np.split(rows[:-1], 4))
         values[batch], low[batch], high[batch], converged[batch] = value, below, above, rows[-1]
         at_bound[batch] = (value <= lowest) | (value >= highest)
         sd = (above - below) / (2 * SDS_IN_95)
         undetermined[batch] = (prior_share > 0.5) | model.undetermined(value, sd)
 
-    runs = run.pool.batches(len(roi), BATCH)
-    run.pool.map(fit_batch, runs, part(run.progress, 0.5, 1), "Fitting")
+    # Adding slices holds the GIL far more than fitting does, so they alternate, with slices ahead.
+    lead, area = run.pool.threads + 1, math.prod(roi.shape[1:])
+    tasks = [(k - lead, partial(found.add_slice, k)) for k in slices if not found.added[k]]
+    for batch in run.pool.batches(len(roi), BATCH):
+        tasks.append((roi.voxels[batch][-1] // area, partial(fit_batch, batch)))
+    run.pool.map(lambda task: task[1](), sorted(tasks, key=itemgetter(0)), run.progress, "Fitting")
+    roi = found.screened(roi, run.pool)
+    corrupted = [[slices[k], int(v)] for k, v in np.argwhere(run.volumes & ~found.valid[slices])]
     if len(roi.b_values) <= len(model.estimated) + 1:
         # Any one image's error would pass for a rate such as D*, and leave no residual.
         undetermined |= [parameter.logarithmic for parameter in model.estimated]
@@ -113,6 +120,13 @@ def estimate(roi: Curves, _: Settings, run: Run, tuning: Tuning = TUNING) -> Est
     notes = _notes(corrupted, run.series.b_values)
     flags = converged, at_bound, undetermined
     return Estimate(values, *flags, low, high, {}, diagnostics, notes, roi)
+
+
+def _slices(curves: Curves) -> tuple[Array, list[int]]:
+    """Those that hold the voxels; and those with the ones beside them."""
+    depth, area = curves.shape[0], math.prod(curves.shape[1:])
+    own = np.flatnonzero(np.diff(np.searchsorted(curves.voxels, np.arange(depth + 1) * area)))
+    return own, np.unique(np.add.outer(own, [-1, 0, 1]).clip(0, depth - 1)).tolist()
 
 
 def _choices(run: Run, tuning: Tuning) -> tuple[object, ...]:
