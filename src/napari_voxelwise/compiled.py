@@ -57,6 +57,8 @@ def kernel(
 
 def load(*modules: str, progress: Progress = silent) -> None:
     """Make the kernels of these modules ready, and say why if that takes long."""
+    if all(_pending.get(module) == [] for module in modules):
+        return
     start = time.monotonic()
     for finished in begin(*modules):
         while not finished.wait(0.05):

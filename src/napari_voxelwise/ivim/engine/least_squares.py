@@ -110,12 +110,10 @@ class Solver:
         steps: int = FINAL_STEPS,
     ) -> Array:
         """Take a few steps from each start, then follow the best. Uses b-values from `first`."""
-        kernel = descent.KERNELS[model.name]
-        if not kernel.signatures:
-            compiled.load(*kernels(model))
+        compiled.load(*kernels(model))
         scouting = [4 * max(len(free) - 2, 1)] * len(starts) if len(starts) > 1 else []
         result = simd.empty(len(self._mean), descent.VALUES + 2 * len(free))
-        kernel(
+        descent.KERNELS[model.name](
             self._b_values[first:],
             *(np.ascontiguousarray(each[:, first:]) for each in (self._mean, self._count)),
             self._floor,

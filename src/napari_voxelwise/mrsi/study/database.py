@@ -22,7 +22,7 @@ from napari_voxelwise.progress import Progress
 APPLICATION_ID = int.from_bytes(b"VXWS")
 VERSION = 2
 MAX_ARRAY_BYTES = 900 * 2**20
-PIECE = 2**16  # bytes
+PIECE = 2**17  # bytes
 Result = TypeVar("Result")
 
 # Rows are only ever added, and each has a key that is the same in every copy of the study.
