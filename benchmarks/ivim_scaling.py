@@ -1,4 +1,7 @@
-"""How IVIM fits scale with threads and voxels, and their memory."""
+"""How IVIM fits scale: `python -m benchmarks.ivim_scaling [speed] [samplers]`.
+
+The second part fits the largest series by the sampled methods, which takes minutes.
+"""
 
 import multiprocessing
 import time
@@ -8,23 +11,25 @@ from functools import partial
 import numpy as np
 import psutil
 
-from benchmarks.harness import best_time, print_table
+from benchmarks.harness import best_time, is_wanted, print_table
 from napari_voxelwise import ivim
 
 wall_time = partial(best_time, clock=time.perf_counter)
+SAMPLED = [name for name, method in ivim.METHODS.items() if "stan" in method.engines]
+
+
+def by_threads(series, method):
+    """Seconds on one thread and on two, in turns, so that both meet the same load."""
+    fit = partial(ivim.fit, series, method, np.ones(series.shape, bool), 0)
+    turns = range(1 if method in SAMPLED else 5)
+    return np.min([[wall_time(partial(fit, n), 1) for n in (1, 2)] for _ in turns], axis=0)
 
 
 def threads_and_voxels():
     small, large = (ivim.phantoms.make("head-neck", shape=(128, 128, n)).series for n in (1, 10))
     rows = []
     for method in ivim.METHODS:
-        one, ten = (
-            [
-                wall_time(partial(ivim.fit, series, method, np.ones(series.shape, bool), 0, n), 2)
-                for n in (1, 2)
-            ]
-            for series in (small, large)
-        )
+        one, ten = (by_threads(series, method) for series in (small, large))
         rows.append((method, one[1], one[0] / one[1], ten[1], ten[0] / ten[1], ten[0] / one[0]))
     columns = ["Method", "One slice, s", "Gain of 2 threads", "Ten slices, s", "Gain of 2 threads"]
     print_table("128 x 128 slices, every voxel", [*columns, "Ten over one"], rows)
@@ -50,17 +55,20 @@ def fit_largest(method):
     return method, fitting.result().record["voxels"], time.perf_counter() - start, peak / 1e9
 
 
-def memory():
+def memory(methods):
     fresh = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, fresh, max_tasks_per_child=1) as processes:
-        rows = list(processes.map(fit_largest, ivim.METHODS))
+        rows = list(processes.map(fit_largest, methods))
     print_table("A 256 x 256 x 40 x 16 series", ["Method", "Voxels", "Seconds", "Peak GB"], rows)
 
 
 def main():
     ivim.warm_up()
-    threads_and_voxels()
-    memory()
+    if is_wanted("speed"):
+        threads_and_voxels()
+        memory([name for name in ivim.METHODS if name not in SAMPLED])
+    if is_wanted("samplers"):
+        memory(SAMPLED)
 
 
 if __name__ == "__main__":
