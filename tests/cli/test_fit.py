@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 
 import nibabel
 import numpy as np
@@ -22,6 +24,17 @@ def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_image("dwi.nii", Image(TRUTH.signal, TRUTH.affine))
     write_image("liver.nii", Image(TRUTH.signal[..., 0] > 3000, TRUTH.affine))
+
+
+@pytest.mark.parametrize("dicom", [False, True])
+def test_the_command_imports_pydicom_only_to_write_dicom(tmp_path, dicom):
+    program = "import sys; from napari_voxelwise.cli import main; "
+    program += "print(main(), 'pydicom' in sys.modules)"
+    source = ["dwi.nii", *BVALS]
+    if dicom:
+        source = [scanner.save(tmp_path / "dicom", scanner.classic(TRUTH, "siemens")), "--seg"]
+    printed = subprocess.check_output([sys.executable, "-c", program, "fit", *source, *FIT[2:]])
+    assert printed.decode().split()[-2:] == ["0", str(dicom)]
 
 
 def test_it_writes_what_python_computes(tmp_path):

@@ -55,6 +55,19 @@ def test_a_corrupted_image_is_named_and_left_out(volume):
     assert maps["S0"].mean() == pytest.approx(fit(case("Five tissues"))["S0"].mean(), rel=0.015)
 
 
+def test_a_corrupted_image_is_left_out_whichever_batch_holds_its_slice():
+    clean = ivim.phantoms.make("abdomen", shape=(64, 64, 7)).series
+    signal = clean.signal.copy()
+    signal[:, :, 5, 4] *= 0.4
+    series = ivim.Series(signal, clean.b_values, clean.affine)
+    one, three = (ivim.fit(series, threads=threads) for threads in (1, 3))
+    assert one.record["diagnostics"]["corrupted_images"] == [{"slice": 6, "volume": 5}]
+    for name in one:
+        np.testing.assert_array_equal(one[name], three[name])
+    errors = (np.nanmedian(maps["rmse"][:, :, 5]) for maps in (three, ivim.fit(clean)))
+    assert next(errors) == pytest.approx(next(errors), rel=0.1)
+
+
 @pytest.mark.parametrize("snr", [60, 200])
 def test_very_fast_perfusion_is_not_taken_for_a_corrupted_image(snr):
     phantom = ivim.phantoms.make("pelvis", snr)
