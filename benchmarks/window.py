@@ -36,7 +36,7 @@ def watch(action, *ends):
         if len(beats) == 1:
             action()
         elif ends[len(times)]():
-            times.append(beats[-1] - beats[0])
+            times.append(time.perf_counter() - beats[0])
         if len(times) == len(ends) or beats[-1] - beats[0] > PATIENCE:
             timer.stop()
             loop.quit()
@@ -91,6 +91,7 @@ class Window:
         """
 
         def painted():
+            QApplication.sendPostedEvents(None, QEvent.Type.UpdateRequest)
             return not compat.is_paint_due(self.viewer)
 
         ends = shown or self.settled, painted, settled or self.settled, painted

@@ -23,10 +23,11 @@ def run(paths: Sequence[Path]) -> None:
     import napari
     from qtpy.QtCore import QTimer
 
-    from napari_voxelwise.gui.viewer import docks
+    from napari_voxelwise.gui.viewer import compat, docks
     from napari_voxelwise.ivim.opening import Drop
 
     widget = docks.show_docked(viewer, docks.FITTING)
+    compat.loading_units()
     widget.view_bar.mouse_action.setChecked(True)
     # The window waits a moment for its image: each step on the way would repaint all of it.
     waiting = QTimer(widget, singleShot=True)

@@ -322,11 +322,13 @@ class Exam:
             fits[fits.index(old)] = replace(new, key=old.key, live=old.live)
         return replace(self, fits=tuple(_named(fits)))
 
-    def prepare(self, request: FitRequest, slice_index: int, progress: Progress = silent) -> None:
-        """Do ahead whatever makes a fit within this slice quick."""
+    def prepare(
+        self, request: FitRequest, index: int, threads: int | None, progress: Progress = silent
+    ) -> None:
+        """Do ahead whatever makes a fit within the slice of this index quick."""
         settings = METHODS[request.method].settings(**request.settings)
         how = request.method, request.model, settings
-        prepare(self.series, *how, slice_index, self.cache, progress)
+        prepare(self.series, *how, index, self.cache, progress, threads)
         _ = self.series.body
 
     def refitted(self, request: FitRequest, progress: Progress = silent) -> Fit:

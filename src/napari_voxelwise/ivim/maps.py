@@ -105,6 +105,10 @@ class Grids(Mapping[str, Array]):
     def __len__(self) -> int:
         return len(self._values)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._shape[axis] for axis in np.argsort(self._axes))
+
     def mask(self) -> Array:
         return self._grid(np.ones(len(self._voxels), bool), False)
 
@@ -188,6 +192,10 @@ class Maps(Mapping[str, Array]):
         described = {key: self.description["descriptions"][name][key] for key in DESCRIBED}
         described["dicom"] = described["dicom"] and tuple(described["dicom"])
         return Parameter(name, **described)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.arrays.shape if isinstance(self.arrays, Grids) else self["D"].shape
 
     @property
     def mask(self) -> Array:

@@ -79,6 +79,7 @@ class RoiRow(NamedTuple):
 COLUMNS = RoiRow._fields
 PERCENTILES = {"minimum": 0, "p5": 5, "p10": 10, "p25": 25, "median": 50, "p75": 75, "p95": 95}
 ESTIMATE_COLUMNS = ("estimate", "estimate_low", "estimate_high")
+SIZE_COLUMNS = ("roi_voxels", "volume_mm3", "diameter_mm")
 IN_PARAMETER_UNITS = (*ESTIMATE_COLUMNS, "mean", "sd", *PERCENTILES, "bias", "mae")
 
 
@@ -102,10 +103,10 @@ def roi_table(
         where = voxels_of(roi.mask)
         size: dict[str, Any] = {}
         for maps in fits:
-            if roi.mask.shape != maps["D"].shape:
+            if roi.mask.shape != maps.shape:
                 raise InputError(
                     f"The ROI {roi.name} has shape {roi.mask.shape}, "
-                    f"but the maps have shape {maps['D'].shape}."
+                    f"but the maps have shape {maps.shape}."
                 )
             size = size or size_columns(where, roi.mask.shape, maps.affine)
             include_high_b = maps.record.get("settings", {}).get("include_high_b", False)
@@ -126,6 +127,7 @@ def estimates_by_model(rows: Iterable[RoiRow]) -> dict[str, dict[str, dict[str, 
 
 
 def size_columns(where: Voxels, shape: Shape, affine: Array) -> dict[str, Any]:
+    """The `SIZE_COLUMNS`."""
     return {
         "roi_voxels": len(where[0]),
         "volume_mm3": len(where[0]) * geometry.voxel_volume(affine),
@@ -140,8 +142,9 @@ def longest_diameter(where: Voxels, shape: Shape, affine: Array) -> float:
     # Only the two ends of each row can be furthest apart.
     first = np.full((shape[axis], shape[u]), shape[v])
     last = np.full_like(first, -1)
-    np.minimum.at(first, (where[axis], where[u]), where[v])
-    np.maximum.at(last, (where[axis], where[u]), where[v])
+    row = where[axis] * shape[u] + where[u]
+    np.minimum.at(first.reshape(-1), row, where[v])
+    np.maximum.at(last.reshape(-1), row, where[v])
     longest = 0.0
     for index in np.flatnonzero(last.max(axis=1) >= 0):
         rows = np.flatnonzero(last[index] >= 0)
@@ -200,17 +203,18 @@ def _map_statistics(
     maps: Maps, where: Voxels, truth: Mapping[str, Array]
 ) -> dict[str, dict[str, Any]]:
     """The columns that describe each parameter's map."""
-    flags = finite(maps["flags"][where])
-    shared = {"rmse": _mean(finite(maps["rmse"][where])), "flagged": _mean(flags > 0)}
+    maps = maps.within(where)
+    flags = finite(maps["flags"])
+    shared = {"rmse": _mean(finite(maps["rmse"])), "flagged": _mean(flags > 0)}
     true = {name: truth[name][where] for name in maps.parameters if name in truth}
     for parameter, inputs, function in model_named(maps.model).derived:
         if set(inputs) <= set(true):
             true.setdefault(parameter.name, function(*(true[name] for name in inputs)))
     columns = {}
     for name in maps.parameters:
-        estimates = maps[name][where]
+        estimates = maps[name]
         values = finite(estimates)
-        doubtful = np.count_nonzero(maps.undetermined(name, where) | maps.at_bound(name, where))
+        doubtful = np.count_nonzero(maps.undetermined(name) | maps.at_bound(name))
         numbers: dict[str, Any] = shared | _distribution(values)
         numbers |= {"voxels": len(values), "fitted_voxels": len(flags)}
         numbers["undetermined_voxels"] = float(doubtful / len(flags)) if len(flags) else nan
@@ -227,8 +231,10 @@ def _distribution(values: Array) -> dict[str, float]:
         return {}
     # numpy sorts faster than it selects several percentiles from unsorted values.
     ordered = np.sort(values)
-    levels = np.percentile(ordered, list(PERCENTILES.values())).tolist()
-    numbers = dict(zip(PERCENTILES, levels, strict=True))
+    places = np.multiply(list(PERCENTILES.values()), (len(values) - 1) / 100)
+    below, above = (ordered[side(places).astype(int)] for side in (np.floor, np.ceil))
+    levels = below + (above - below) * (places % 1)
+    numbers = dict(zip(PERCENTILES, levels.tolist(), strict=True))
     mean = _mean(values)
     deviations = values - mean
     squares = deviations * deviations

@@ -53,7 +53,10 @@ def summarise(
     estimate = estimate_for(roi, model, include_high_b)
     rows = statistics.roi_table(fits, [roi], exam.truth, estimate_for=estimate_for)
     by_name = {maps.name: maps for maps in fits}
-    size = statistics.size_columns(voxels_of(roi.mask), series.shape, series.affine)
+    if rows:
+        size = {name: getattr(rows[0], name) for name in statistics.SIZE_COLUMNS}
+    else:
+        size = statistics.size_columns(voxels_of(roi.mask), series.shape, series.affine)
     return RoiSummary(roi, size["roi_voxels"], estimate, by_name, rows, size)
 
 

@@ -59,6 +59,7 @@ class FittingWidget(QWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self.viewer = compat.unwrap(napari_viewer)
+        speed.shorten_collections(self.viewer)
         self.layers = ExamLayers.of(self.viewer)
         self.state, self.tasks = self.layers.state, TaskRunner(self)
         self.status, self.autosaver = StatusArea(self.tasks), Autosaver.of(self.state)
@@ -78,7 +79,6 @@ class FittingWidget(QWidget):
         self.layers.panes.show()
         self.warming = TaskRunner(self)
         self._warm()
-        compat.loading_units()
 
     @property
     def busy(self) -> bool:
@@ -284,6 +284,8 @@ class FittingWidget(QWidget):
         speed.shorten_collections(self.viewer)
         if again:
             self.warming.refresh(self._warming_work, self._warm)
+        else:
+            self.layers.prepare()
 
     def _opened(self) -> None:
         if self.state.exam is not None:
@@ -365,6 +367,7 @@ def _wait(_: Progress) -> bool:
 
 def _warm_up(progress: Progress) -> None:
     time.sleep(0.1)  # until the window has been painted
+    compat.loading_units().join()
     compat.preload()
     ivim.warm_up(progress)
     import_module("pyqtgraph")  # or the first tab with a plot would stall on it

@@ -42,11 +42,12 @@ def put_above_canvas(viewer: Any, widget: Any) -> None:
 def one_layout(viewer: Any) -> Iterator[None]:
     """Size the canvas once, after the block: it is painted anew for each size that it is given."""
     layout = viewer.window._qt_viewer.dims.parentWidget().layout()
+    enabled = layout.isEnabled()
     layout.setEnabled(False)
     try:
         yield
     finally:
-        layout.setEnabled(True)
+        layout.setEnabled(enabled)
         layout.update()
         for slider, _ in sliders(viewer):  # or a label that napari widened stays under its button
             slider.layout().invalidate()

@@ -65,6 +65,9 @@ class DeferredUpdates(QObject):
     def preparing(self) -> bool:
         return bool(self._preparations)
 
+    def __contains__(self, update: Update) -> bool:
+        return update in self._waiting
+
     def add(self, *updates: Update) -> None:
         """An update that is already waiting is not added twice."""
         self._waiting.extend(update for update in updates if update not in self._waiting)
@@ -186,6 +189,8 @@ class LayerGroup(QObject):
         if (layer := self.layers.get(key)) is None:
             ndim = data.ndim if kind.__name__ in ("Image", "Labels") else 3
             layer = kind(data, **options, **self._options(source, ndim - options.get("rgb", 0)))
+            if kind.__name__ == "Labels":
+                speed.delay_polygon(layer)
             speed.insert_unselected(self.viewer, layer, self._index(key))
             self._hold(key, layer)
             return layer

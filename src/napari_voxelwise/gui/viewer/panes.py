@@ -124,7 +124,7 @@ class Panes(QObject):
         """A single view has its title there too, so that the canvas keeps its size."""
         if texts == self.titles:
             return
-        self.titles = texts
+        before, self.titles = self.titles, texts
         while len(self._marks) < len(texts):
             title = QLabel(alignment=Qt.AlignmentFlag.AlignCenter, wordWrap=True)
             title.setTextFormat(Qt.TextFormat.PlainText)
@@ -135,11 +135,13 @@ class Panes(QObject):
             title.setText("\n")
             title.setMinimumHeight(title.heightForWidth(100))
             self._marks.append((title, _Cross(self._canvas)))
-        with compat.one_layout(self._viewer):
-            for index, (title, _) in enumerate(self._marks):
-                title.setText(texts[index] if index < len(texts) else "")
-                title.setVisible(index < len(texts))
-            self.set_covered(self._covered)
+        for index, (title, _) in enumerate(self._marks):
+            title.setText(texts[index] if index < len(texts) else "")
+        if len(texts) != len(before):
+            with compat.one_layout(self._viewer):
+                for index, (title, _) in enumerate(self._marks):
+                    title.setVisible(index < len(texts))
+                self.set_covered(self._covered)
 
     def _follow_mouse(self) -> None:
         if not self._pointing or (pane := self.under_mouse) is None:

@@ -62,6 +62,17 @@ def make_brush_circle(viewer: Any) -> None:
         circle.visible = False
 
 
+def delay_polygon(labels: Any) -> None:
+    """The polygon tool's outline takes half the time of a new layer. It is made at first use."""
+    labels._overlays["polygon"].visible = False
+    labels.events.mode.connect(_show_polygon)
+
+
+def _show_polygon(event: Any) -> None:
+    if event.source.mode == "polygon":
+        event.source._overlays["polygon"].visible = True
+
+
 class _Controls(dict[Any, Any]):
     """napari's controls by layer. Those that it asks for and lacks are made then."""
 
@@ -72,6 +83,7 @@ class _Controls(dict[Any, Any]):
     def __missing__(self, layer: Any) -> Any:
         if layer in self._container.viewer.layers:
             self._container._add(SimpleNamespace(value=layer))
+            self[layer]._on_mode_change(SimpleNamespace(mode=layer._mode))  # they assume the first
         else:  # only to be deleted
             self[layer] = QWidget()
             self._container.addWidget(self[layer])

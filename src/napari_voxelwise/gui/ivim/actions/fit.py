@@ -75,6 +75,8 @@ class Fitting(Action):
         }
         done = partial(self._show, exam, bool(methods), notes, time.perf_counter())
         self.tasks.run(work, done, "Fitting", questions)
+        self.layers.maps.expect(True)
+        self.tasks.when_free(partial(self.layers.maps.expect, False))
 
     def _show(
         self, exam: Exam, comparing: bool, notes: Sequence[str], started: float, fits: list[Fit]

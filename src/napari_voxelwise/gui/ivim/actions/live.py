@@ -1,5 +1,6 @@
 """The default method's map of the ROIs, which follows the brush with no click."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from napari_voxelwise.gui.ivim.tabs.roi_table import RoiResults
 from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
 from napari_voxelwise.ivim.exam import Fit, FitRequest
 from napari_voxelwise.ivim.series import Series
+from napari_voxelwise.parallel import thread_count
 from napari_voxelwise.progress import Progress
 from napari_voxelwise.reports.roi_summary import RoiSummary
 
@@ -44,7 +46,7 @@ class LiveFitting(Action):
         state.rois_changed.connect(self._rois_changed)
         state.drag_ended.connect(self._show)
         self._pause = QTimer(self, singleShot=True, interval=PAUSE_MS, timeout=self._prepare_soon)
-        self.tasks.busy_changed.connect(self._refresh)
+        self.tasks.busy_changed.connect(self._busy_changed)
         for signal in (state.series_changed, state.choices_changed):
             signal.connect(self._inputs_changed)
         self.layers.images.appeared.connect(self._prepare_soon)
@@ -67,6 +69,7 @@ class LiveFitting(Action):
         if edited or regrouped:
             self._wanted = True
             self._refresh()
+            self._give_way()
 
     def _inputs_changed(self) -> None:
         """A live map of other images or choices goes at once, since it is never marked stale."""
@@ -78,6 +81,10 @@ class LiveFitting(Action):
                 self.state.remove_fit(live)
         self._refresh()
         self._prepare_soon()
+
+    def _busy_changed(self) -> None:
+        self._refresh()
+        self._give_way()
 
     def _refresh(self) -> None:
         if self._wanted:
@@ -128,12 +135,17 @@ class LiveFitting(Action):
     def _prepare_soon(self) -> None:
         self.preparing.refresh(self._prepare, self._was_prepared)
 
-    def _was_prepared(self, index: int | None) -> None:
-        if index is not None:
+    def _give_way(self) -> None:
+        """Stop preparing for now. What is done so far is kept."""
+        self.preparing.refresh(self._prepare, self._was_prepared, restart=True)
+
+    def _was_prepared(self, done: Callable[[], None] | None) -> None:
+        if done is not None:
+            done()
             self._prepare_soon()
 
     def _prepare(self) -> Work | None:
-        """Slices that are out of sight give way to whatever the user is waiting for."""
+        """Slices that are out of sight wait until all is quiet, and leave a core free."""
         exam, request = self.state.exam, self._request
         if exam is None or not exam.ready or not self.layers.images.on_screen:
             self._prepared = None
@@ -141,17 +153,18 @@ class LiveFitting(Action):
         series, here = exam.series, self.layers.images.slice_index
         if self._prepared is None or self._prepared[:2] != (series, request):
             self._prepared = series, request, set(range(series.shape[series.slice_axis]))
-        if not (left := self._prepared[2]):
+        if not (left := self._prepared[2]) or self.tasks.busy:
             return None
         index = min(left, key=lambda index: abs(index - here))
-        if index != here and (self.state.dragging or self.layers.busy or not self.tasks.idle):
+        occupied = self.layers.busy or not self.tasks.idle
+        if self.state.dragging or (occupied and (index != here or self._wanted)):
             self._pause.start()
             return None
-        left.remove(index)
+        threads = None if index == here else max(thread_count(None) - 1, 1)
 
-        def work(progress: Progress) -> int:
-            exam.prepare(request, index, progress)
-            return index
+        def work(progress: Progress) -> Callable[[], None]:
+            exam.prepare(request, index, threads, progress)
+            return partial(left.discard, index)
 
         return partial(_quietly, work)
 

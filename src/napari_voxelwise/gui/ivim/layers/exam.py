@@ -48,13 +48,6 @@ class ExamLayers(QObject):
         self.pointer = Pointer(self.group, self.state)
         self._links: dict[Any, LinkedLayer] = {}
         self.letters = OrientationLetters(viewer)
-        unseen = TextOverlay(position="bottom_left", opacity=0, box=False)
-        viewer.canvas.overlays.update(fitting_unseen=unseen)
-        # napari takes 4 ms for every character that it has not drawn before.
-        texts = [*textwrap.wrap(CHARACTERS, 4), ""]
-        drawn = (partial(unseen.update, {"text": text, "visible": bool(text)}) for text in texts)
-        self.group.updates.prepare(*self.letters.preparations(), *drawn)
-        self.group.updates.prepare(partial(speed.make_brush_circle, viewer))
         self.group.deleted.connect(self._deleted)
         self.panes.retitled.connect(self._describe)
 
@@ -65,6 +58,17 @@ class ExamLayers(QObject):
     @property
     def busy(self) -> bool:
         return self.group.updates.busy or self.rois.timer.isActive() or not self.panes.tasks.idle
+
+    def prepare(self) -> None:
+        """In pauses, draw unseen what napari is slow to draw the first time: 4 ms a character."""
+        if "fitting_unseen" in (overlays := self.viewer.canvas.overlays):
+            return
+        unseen = TextOverlay(position="bottom_left", opacity=0, box=False)
+        overlays.update(fitting_unseen=unseen)
+        texts = [*textwrap.wrap(CHARACTERS, 4), ""]
+        drawn = (partial(unseen.update, {"text": text, "visible": bool(text)}) for text in texts)
+        self.group.updates.prepare(*self.letters.preparations(), *drawn)
+        self.group.updates.prepare(partial(speed.make_brush_circle, self.viewer))
 
     def show(self) -> None:
         """Add whatever layers the exam lacks, if the viewer can be had."""
@@ -113,8 +117,9 @@ class ExamLayers(QObject):
             self.letters.set_visible(False)
         self._links.clear()
         self.group.clear(refill=self.state.exam is not None and self.group.has_viewer)
-        self.panes.show()
         self.show()
+        with compat.one_layout(self.viewer):
+            self.panes.show()
 
     def _release(self) -> bool:
         """Another widget wants the viewer. With the dock closed, the exams wait unseen."""
@@ -144,5 +149,5 @@ class ExamLayers(QObject):
             state.show_overlay(None)
 
     def _describe(self) -> None:
-        self.numbers.set_visible(bool(self.panes.contents))
+        self.numbers.set_visible(self.images.expected)
         self.visibility_changed.emit()

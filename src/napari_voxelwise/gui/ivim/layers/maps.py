@@ -75,6 +75,11 @@ class ImageLayers(QObject):
         return self._appeared and "series" in self._group.layers
 
     @property
+    def expected(self) -> bool:
+        """Whether the series has a layer or is about to. What surrounds the canvas comes first."""
+        return "series" in self._group.layers or self._add_series in self._group.updates
+
+    @property
     def underlay(self) -> Any:
         """The anatomy layer if it is showing, or else the series layer, if any."""
         anatomy = self._group.layers.get("anatomy")
@@ -233,6 +238,7 @@ class MapLayers(QObject):
         self._made: dict[str, tuple[object, ...]] = {}
         self._boxes: dict[str, tuple[slice, ...]] = {}
         self._limits: dict[str, tuple[float, float]] = {}
+        self._fitting = False
         self._steps = cache(lambda name: partial(self._update, name))  # so that each waits once
         state.display_changed.connect(self.show)
         state.tool_changed.connect(self._tool_changed)
@@ -260,11 +266,18 @@ class MapLayers(QObject):
         else:
             updates.add_later(*map(self._steps, others))
 
+    def expect(self, fitting: bool) -> None:
+        """Say whether a fit is running, so that a first map's layer can be made meanwhile."""
+        before, self._fitting = self._fitting, fitting
+        if fitting != before and self._state.maps is None:
+            self._group.updates.add(self.show)
+
     @property
     def _awaited(self) -> Parameter | None:
-        """The map that a stroke would bring, if none is there yet. Its layer is made ahead."""
+        """The map that a stroke or the running fit will bring, if none is there yet."""
         state = self._state
-        if state.maps is not None or not state.tool or state.method != DEFAULT_METHOD:
+        drawing = state.tool and state.method == DEFAULT_METHOD
+        if state.maps is not None or not (drawing or self._fitting):
             return None
         return MODELS[state.request(state.method).model].parameters.get(state.overlay or "")
 
@@ -281,6 +294,8 @@ class MapLayers(QObject):
             self._draw(name)
         if name != state.overlay or ("map", name) not in self._group.layers:
             return
+        if state.maps is None and not state.tool:  # painting it would slow the running fit
+            return
         if layer is None:  # one turn adds it, and the next shows it
             self._group.updates.add_first(self._steps(name))
             return
@@ -292,7 +307,7 @@ class MapLayers(QObject):
             # A map's shaders and its colour bar's each fill a turn when first drawn.
             self._group.updates.add(partial(setattr, layer.colorbar, "visible", True))
         # napari shows the selected layer's contrast slider and value.
-        if not self._outlining():
+        if drawn and not self._outlining():
             self._group.select(("map", name))
 
     def _outlining(self) -> bool:

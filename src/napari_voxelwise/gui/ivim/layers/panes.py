@@ -132,7 +132,7 @@ class PaneLayers(QObject):
 
     def _arrange(self) -> None:
         panes = [Pane(each.name, each.title, each.all_keys) for each in self.contents]
-        self.grid.arrange(panes)
+        self.grid.arrange(panes or [Pane("", "", ())] * self._images.expected)
         self.retitled.emit()
 
     def _retitle(self) -> None:

@@ -28,7 +28,7 @@ from napari_voxelwise.gui.widgets.controls import (
     row,
 )
 from napari_voxelwise.gui.widgets.settings_form import SettingsForm
-from napari_voxelwise.ivim.maps import MEASURES, method_label
+from napari_voxelwise.ivim.maps import MEASURES, method_label, parameters_of
 from napari_voxelwise.ivim.opening import SAMPLES
 from napari_voxelwise.reports import overlays
 
@@ -164,6 +164,7 @@ class FitPanel(QWidget):
         state.choices_changed.connect(self._show)
         state.series_changed.connect(self._show)
         state.fits_changed.connect(self._show)
+        state.active_roi_changed.connect(self._show)
 
     @property
     def form(self) -> SettingsForm:
@@ -188,8 +189,10 @@ class FitPanel(QWidget):
         on_stan = state.engine == "stan" and "stan" in method.engines
         only = " IVIM only." * (method.served == ("ivim",))
         self.summary.setText(method.summary + only + " Runs in Stan." * on_stan)
-        # The default's maps come unasked, and on a small screen their buttons need this room.
-        self.summary.setVisible(method.name != ivim.DEFAULT_METHOD or state.maps is None)
+        # On a small screen, the table needs this room.
+        self.summary.setVisible(
+            method.name != ivim.DEFAULT_METHOD or not (state.rois or state.maps)
+        )
         changed = state.settings[method.name] != method.settings()
         self.settings_button.setText("Settings (changed)" if changed else "Settings")
         self.scope.select(state.scope)
@@ -218,7 +221,8 @@ class MapBar(QWidget):
         column(self, row(self.maps, self.fit, stretch=self.maps))
         self.maps.chosen.connect(self._map_chosen)
         self.fit.currentIndexChanged.connect(self._fit_chosen)
-        state.display_changed.connect(self._show)
+        for signal in (state.display_changed, state.choices_changed):
+            signal.connect(self._show)
         self._show()
 
     def _map_chosen(self, name: str) -> None:
@@ -228,18 +232,22 @@ class MapBar(QWidget):
         self._state.show_fit(self.fit.value)
 
     def _show(self) -> None:
+        """Before any fit it is greyed out, so that the first map moves nothing."""
         state, maps = self._state, self._state.maps
-        self.setVisible(maps is not None)
-        if maps is None:
-            return
+        self.setVisible(state.exam is not None)
+        self.setEnabled(maps is not None)
+        coming = ivim.MODELS[state.request(state.method).model].parameters
+        parameters = parameters_of([maps]) if maps else coming
         choices = {}
-        for name in overlays.names(maps, state.parameter):
-            if name in maps.parameters:
-                own = maps.parameter(name)
+        for name in overlays.names(maps, state.parameter) if maps else coming:
+            if (own := parameters.get(name)) is not None:
                 choices[name] = own.label, f"Show or hide the {own.meaning}."
             elif name not in MEASURES:
                 choices[name] = name, f"Show or hide the map of {name}."
         self.maps.offer(choices)
-        self.maps.select(state.overlay)
-        self.fit.offer([(each.label, name) for name, each in state.fits.items()], maps.name)
-        self.fit.setToolTip(plain_tooltip(f"The fit whose maps are shown: {maps.label}"))
+        self.maps.select(state.overlay if maps else None)
+        fits = [(each.label, name) for name, each in state.fits.items()]
+        self.fit.offer(fits, maps.name if maps else None)
+        self.fit.setToolTip(
+            plain_tooltip(f"The fit whose maps are shown: {self.fit.currentText()}")
+        )

@@ -81,7 +81,8 @@ class ViewBar(QWidget):
 
     def _show(self) -> None:
         layers, state, dims = self._layers.group.layers, self._state, self._dims
-        self.setVisible("series" in layers)
+        self.setVisible(self._layers.images.expected)
+        self.setEnabled("series" in layers)
         self.panes_button.setChecked(state.panes)
         self.anatomy_button.setVisible("anatomy" in layers and not state.panes)
         self.anatomy_button.setChecked("anatomy" in layers and layers["anatomy"].visible)
