@@ -238,6 +238,8 @@ class _Hold(QTimer):
     Disabling the canvas' updates would not do: its parent then paints over it, for good.
     """
 
+    _missed = False
+
     def begin(self) -> None:
         if not self.isActive():
             self.parent().installEventFilter(self)
@@ -246,7 +248,8 @@ class _Hold(QTimer):
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Resize:  # the last picture is lost
             self._end()
-        return bool(event.type() == QEvent.Type.Paint)
+        self._missed |= (painting := event.type() == QEvent.Type.Paint)
+        return bool(painting)
 
     def timerEvent(self, event: object) -> None:
         if self.interval():
@@ -257,4 +260,6 @@ class _Hold(QTimer):
     def _end(self) -> None:
         self.stop()
         self.parent().removeEventFilter(self)
-        self.parent().update()
+        if self._missed:
+            self._missed = False
+            self.parent().update()

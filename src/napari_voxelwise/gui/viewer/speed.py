@@ -5,6 +5,7 @@ None changes what is drawn.
 
 import gc
 import sys
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,9 +17,10 @@ from napari.utils.events import disconnect_events
 from qtpy.QtCore import QEvent, QObject
 from qtpy.QtWidgets import QWidget
 
-from napari_voxelwise.gui.viewer.compat import drop_target, paint_later
+from napari_voxelwise.gui.viewer.compat import canvas_widget, drop_target, paint_later
 
 LISTED = ("thumbnail", "visible", "name", "loaded", "locked")  # what the layer list shows
+SLOW_PAINTING = 0.03  # seconds
 Later = Callable[[Callable[[], object]], None]  # calls its argument in another turn of the loop
 
 
@@ -28,6 +30,8 @@ def apply(viewer: Any) -> None:
     _reuse_boxes()
     _spare_layer_list(viewer)
     _nest_view(viewer)
+    if (canvas := canvas_widget(viewer)).findChild(_Pacer) is None:
+        _Pacer(canvas, viewer)
     # Painting gives up Python's lock hundreds of times, and would wait 5 ms to get it back.
     sys.setswitchinterval(min(sys.getswitchinterval(), 2e-4))
 
@@ -119,6 +123,24 @@ def tidy(viewer: Any) -> None:
     """What `making_room` left undone, if anything."""
     if drop_target(viewer).canvas._pause_scene_graph:
         viewer.layers.events.end_batch()
+
+
+class _Pacer(QObject):
+    """Lets the mouse in after a slow painting. One of something new asks for another at once."""
+
+    def __init__(self, canvas: QWidget, viewer: Any) -> None:
+        super().__init__(canvas)
+        self._viewer, self._began = weakref.proxy(viewer), 0.0
+        drawing = drop_target(viewer).canvas.events.draw
+        drawing.connect(self._begin, position="first")
+        drawing.connect(self._end, position="last")
+
+    def _begin(self, event: object) -> None:
+        self._began = time.perf_counter()
+
+    def _end(self, event: object) -> None:
+        if time.perf_counter() - self._began > SLOW_PAINTING:
+            paint_later(self._viewer)
 
 
 def _spare_layer_list(viewer: Any) -> None:

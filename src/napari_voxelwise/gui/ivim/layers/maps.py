@@ -1,6 +1,7 @@
 """The series, the anatomy and the maps as napari layers."""
 
 from functools import cache, partial
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -289,7 +290,7 @@ class MapLayers(QObject):
         state, layer = self._state, self._group.layers.get(("map", name))
         about = state.parameter if name == "interval" else None
         wanted = state.maps or self._awaited, None if name in MEASURES else state.hidden, about
-        if layer is None or any(a is not b for a, b in zip(self._made[name], wanted, strict=True)):
+        if layer is None or name not in self._made or any(map(is_not, self._made[name], wanted)):
             self._made[name] = wanted
             self._draw(name)
         if name != state.overlay or ("map", name) not in self._group.layers:
