@@ -59,7 +59,7 @@ def printed(program, *arguments):
 
 def test_view_shows_the_image_before_it_imports_what_can_wait(paths):
     modules, (visible, *layers) = map(json.loads, printed(VIEW, "view", *paths))
-    assert not {*SLOW, "nibabel", "pydicom", "scipy.fft"} & set(modules)
+    assert not {*SLOW, "nibabel", "pydicom", "scipy.fft", "scipy.ndimage"} & set(modules)
     assert visible
     assert (layers[0], len(layers)) == ("Diffusion series", 3)
 

@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Sequence
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +38,6 @@ def run(paths: Sequence[Path]) -> None:
         widget.opening.add(Drop(paths, read_ahead=read_ahead))
     else:
         widget.opening.open_sample("abdomen")
-    import_module("scipy.ndimage")  # for the first layer, while the images are on their way
     napari.run()
 
 

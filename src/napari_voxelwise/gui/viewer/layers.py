@@ -188,9 +188,8 @@ class LayerGroup(QObject):
         source = source or SourceGrid(self.reference)
         if (layer := self.layers.get(key)) is None:
             ndim = data.ndim if kind.__name__ in ("Image", "Labels") else 3
-            layer = kind(data, **options, **self._options(source, ndim - options.get("rgb", 0)))
-            if kind.__name__ == "Labels":
-                speed.delay_polygon(layer)
+            options |= self._options(source, ndim - options.get("rgb", 0))
+            layer = speed.new_layer(kind, data, options)
             speed.insert_unselected(self.viewer, layer, self._index(key))
             self._hold(key, layer)
             return layer
@@ -270,6 +269,9 @@ class LayerGroup(QObject):
         self._rest.start()
 
     def _draw_thumbnails(self) -> None:
+        if compat.preloading().is_alive():  # they need one of its imports
+            self._rest.start()
+            return
         while self._thumbnails:
             self._thumbnails.pop()()
 

@@ -66,10 +66,20 @@ def make_brush_circle(viewer: Any) -> None:
         circle.visible = False
 
 
-def delay_polygon(labels: Any) -> None:
-    """The polygon tool's outline takes half the time of a new layer. It is made at first use."""
-    labels._overlays["polygon"].visible = False
-    labels.events.mode.connect(_show_polygon)
+def new_layer(kind: Any, data: Any, options: dict[str, Any]) -> Any:
+    """With no thumbnail yet, whose first import takes 0.2 s. `delay_thumbnail` makes up for it.
+
+    The polygon tool's outline, half the time of a Labels layer, is made at its first use.
+    """
+    draw, kind._update_thumbnail = kind._update_thumbnail, lambda layer: None
+    try:
+        layer = kind(data, **options)
+    finally:
+        kind._update_thumbnail = draw
+    if "polygon" in layer._overlays:
+        layer._overlays["polygon"].visible = False
+        layer.events.mode.connect(_show_polygon)
+    return layer
 
 
 def _show_polygon(event: Any) -> None:
@@ -182,6 +192,7 @@ def replace_data(viewer: Any, layer: Any, data: Any) -> None:
 def delay_thumbnail(layer: Any, later: Later) -> None:
     """napari would shrink the picture, and paint the layer list, at every stroke and slice."""
     layer._update_thumbnail = partial(later, layer._update_thumbnail)
+    layer._update_thumbnail()
 
 
 @cache
@@ -238,7 +249,7 @@ def shorten_collections(viewer: Any) -> None:
     window closes, so nothing is frozen while any viewer has a layer, which could hold a series.
     """
     if not any(each.layers for each in viewer._instances):
-        if not gc.get_freeze_count():
+        if drop_target(viewer).findChild(_Unfreezer) is None:
             _Unfreezer(drop_target(viewer))
         gc.freeze()
     # Python's own full collections come after ten lesser ones, which napari makes in seconds.

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -87,9 +86,7 @@ class Opening(Action):
 
     def _read(self) -> None:
         def work(progress: Progress) -> Opened:
-            opened = opening.open_drops(drops, present, progress, visits)
-            import_module("scipy.ndimage")  # or napari would, with its first layer
-            return opened
+            return opening.open_drops(drops, present, progress, visits)
 
         drops, present, visits = list(self.drops), self.state.exam, self.state.visits or ()
         questions: dict[type[Exception], Callable[[Any], None]] = {
