@@ -13,6 +13,7 @@ TOPICS = [
     "stan_speed",
     "commands",
     "loading",
+    "window",
     "fitting_widget",
     "outlining",
     "gestures",

@@ -66,17 +66,18 @@ def stroke(window, title, number):
 def draw_and_fit(window, paths):
     widget, step, shown = window.widget, window.step, partial(mapped, window)
     fit_slice = partial(fit, window, "slice")
-    load(window, paths)
-    yield step("Fit, pressed as the image appears, to the first map", fit_slice, shown)
-    load(window, paths)
-    pause(1)
-    yield step("Fit, pressed 1 s later, to the first map", fit_slice, shown)
+    for seconds in (0, 1, 2):
+        load(window, paths)
+        pause(seconds)
+        yield step(f"Fit, pressed {seconds} s after the image, to the first map", fit_slice, shown)
     yield load(window, paths)
     yield ["In the 2 s after that", 0, pause(2)[-1]]
-    yield step("First ROI", widget.roi_panel.tools.buttons["brush"].click)
+    brush = widget.roi_panel.tools.buttons["brush"]
+    yield step("First ROI, until the brush paints", brush.click, lambda: True)
     yield stroke(window, "First stroke", 0)
     yield median_row(stroke(window, "Later stroke", n + 1) for n in range(STROKES))
-    yield step("Switch the map", widget.map_bar.maps.buttons["f"].click)
+    for title, name in (("Switch the map, with its new colour bar", "f"), ("Switch back", "D")):
+        yield step(title, widget.map_bar.maps.buttons[name].click)
 
 
 def fit_large(window, phantom):
@@ -143,7 +144,6 @@ def report(window, name, rows):
 def main():
     phantom = large_phantom()
     with window() as opened:
-        print_table("The fitting widget, from napari's menu", COLUMNS, [opened.opening])
         paths = [write_series(opened.folder, phantom.series)]
         report(opened, "a phantom", [*draw_and_fit(opened, paths), *fit_large(opened, phantom)])
         report(opened, "viewing the phantom", read_in_panes(opened))

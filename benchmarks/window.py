@@ -1,4 +1,7 @@
-"""The fitting widget in a real window, with a mouse and a stopwatch. All times are wall times."""
+"""The fitting widget in a real window, with a mouse and a stopwatch. All times are wall times.
+
+Run by itself, it times the opening of the widget in a process that has only imported napari.
+"""
 
 import os
 import tempfile
@@ -12,7 +15,7 @@ from qtpy.QtCore import QEvent, QEventLoop, QPointF, QRectF, Qt, QTimer
 from qtpy.QtGui import QMouseEvent
 from qtpy.QtWidgets import QApplication
 
-from napari_voxelwise import ivim
+from benchmarks.harness import print_table
 from napari_voxelwise.gui.viewer import compat
 from napari_voxelwise.gui.viewer.docks import show_docked
 from napari_voxelwise.gui.widgets import dialogs
@@ -65,8 +68,10 @@ def write_series(folder, series, name="dwi"):
 
 def large_phantom():
     """The abdomen, with 16 b-values."""
-    with patch.object(ivim.phantoms, "ABDOMEN_B", B_VALUES):
-        return ivim.phantoms.make("abdomen", shape=LARGE)
+    from napari_voxelwise.ivim import phantoms
+
+    with patch.object(phantoms, "ABDOMEN_B", B_VALUES):
+        return phantoms.make("abdomen", shape=LARGE)
 
 
 class Window:
@@ -137,3 +142,8 @@ def median_row(rows):
     """The median wait of like steps, and the longest stall of any."""
     titles, waits, stalls = zip(*rows, strict=True)
     return [titles[0], float(np.median(waits)), max(stalls)]
+
+
+if __name__ == "__main__":
+    with window() as fresh:
+        print_table("The fitting widget, from napari's menu", COLUMNS, [fresh.opening])
