@@ -269,7 +269,7 @@ class LayerGroup(QObject):
         self._rest.start()
 
     def _draw_thumbnails(self) -> None:
-        if compat.preloading().is_alive():  # they need one of its imports
+        if self.updates.busy or compat.preloading().is_alive():  # they need one of its imports
             self._rest.start()
             return
         while self._thumbnails:
