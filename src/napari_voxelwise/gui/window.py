@@ -26,7 +26,7 @@ def run(paths: Sequence[Path]) -> None:
     from napari_voxelwise.ivim.opening import Drop
 
     widget = docks.show_docked(viewer, docks.FITTING)
-    compat.loading_units()
+    compat.load_units()  # beside the steps to the image, it would take longer
     widget.view_bar.mouse_action.setChecked(True)
     # The window waits a moment for its image: each step on the way would repaint all of it.
     waiting = QTimer(widget, singleShot=True)
