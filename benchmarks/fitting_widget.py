@@ -41,7 +41,8 @@ def mapped(window):
     widget, exam = window.widget, window.state.exam
     layer = widget.layers.group.layers.get(("map", window.state.overlay))
     tabled = [each.roi for each in widget.results.summaries if each.fits and each.estimate]
-    drawn = layer is not None and layer.visible and exam.fits and not exam.stale
+    current = ivim.DEFAULT_METHOD in window.state.fits.keys() - exam.stale.keys()
+    drawn = layer is not None and layer.visible and current
     return drawn and not widget.tasks.busy and all(roi in tabled for roi in exam.drawn)
 
 

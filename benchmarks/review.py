@@ -89,13 +89,14 @@ def review(window, phantom):
     yield follow_mouse(window, "Inspector, over the image", canvas, QPointF(canvas.rect().center()))
     step("Brush", partial(state.take_tool, "brush"))
     yield step("Inspect the ROI", widget.inspector.modes.buttons["roi"].click)
-    yield stroke(window, "Stroke under that tab", 0)
+    stroke(window, "The default's first fit", 0)
+    step("Its map", partial(state.show_fit, ivim.DEFAULT_METHOD))
+    yield stroke(window, "Stroke under that tab", 1)
     step("Pan", partial(state.take_tool, ""))
     yield step("Open the Trust tab", partial(widget.open_tab, "Trust"))
     yield step("RMSE layer", widget.trust.measures.buttons["rmse"].click)
     yield step("Threshold", partial(widget.trust.limits["rmse"].stepBy, -4))
     yield step("Open the Data tab", partial(widget.open_tab, "Data"))
-    state.show_fit(ivim.DEFAULT_METHOD)
     dialogs.open_folder = lambda *_: folder / "results"
     yield step("Export", widget.export_button.click)
     for title, name, button in (
