@@ -33,13 +33,13 @@ def main():
                 seconds = min(ivim_peers.ivim_mri(name, *[case] * repeats))
                 peers[f"ivim-mri {name}"] = seconds / mask.sum()
         for method, peer in PAIRS:
-            ours = (
-                best_time(partial(ivim.fit, phantom.series, method, mask, threads=1)) / mask.sum()
-            )
+            fit = partial(ivim.fit, phantom.series, method, mask, threads=1)
+            flags, ours = fit()["flags"][mask].astype(int), best_time(fit) / mask.sum()
             if method == "car":
                 peers["our car"] = ours
-            rows.append((kind, method, ours * 1e6, peer, peers[peer] * 1e6, peers[peer] / ours))
-    columns = ["Phantom", "Method", "µs per voxel", "Peer", "Its µs", "Ratio"]
+            times = ours * 1e6, peer, peers[peer] * 1e6, peers[peer] / ours
+            rows.append((kind, method, *times, 100 * (flags & ivim.Flag.NOT_CONVERGED > 0).mean()))
+    columns = ["Phantom", "Method", "µs per voxel", "Peer", "Its µs", "Ratio", "Not converged, %"]
     print_table("IVIM methods beside their peers", columns, rows)
 
 

@@ -1,11 +1,8 @@
-from random import Random
-
 import numba
 import numpy as np
-from scipy import integrate, stats
+from scipy import stats
 
 from napari_voxelwise import simd, simd_math
-from napari_voxelwise.ivim.engine.mcmc import draw_scale
 from napari_voxelwise.simd import load, store
 
 
@@ -28,13 +25,3 @@ def test_elementary_functions_match_numpy_and_scipy():
     np.testing.assert_allclose(log, np.log(x.astype(float)), rtol=1e-6, atol=1e-6)
     for draws in (first, second, (first + second) / 2**0.5, (first[1:] - first[:-1])[::2] / 2**0.5):
         assert stats.kstest(draws, "norm").pvalue > 0.001
-
-
-def test_shared_scales_follow_their_conditional_distribution():
-    rng = Random(0)
-    for terms, squares, floor in [(6, 0.02, 1e-4), (40, 0.01, 0.02), (0, 0.0, 0.02)]:
-        s = np.geomspace(floor, 30, 100_000)
-        density = stats.gamma(0.25).pdf(s) * s**-terms * np.exp(-squares / 2 / s**2)
-        cdf = integrate.cumulative_trapezoid(density, s, initial=0)
-        draws = [draw_scale(terms, squares, 0.25, floor, rng) for _ in range(2000)]
-        assert stats.kstest(np.interp(draws, s, cdf / cdf[-1]), "uniform").statistic < 0.05

@@ -38,7 +38,7 @@ _lock = threading.Lock()
 
 
 def kernel(
-    signature: str, variant: str = "", **options: Any
+    signature: Any, variant: str = "", **options: Any
 ) -> Callable[[Callable[..., Any]], Any]:
     """Declare a nogil kernel, to be made ready by `load` before it is called.
 

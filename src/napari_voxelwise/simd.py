@@ -30,9 +30,6 @@ from napari_voxelwise.geometry import Array
 
 WIDTH = 16
 CACHE_LINE = 64
-# The sampler's diffusivities are this many times larger, and its b-values smaller, than mm2/s.
-UNIT = 1000.0
-TO_ENGINE = np.array([UNIT, 1, UNIT], np.float32)
 
 
 def empty(blocks: int, rows: int, dtype: DTypeLike = np.float32) -> Array:
@@ -258,12 +255,21 @@ def load(_: Any, array: Any, i: Any, j: Any, k: Any) -> Any:
     return lanes(array, types.intp, types.intp, types.intp), emit
 
 
+class _WholeStore(ir.StoreInstr):
+    """LLVM would make a masked store of one that keeps some lanes, which is slow on AMD's Zen."""
+
+    def descr(self, text: list[str]) -> None:
+        super().descr(text)
+        text[-1] = text[-1].replace("store", "store volatile", 1)
+
+
 @intrinsic
 def store(_: Any, array: Any, i: Any, j: Any, k: Any, value: Any) -> Any:
     """The inverse of `load`, for float32 arrays."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        builder.store(values[-1], _address(context, builder, array, *values[:-1])[0], align=1)
+        address, _ = _address(context, builder, array, *values[:-1])
+        builder.store(values[-1], address, align=1).__class__ = _WholeStore
         return context.get_dummy_value()
 
     return types.none(array, types.intp, types.intp, types.intp, lanes), emit

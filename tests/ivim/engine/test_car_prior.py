@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_voxelwise import ivim
-from napari_voxelwise.ivim.engine.car_prior import APART, lay_out
+from napari_voxelwise.ivim.engine.car_prior import APART, FIELD_ROWS, lay_out
 from napari_voxelwise.ivim.engine.curves import gather
 from napari_voxelwise.ivim.engine.problem import Problem, neighbour_table
 from napari_voxelwise.parallel import Pool
@@ -26,10 +26,10 @@ def test_neighbours_lie_where_the_kernel_looks_and_lanes_never_meet(shape, fille
     )
     for layout in lay_out(Problem(curves, (), neighbours=table)):
         block, lane = np.divmod(layout.slots, 16)
-        for reach, other in zip(layout.reach, table[layout.span].T, strict=True):
-            shift, there = np.divmod(block + reach, layout.length)
+        for reach, other in zip(layout.reach.T, table[layout.span].T, strict=True):
+            there, row = np.divmod(reach[block] + lane, FIELD_ROWS * 16)
             expected = layout.slots[other[other >= 0] - layout.span.start]
-            assert ((there * 16 + lane + shift)[other >= 0] == expected).all()
+            assert ((there * 16 + row)[other >= 0] == expected).all()
         touched = np.column_stack([np.arange(len(table)), table])[layout.span].ravel()
         # Blocks that are updated together touch no voxel twice.
         group = block // (APART * layout.together) * APART + block % APART

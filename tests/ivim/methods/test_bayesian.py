@@ -89,7 +89,22 @@ def test_car_does_not_depend_on_the_length_of_its_chains():
 
 def test_nearly_all_of_cars_voxels_converge():
     flags = ivim.fit(ivim.phantoms.make("head-neck", snr=40).series, "car")["flags"]
-    assert 0.005 < np.mean(flags.astype(int) & ivim.Flag.NOT_CONVERGED > 0) < 0.035
+    assert 0.005 < np.mean(flags.astype(int) & ivim.Flag.NOT_CONVERGED > 0) < 0.02
+
+
+def test_car_moves_a_voxel_whose_data_point_beyond_the_highest_f():
+    phantom = ivim.phantoms.make("head-neck", snr=40, shape=(24, 24, 1))
+    series, vessels = phantom.series, np.s_[3::6, 3::6]
+    series.signal[vessels] = ivim.models.signal(series.b_values, 3, 1e-3, 0.9, 0.1)
+    assert ivim.fit(series, "car")["f"][vessels] == pytest.approx(0.48, abs=0.02)
+
+
+def test_gauss_full_does_not_take_the_fast_rate_for_d():
+    phantom = ivim.phantoms.make("abdomen", snr=300, shape=(48, 48, 1))
+    tissue = phantom.labels > 0
+    errors = (ivim.fit(phantom.series, "gauss-full", tissue)["D"] / phantom.truth["D"])[tissue] - 1
+    assert abs(errors).max() < 0.5
+    assert np.median(errors) == pytest.approx(0, abs=0.01)
 
 
 def test_chains_that_are_too_short_say_so():
@@ -99,8 +114,8 @@ def test_chains_that_are_too_short_say_so():
         np.mean(maps["flags"].astype(int) & ivim.Flag.NOT_CONVERGED > 0)
         for maps in (ivim.fit(series, "car", settings=brief), ivim.fit(series, "car"))
     ]
-    assert flagged[0] > 0.15
-    assert flagged[1] < 0.08
+    assert 0.05 < flagged[0] < 0.15
+    assert flagged[1] < 0.025
 
 
 def test_chains_run_in_turn_give_the_same_maps(monkeypatch):

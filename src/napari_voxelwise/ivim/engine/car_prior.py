@@ -56,21 +56,10 @@ TOGETHER, APART = 8, 3
 
 
 @inline
-def _neighbour(block: int, reach: int, length: int) -> tuple[int, int]:
-    """The block and lane shift of a neighbour."""
-    other = block + reach
-    if other < 0:
-        return other + length, -1
-    return (other - length, 1) if other >= length else (other, 0)
-
-
-@inline
-def measure_gap(state: Array, links: Array, reach: Array, field: Array, block: int, j: int) -> None:
-    x, gap = load(state, block, j, 0), broadcast(0.0)
-    for k in range(len(reach)):
-        other, shift = _neighbour(block, reach[k], len(state))
-        gap += load(links, block, k, 0) * (x - load(state, other, j, shift))
-    store(field, block, GAP + j, 0, gap)
+def measure_gaps(state: Array, links: Array, reach: Array, field: Array) -> None:
+    """Add to each gap, which starts at zero, the parts of its own voxel and of the neighbours."""
+    for block in range(len(state)):
+        shift_gaps(load_vector(state, block, 0), (True, True, True), links, reach, field, block)
 
 
 @inline
@@ -100,10 +89,11 @@ def conditional(
     z = scaled(degree, load_vector(field, block, COUPLING))
     stiffness, pull = scaled(degree, z), scaled(-1.0, times(z, load_vector(field, block, GAP)))
     for k in range(DEGREE):
-        other, shift = _neighbour(block, reach[k], len(field))
-        coupling = scaled(load(links, block, k, 0), load_vector(field, other, COUPLING, shift))
+        coupling = scaled(
+            load(links, block, k, 0), load_vector(field, 0, COUPLING, reach[block, k])
+        )
         stiffness = add_scaled(stiffness, 1.0, coupling)
-        pull = add_scaled(pull, 1.0, times(coupling, load_vector(field, other, GAP, shift)))
+        pull = add_scaled(pull, 1.0, times(coupling, load_vector(field, 0, GAP, reach[block, k])))
     alone = (
         where(z[0] > 0.0, 0.0, alone[0]),
         where(z[1] > 0.0, 0.0, alone[1]),
@@ -129,9 +119,9 @@ def shift_gaps(
     own = add_scaled(load_vector(field, block, GAP), load(links, block, DEGREE, 0), change)
     store_free(field, block, GAP, own, free)
     for k in range(DEGREE):
-        other, shift = _neighbour(block, reach[k], len(field))
-        gap = add_scaled(load_vector(field, other, GAP, shift), -load(links, block, k, 0), change)
-        store_free(field, other, GAP, gap, free, shift)
+        there = reach[block, k]
+        gap = add_scaled(load_vector(field, 0, GAP, there), -load(links, block, k, 0), change)
+        store_free(field, 0, GAP, gap, free, there)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +131,9 @@ class GraphLayout:
     span: slice
     slots: Array
     length: int
-    reach: Array  # blocks to the neighbour at each step of AROUND; empty without a graph
+    # (length, 8): where in the flattened `field` the neighbours at each step of AROUND begin.
+    # Empty without a graph.
+    reach: Array
     together: int = TOGETHER
 
     def pack(self, values: Array, dtype: type = np.float32) -> Array:
@@ -170,7 +162,7 @@ def lay_out(problem: Problem) -> list[GraphLayout]:
 def _dense(span: slice) -> GraphLayout:
     size = span.stop - span.start
     return GraphLayout(
-        span, np.arange(size, dtype=np.int32), -(-size // WIDTH), np.empty(0, np.int64)
+        span, np.arange(size, dtype=np.int32), -(-size // WIDTH), np.empty((0, DEGREE), np.int32)
     )
 
 
@@ -183,5 +175,7 @@ def _strung(span: slice, lines: Array, columns: Array) -> GraphLayout:
     # They must stay out of reach of each other's next row, and of the next lane.
     together = max(min(TOGETHER, width // APART, (length - 2 * width) // APART), 1)
     lane, block = np.divmod(place, length)
-    reach = np.array([down * width + across for down, across in AROUND], np.int64)
+    steps = [down * width + across for down, across in AROUND]
+    shift, other = np.divmod(np.arange(length)[:, None] + steps, length)
+    reach = (other * FIELD_ROWS * WIDTH + shift).astype(np.int32)
     return GraphLayout(span, (block * WIDTH + lane).astype(np.int32), length, reach, together)

@@ -1,38 +1,47 @@
 """Independence Metropolis-Hastings updates, for voxels without a spatial prior.
 
 Given the noise SD, such a voxel's posterior stands still, so proposals can cover all of it at once.
-They follow the mean and covariance of the chain's warm-up, with Student's heavy tails. They need no
-derivatives, which makes them cheaper than those of `mcmc_kernel`. The coordinates are D, f and the
-root of the rate, in which the posterior is nearly symmetric.
+D and the root of the rate, in which the posterior is nearly symmetric, follow the mean and
+covariance of the chain's warm-up. Given those the curve is linear in f, which is drawn from close
+to its own conditional posterior. All proposals have Student's heavy tails.
 """
 
-from typing import NamedTuple
-
 from napari_voxelwise.compiled import kernel
-from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine.car_prior import MEAN, PRECISION, column
-from napari_voxelwise.ivim.engine.likelihood import Free, linearise_rss, only
-from napari_voxelwise.ivim.engine.mcmc_kernel import AMPLITUDE, allowed, free_in, keep
+from napari_voxelwise.ivim.engine.car_prior import HIGH, MEAN, PRECISION, column
+from napari_voxelwise.ivim.engine.likelihood import (
+    Free,
+    linearise_rss,
+    only,
+    shift_f,
+)
+from napari_voxelwise.ivim.engine.slab import (
+    AMPLITUDE,
+    FIT,
+    Slab,
+    draw_number,
+    free_in,
+    keep,
+    shaped,
+    signature,
+)
 from napari_voxelwise.simd import (
     Lanes,
-    broadcast,
     inline,
     load,
     maximum,
+    minimum,
     sqrt,
     store,
     uniform,
     where,
 )
 from napari_voxelwise.simd_math import (
-    Triangle,
+    TINY,
     Vector,
-    add_outer,
     add_scaled,
     choose,
+    clip,
     dot,
-    factorise,
-    forward,
     load_vector,
     log,
     scaled,
@@ -40,20 +49,130 @@ from napari_voxelwise.simd_math import (
     times,
 )
 
-# Rows of `moments`: the mean, and the lower triangle of the covariance.
-CENTRE, COVARIANCE, MOMENT_ROWS = 0, 3, 9
+# Rows of `learnt`: the mean coordinates, then the variance of D, its covariance with the root of
+# the rate, and that root's variance.
+CENTRE, COVARIANCE, MOMENT_ROWS = 0, 3, 6
+# Rows of `moves`. The first block is the chain's own point, and the others are proposals. DENSITY
+# is the square of the proposal's. A proposal is taken if LOG_WEIGHT - LOG_UNIFORM exceeds the
+# chain's LOG_WEIGHT, which is the logarithm of the posterior's density divided by the proposal's.
+LINE, POINT, DENSITY, LOG_WEIGHT, LOG_UNIFORM = 3, 6, 9, 10, 11
 # In the moments, the point at which a call starts counts as so many sweeps.
 START_WEIGHT = 4
-# The proposals' scale, in SDs of the chain.
-SCALE = 1.3
+# The proposals' scale, in SDs: of D and the rate, and of f.
+SCALE, F_SCALE = 1.35, 0.85
 
 
-class Proposal(NamedTuple):
-    """A point is centre + L (scale e), where each e is Student's t with two degrees of freedom."""
+@inline
+def _student(p: Lanes) -> Lanes:
+    """Student's t with two degrees of freedom, at the quantile (p + 1) / 2."""
+    return p * sqrt(2.0 / maximum(1.0 - p * p, 1e-7))
 
-    centre: Vector
-    lower: Vector
-    scale: Vector
+
+@inline
+def _level(t: Lanes) -> Lanes:
+    """The inverse of `_student`."""
+    return t / sqrt(2.0 + t * t)
+
+
+@inline
+def _density(t: Lanes) -> Lanes:
+    """The square of Student's density, up to a constant."""
+    q = 1.0 / (2.0 + t * t)
+    return q * q * q
+
+
+@inline
+def _draw_rates(
+    count: int, x: Vector, centre: Vector, covariance: Vector, free: Free, slab: Slab
+) -> None:
+    """Propose D and the rate, and leave f at its centre."""
+    moves, generator = slab.moves, slab.generator
+    variance = maximum(covariance[0], TINY)
+    slope = where(free[0], covariance[1] / variance, 0.0)
+    rest = maximum(covariance[2] - slope * covariance[1], 1e-6 * covariance[2] + TINY)
+    scale = SCALE * sqrt(variance), SCALE * sqrt(rest)
+    for k in range(count):
+        if k:
+            first = _student(2.0 * uniform(generator) - 1.0)
+            second = _student(2.0 * uniform(generator) - 1.0) if free[0] and free[2] else first
+        else:
+            first = (x[0] - centre[0]) / scale[0]
+            second = (sqrt(x[2]) - centre[2] - slope * (x[0] - centre[0])) / scale[1]
+        step = where(free[0], scale[0] * first, 0.0)
+        d, root = centre[0] + step, centre[2] + slope * step + scale[1] * second
+        density = where(free[0], _density(first), 1.0) * where(free[2], _density(second), 1.0)
+        inside = minimum(d, where(free[2], root, 0.0)) >= 0.0
+        store_vector(moves, k, POINT, (abs(d), centre[1], root * root))
+        store(moves, k, DENSITY, 0, density)
+        store(moves, k, LOG_UNIFORM, 0, where(inside, log(uniform(generator)), 1e30))
+
+
+@inline
+def _evaluate(count: int, block: int, guess: Lanes, free: Free, slab: Slab) -> None:
+    for k in range(count):
+        point = load_vector(slab.moves, k, POINT)
+        fit, growth = linearise_rss(slab.b_values, slab.curves, block, point, free, guess)
+        store_vector(slab.moves, k, FIT, (fit.rss, fit.amplitude, fit.norm))
+        store_vector(slab.moves, k, LINE, (fit.descent[1], fit.curvature[2], growth))
+
+
+@inline
+def _draw_f(count: int, own: Lanes, slab: Slab) -> None:
+    """Propose f within its bounds. A peak beyond a bound leaves a steep flank inside it."""
+    moves, priors = slab.moves, slab.priors
+    for k in range(count):
+        f, gain = load(moves, k, POINT + 1, 0), slab.weight * load(moves, k, FIT + 1, 0)
+        descent, curvature, _ = load_vector(moves, k, LINE)
+        precision = priors[1, PRECISION] + gain * gain * maximum(curvature, 0.0)
+        slope = priors[1, PRECISION] * (priors[1, MEAN] - f) + slab.weight * gain * descent
+        peak = f + slope / precision
+        centre = clip(peak, 0.0, priors[1, HIGH])
+        beyond = (peak - centre) * precision
+        steepness = sqrt(precision + beyond * beyond) * (1 / F_SCALE)
+        low, high = _level(-centre * steepness), _level((priors[1, HIGH] - centre) * steepness)
+        t = (
+            _student(low + (high - low) * uniform(slab.generator))
+            if k
+            else (own - centre) * steepness
+        )
+        store(moves, k, POINT + 1, 0, clip(centre + t / steepness, 0.0, priors[1, HIGH]))
+        share = steepness / (high - low)
+        store(moves, k, DENSITY, 0, load(moves, k, DENSITY, 0) * _density(t) * share * share)
+
+
+@inline
+def _weigh(count: int, centre: Lanes, free: Free, slab: Slab) -> None:
+    moves, priors = slab.moves, slab.priors
+    for k in range(count):
+        x, fit = load_vector(moves, k, POINT), load_vector(moves, k, FIT)
+        rss, norm = shift_f(fit, load_vector(moves, k, LINE), x[1] - centre)
+        offset = only(free, add_scaled(x, -1.0, column(priors, MEAN)))
+        prior = dot(offset, times(offset, column(priors, PRECISION)))
+        # Integrating S0 out leaves a factor of norm**-0.5; the root's Jacobian is rate**0.5.
+        rate = where(free[2], maximum(x[2], 1e-8), 1.0)
+        factor = maximum(load(moves, k, DENSITY, 0) * norm / rate, 1e-36)
+        store(
+            moves, k, LOG_WEIGHT, 0, -0.5 * (prior + slab.weight * slab.weight * rss + log(factor))
+        )
+        store(moves, k, FIT, 0, rss)
+
+
+@inline
+def _propose(
+    count: int,
+    block: int,
+    x: Vector,
+    guess: Lanes,
+    moments: tuple[Vector, Vector],
+    free: Free,
+    slab: Slab,
+) -> None:
+    """No proposal depends on another, so the processor can overlap them in each stage."""
+    _draw_rates(count, x, moments[0], moments[1], free, slab)
+    _evaluate(count, block, guess, free, slab)
+    if free[1]:
+        _draw_f(count, x[1], slab)
+    _weigh(count, moments[0][1], free, slab)
 
 
 @inline
@@ -62,123 +181,53 @@ def _coordinates(x: Vector) -> Vector:
 
 
 @inline
-def _student(generator: Array, wanted: bool) -> tuple[Lanes, Lanes]:
-    """A draw t, and 1 / (2 + t**2)."""
-    if not wanted:
-        return broadcast(0.0), broadcast(1.0)
-    u = uniform(generator)
-    inverse = 2.0 * u * (1.0 - u)
-    return (2.0 * u - 1.0) / sqrt(inverse), inverse
+def _products(offset: Vector) -> Vector:
+    return offset[0] * offset[0], offset[0] * offset[2], offset[2] * offset[2]
 
 
-@inline
-def _density(proposal: Proposal, at: Vector, free: Free) -> Lanes:
-    """The proposal's density at these coordinates, up to a constant."""
-    e, scale = forward(proposal.lower, add_scaled(at, -1.0, proposal.centre)), proposal.scale
-    t = only(free, (e[0] / scale[0], e[1] / scale[1], e[2] / scale[2]))
-    each = only(free, (2.0 + t[0] * t[0], 2.0 + t[1] * t[1], 2.0 + t[2] * t[2]), 1.0)
-    product = 1.0 / (each[0] * each[1] * each[2])
-    return product * sqrt(product)
+@kernel(signature(int, bool), _nrt=False)
+def advance(given: Slab, sweeps: int, thin: int, draw: int, seen: int, adapt: bool) -> None:
+    """Go on from `mcmc_kernel.advance`. `moves` needs a block more than there are `sweeps`.
 
-
-@inline
-def _draw(proposal: Proposal, free: Free, generator: Array) -> tuple[Vector, Lanes]:
-    """Coordinates, and their `_density`."""
-    e0, q0 = _student(generator, free[0])
-    e1, q1 = _student(generator, free[1])
-    e2, q2 = _student(generator, free[2])
-    product = q0 * q1 * q2
-    y, lower = times(proposal.scale, (e0, e1, e2)), proposal.lower
-    step = (y[0], y[1] + lower[0] * y[0], y[2] + lower[1] * y[0] + lower[2] * y[1])
-    return add_scaled(proposal.centre, 1.0, step), product * sqrt(product)
-
-
-@inline
-def _weigh(
-    x: Vector, density: Lanes, fit: tuple[Lanes, Lanes], free: Free, priors: Array, weight: float
-) -> tuple[Lanes, Lanes]:
-    """(a, b), for which exp(-a) / b is the posterior's density over the proposal's."""
-    rss, norm = fit
-    offset = only(free, add_scaled(x, -1.0, column(priors, MEAN)))
-    prior = dot(offset, times(offset, column(priors, PRECISION)))
-    # Integrating S0 out leaves a factor of norm**-0.5; the root's Jacobian is rate**0.5.
-    rate = where(free[2], maximum(x[2], 1e-8), 1.0)
-    return 0.5 * (prior + weight * weight * rss), density * sqrt(norm / rate)
-
-
-@inline
-def _scaled(a: float, m: Triangle) -> Triangle:
-    return scaled(a, m[:3]) + scaled(a, m[3:])
-
-
-@kernel(
-    "i8(f4[::1], f4[:,:,::1], u2[:,:,::1], f4[:,::1], f4, f4, b1, i8, i8, i8, i8, f4[:,:,::1], "
-    "u4[:,:,::1], f4[:,:,::1], f4[:,:,::1], f4[:,:,::1])",
-    _nrt=False,
-)
-def advance(
-    b_values: Array,
-    mean: Array,
-    count: Array,
-    priors: Array,
-    share: float,
-    weight: float,
-    adapt: bool,
-    seen: int,
-    sweeps: int,
-    thin: int,
-    draw: int,
-    state: Array,
-    generator: Array,
-    summary: Array,
-    moments: Array,
-    totals: Array,
-) -> int:
-    """Update every voxel of a slab `sweeps` times, as `mcmc_kernel.advance` does.
-
-    `moments` holds `seen` sweeps, and gains these if `adapt`. Returns how many it then holds.
+    The moments in `learnt` are those of `seen` sweeps. With `adapt` they gain these, and the start.
     """
-    free, total = free_in(priors), broadcast(0.0)
-    held = seen + sweeps + START_WEIGHT if adapt else seen
+    slab, free = shaped(given), free_in(given.priors)
+    state, moments, moves = slab.state, slab.learnt, slab.moves
     for block in range(len(state)):
         x, guess = load_vector(state, block, 0), load(state, block, AMPLITUDE, 0)
-        at = _coordinates(x)
-        centre = load_vector(moments, block, CENTRE) if seen else at
-        upper = load_vector(moments, block, COVARIANCE)
-        covariance = upper + load_vector(moments, block, COVARIANCE + 3)
-        lower, inverse = factorise(covariance)
-        sd = (1.0 / sqrt(inverse[0]), 1.0 / sqrt(inverse[1]), 1.0 / sqrt(inverse[2]))
-        proposal = Proposal(centre, lower, scaled(SCALE, sd))
+        centre = load_vector(moments, block, CENTRE) if seen else _coordinates(x)
+        covariance = load_vector(moments, block, COVARIANCE)
+        start = (sweeps + 1, block, x, guess, (centre, covariance))
+        # Each call is compiled for its own free parameters.
+        if not free[0]:
+            _propose(*start, (False, True, True), slab)
+        elif not free[2]:
+            _propose(*start, (True, free[1], False), slab)
+        else:
+            _propose(*start, (True, True, True), slab)
 
-        fit = linearise_rss(b_values, mean, count, block, x, share, guess)
-        rss, density = fit.rss, _density(proposal, at, free)
-        energy, factor = _weigh(x, density, (rss, fit.norm), free, priors, weight)
-        offset = only(free, add_scaled(at, -1.0, centre))
+        own, rss = load(moves, 0, LOG_WEIGHT, 0), load(moves, 0, FIT, 0)
+        offset = add_scaled(_coordinates(x), -1.0, centre)
         sums = scaled(START_WEIGHT, offset)
-        products = add_outer(_scaled(seen, covariance), sums, offset)
-        for sweep in range(sweeps):
-            at, density = _draw(proposal, free, generator)
-            point = (at[0], at[1], where(free[2], at[2] * abs(at[2]), x[2]))
-            inside = allowed(point, priors)
-            point = choose(inside, point, x)
-            trial = linearise_rss(b_values, mean, count, block, point, share, guess)
-            new = _weigh(point, density, (trial.rss, trial.norm), free, priors, weight)
-            accept = inside & (log(uniform(generator) * new[1] / factor) < energy - new[0])
-            energy, factor, rss = choose(accept, (*new, trial.rss), (energy, factor, rss))
-            x = choose(accept, point, x)
+        products = add_scaled(scaled(seen, covariance), START_WEIGHT, _products(offset))
+        for k in range(1, sweeps + 1):
+            new = load(moves, k, LOG_WEIGHT, 0)
+            accept = new - load(moves, k, LOG_UNIFORM, 0) > own
+            own, rss = where(accept, new, own), where(accept, load(moves, k, FIT, 0), rss)
+            x = choose(accept, load_vector(moves, k, POINT), x)
             if adapt:
-                offset = choose(accept, add_scaled(at, -1.0, centre), offset)
-                sums, products = add_scaled(sums, 1.0, offset), add_outer(products, offset, offset)
-            if thin and (sweep + 1) % thin == 0:
-                keep(summary, block, x, free, share, draw + sweep // thin)
+                offset = add_scaled(_coordinates(x), -1.0, centre)
+                sums = add_scaled(sums, 1.0, offset)
+                products = add_scaled(products, 1.0, _products(offset))
+            kept = draw_number(k - 1, thin, draw)
+            if kept >= 0:
+                keep(slab.summary, block, x, free, kept)
 
         store_vector(state, block, 0, x)
-        total += rss
+        store(slab.linearisations, block, FIT, 0, rss)
         if adapt:
+            held = seen + START_WEIGHT + sweeps
             shift = scaled(1 / held, sums)
-            covariance = add_outer(_scaled(1 / held, products), shift, scaled(-1.0, shift))
             store_vector(moments, block, CENTRE, add_scaled(centre, 1.0, shift))
-            store_vector(moments, block, COVARIANCE, covariance[:3])
-            store_vector(moments, block, COVARIANCE + 3, covariance[3:])
-    store(totals, 0, 0, 0, total)
-    return held
+            covariance = add_scaled(scaled(1 / held, products), -1.0, _products(shift))
+            store_vector(moments, block, COVARIANCE, covariance)

@@ -14,10 +14,14 @@ import numpy as np
 
 from napari_voxelwise import simd
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine import car_prior, independence_kernel, mcmc_kernel
+from napari_voxelwise.ivim.engine import (
+    anchored_kernel,
+    car_prior,
+    independence_kernel,
+    mcmc_kernel,
+)
+from napari_voxelwise.ivim.engine import slab as shared
 from napari_voxelwise.ivim.engine.car_prior import GraphLayout, lay_out
-from napari_voxelwise.ivim.engine.likelihood import INSTANT
-from napari_voxelwise.ivim.engine.mcmc_kernel import DRAWS, SUMMARY_ROWS, TAIL
 from napari_voxelwise.ivim.engine.problem import (
     NOISE_FLOOR,
     NOISE_SHAPE,
@@ -26,34 +30,38 @@ from napari_voxelwise.ivim.engine.problem import (
     Prior,
     Problem,
 )
+from napari_voxelwise.ivim.engine.slab import DRAWS, SUMMARY_ROWS, TAIL, Slab
 from napari_voxelwise.parallel import Pool
 from napari_voxelwise.progress import Progress, part
 
 # The sampler's diffusivities are this many times larger, and its b-values smaller, than mm2/s.
 UNIT = 1000.0
 TO_ENGINE = np.array([UNIT, 1, UNIT], np.float32)
+KERNELS = tuple(
+    each.__name__ for each in (mcmc_kernel, anchored_kernel, independence_kernel, shared)
+)
 CHAINS = 2
 # Sweeps in a round.
 WARM_UP_SWEEPS = 6
 KEPT_SWEEPS = 16
-# Independence proposals are first fitted to at least so many sweeps of linearised ones.
-LEAST_LINEARISED = 60
+# So many voxels fix the noise SD closely, and half as many kept rounds will do.
+MANY = 2000
+# The quicker updates first learn from at least so many sweeps of the general one.
+LEAST_GENERAL = 36
 # They are used while the noise SD stays within this factor of what it was at that time. It keeps
 # falling for long on nearly noise-free data.
 NOISE_DRIFT = 1.4
 CROWDED = 500_000  # voxels
 RESULT_ROWS = [
-    mcmc_kernel.MEAN,
-    mcmc_kernel.SQUARES,
-    mcmc_kernel.LOWEST + TAIL - 1,
-    mcmc_kernel.HIGHEST + TAIL - 1,
+    shared.MEAN,
+    shared.SQUARES,
+    shared.LOWEST + TAIL - 1,
+    shared.HIGHEST + TAIL - 1,
 ]
 START_NOISE = 0.03
 # Spatial scales start at this many times their floors, where maps move faster.
 START_SCALE = 3
 HIGHEST_GAIN = 6
-SLICE_STEPS = 4
-NO_FIELD = simd.empty(0, car_prior.FIELD_ROWS)
 
 
 def sample(
@@ -67,7 +75,7 @@ def sample(
     """Run each chain for `warm_up` sweeps, and then for `iterations` or a few more."""
     data = pool.map(lambda slab: _pack(problem, slab), lay_out(problem), part(progress, 0, 0))
     chains = [_Chain(problem, child) for child in seed.spawn(CHAINS)]
-    rounds = _rounds(warm_up, iterations, spatial=problem.neighbours is not None)
+    rounds = _rounds(problem, warm_up, iterations)
     # Chains are independent, so taking them in turn saves memory and changes no result.
     turns = [[chain] for chain in chains] if len(problem.curves) > CROWDED else [chains]
     for k, turn in enumerate(turns):
@@ -77,24 +85,27 @@ def sample(
     return _summarise(problem, chains, slabs, pool, part(progress, 1, 1))
 
 
-def _rounds(warm_up: int, iterations: int, spatial: bool) -> list["_Round"]:
-    """Without a spatial prior, independence proposals take over halfway through the warm-up.
+def _rounds(problem: Problem, warm_up: int, iterations: int) -> list["_Round"]:
+    """The general update begins the warm-up, and a quicker one learns from it.
 
-    They adapt until its end only: adapting to kept draws would thin the posterior's tails.
+    Independence proposals then take over, and go on learning; anchored ones wait for its end.
+    Nothing is learnt from kept draws, which would thin the posterior's tails.
     """
-    linearised = warm_up if spatial else max(warm_up // 2, LEAST_LINEARISED)
-    greedy = linearised * (0.2 if spatial else 0.4)
+    spatial = problem.neighbours is not None
+    general = warm_up if spatial else max(warm_up // 3, LEAST_GENERAL)
+    greedy, unlearnt = (0.1, 0.35) if spatial else (0.4, 0.4)
     rounds = [
-        _Round(WARM_UP_SWEEPS, greedy=done < greedy, adapt=done >= greedy and not spatial)
-        for done in range(0, linearised, WARM_UP_SWEEPS)
+        _Round(WARM_UP_SWEEPS, greedy=done < greedy * general, learn=done >= unlearnt * general)
+        for done in range(0, general, WARM_UP_SWEEPS)
     ]
     if not spatial:
-        rest = range(0, max(warm_up - linearised, LEAST_LINEARISED), KEPT_SWEEPS)
-        rounds += [_Round(KEPT_SWEEPS, independent=True, adapt=True) for _ in rest]
+        rest = range(0, max(warm_up - general, LEAST_GENERAL), KEPT_SWEEPS)
+        rounds += [_Round(KEPT_SWEEPS, quick=True, learn=True) for _ in rest]
     thin = math.ceil(iterations / DRAWS)
-    per_round = max(1, KEPT_SWEEPS // thin)
+    settled = not spatial and len(problem.curves) > MANY
+    per_round = max(1, KEPT_SWEEPS * (2 if settled else 1) // thin)
     return rounds + [
-        _Round(thin * min(per_round, DRAWS - draw), thin, draw, independent=not spatial)
+        _Round(thin * min(per_round, DRAWS - draw), thin, draw, quick=True)
         for draw in range(0, DRAWS, per_round)
     ]
 
@@ -122,8 +133,7 @@ def _run(
 @dataclass(frozen=True, eq=False)
 class _PackedSlab:
     slab: GraphLayout
-    mean: Array
-    count: Array
+    curves: Array  # as `linearise_rss` takes them
     links: Array
 
 
@@ -132,8 +142,12 @@ def _pack(problem: Problem, slab: GraphLayout) -> _PackedSlab:
     if problem.neighbours is not None:
         links = slab.pack(problem.neighbours[slab.span] >= 0, np.uint8)
         links = np.concatenate([links, links.sum(axis=1, keepdims=True, dtype=np.uint8)], axis=1)
-    mean, count = curves.mean[slab.span], curves.count[slab.span]
-    return _PackedSlab(slab, slab.pack(mean), slab.pack(count, np.uint16), links)
+    rows = np.empty((len(slab.slots), len(curves.b_values), 2), np.float32)
+    rows[..., 1] = np.sqrt(curves.count[slab.span], dtype=np.float32)
+    rows[..., 0] = rows[..., 1] * curves.mean[slab.span]
+    if isinstance(d := problem.parameters[0], np.ndarray):
+        rows[..., 1] *= np.exp(-d[slab.span, None] * curves.b_values.astype(np.float32))
+    return _PackedSlab(slab, slab.pack(rows.reshape(len(rows), -1)), links)
 
 
 def _free(problem: Problem) -> dict[int, Prior]:
@@ -146,7 +160,6 @@ class _Chain:
     def __init__(self, problem: Problem, seed: np.random.SeedSequence) -> None:
         self.problem, self.seed, self.free = problem, seed, _free(problem)
         self.b_values = (problem.curves.b_values / UNIT).astype(np.float32)
-        self.share = 0.0 if problem.rate_is_sum else 1.0
         self.noise = START_NOISE
         self.history: list[list[float]] = []
         self.results: list[Array] = []
@@ -166,19 +179,19 @@ class _Chain:
 
     def redraw(self, totals: Array, keep: bool) -> None:
         sums = totals.sum(axis=(0, 2), dtype=float).tolist()
-        self.noise = draw_scale(
-            self._terms, sums[0] + self._within_b, NOISE_SHAPE, NOISE_FLOOR, self._rng
-        )
+        self.noise = self._draw(self._terms, sums[0] + self._within_b, NOISE_SHAPE, NOISE_FLOOR)
         drawn = [self.noise * self.problem.curves.scale]
         for j, prior in self.free.items() if self.problem.neighbours is not None else ():
-            members, roughness = sums[mcmc_kernel.MEMBERS + j], sums[mcmc_kernel.ROUGHNESS + j]
+            members, roughness = sums[shared.MEMBERS + j], sums[shared.ROUGHNESS + j]
             roughness /= float(TO_ENGINE[j]) ** 2
-            drawn.append(
-                draw_scale(members, roughness, prior.scale_shape, prior.scale_floor, self._rng)
-            )
+            drawn.append(self._draw(members, roughness, prior.scale_shape, prior.scale_floor))
             self._set_scale(j, drawn[-1] if keep else self._hasten(j, drawn[-1]))
         if keep:
             self.history.append(drawn)
+
+    def _draw(self, terms: float, sum_of_squares: float, shape: float, floor: float) -> float:
+        seed = self._rng.getrandbits(32)
+        return float(shared.draw_scale(terms, sum_of_squares, shape, floor, seed))
 
     def _hasten(self, j: int, drawn: float) -> float:
         """In warm-up, lengthen a scale's steps for as long as they keep one direction.
@@ -207,88 +220,73 @@ class _SlabChain:
     def __init__(self, chain: _Chain, data: _PackedSlab, seed: np.random.SeedSequence) -> None:
         self.chain, self.data, slab = chain, data, data.slab
         self.generator = seed.generate_state(4 * simd.WIDTH).reshape(1, 4, simd.WIDTH)
-        self.state = simd.empty(slab.length, mcmc_kernel.STATE_ROWS)
-        self.state[:, mcmc_kernel.AMPLITUDE] = data.mean[:, 0]
-        for j, given in enumerate(chain.problem.parameters):
-            start = given.mean if isinstance(given, Prior) else given
-            if isinstance(start, np.ndarray):
-                start = slab.pack(start[slab.span, None])[:, 0]
-            self.state[:, j] = np.minimum(start * TO_ENGINE[j], INSTANT)
+        self.state = simd.empty(slab.length, shared.STATE_ROWS)
+        self.state[:, :3] = chain.priors[:, car_prior.MEAN, None]
+        self.state[:, shared.AMPLITUDE] = slab.pack(chain.problem.curves.mean[slab.span, :1])[:, 0]
         self.summary = simd.full(slab.length, len(chain.free) * SUMMARY_ROWS, np.inf)
-        self.summary[:, mcmc_kernel.MEAN :: SUMMARY_ROWS] = 0
-        self.summary[:, mcmc_kernel.SQUARES :: SUMMARY_ROWS] = 0
-        self.moves = simd.empty(slab.together, mcmc_kernel.MOVE_ROWS)
-        blocks = 0 if len(slab.reach) else slab.length
-        self.moments, self.seen = simd.full(blocks, independence_kernel.MOMENT_ROWS, 0), 0
-        self.noise = chain.noise  # when `moments` began
+        self.summary[:, shared.MEAN :: SUMMARY_ROWS] = 0
+        self.summary[:, shared.SQUARES :: SUMMARY_ROWS] = 0
+        rows = shared.STATE_ROWS if len(slab.reach) else independence_kernel.MOMENT_ROWS
+        self.learnt, self.seen = simd.full(slab.length, rows, 0), 0
+        self.noise = chain.noise  # when the learning began
+
+    def arrays(self) -> Slab:
+        chain, data, length = self.chain, self.data, self.data.slab.length
+        return Slab(
+            chain.b_values,
+            data.curves,
+            data.links,
+            data.slab.reach,
+            chain.priors,
+            1 / chain.noise,
+            self.state,
+            self.generator,
+            self.summary,
+            self.learnt,
+            simd.empty(length, shared.LINEARISATION_ROWS),
+            simd.empty(data.slab.together, shared.MOVE_ROWS),
+            simd.full(length if len(data.slab.reach) else 0, car_prior.FIELD_ROWS, 0),
+        )
 
     def finish(self) -> Array:
         """(4, voxels, free parameters): the `RESULT_ROWS` of the summary, which is then freed."""
         rows = self.data.slab.unpack(self.summary).reshape(-1, len(self.chain.free), SUMMARY_ROWS)
-        del self.summary, self.state, self.moments
+        del self.summary, self.state, self.learnt
         return np.moveaxis(rows[..., RESULT_ROWS], -1, 0)
 
 
 @dataclass(frozen=True)
 class _Round:
-    """Sweeps given the shared SDs. If `adapt`, the independence proposals learn from them."""
+    """Sweeps given the shared SDs: by the quicker update if `quick`, which learns if `learn`."""
 
     sweeps: int
     thin: int = 0
     draw: int = 0
     greedy: bool = False
-    independent: bool = False
-    adapt: bool = False
+    quick: bool = False
+    learn: bool = False
 
     def advance(self, walker: _SlabChain) -> Array:
-        chain, data, slab = walker.chain, walker.data, walker.data.slab
-        totals = np.zeros((1, mcmc_kernel.TOTAL_ROWS, simd.WIDTH), np.float32)
-        if self.adapt and not walker.seen:
-            walker.noise = chain.noise
-        steady = 1 / NOISE_DRIFT < walker.noise / chain.noise < NOISE_DRIFT
-        independent = self.independent and steady
-        # One linearised sweep lets a chain leave a place that independence proposals seldom reach.
-        sweeps, thin = (1, 0) if independent else (self.sweeps, self.thin)
-        mcmc_kernel.advance(
-            chain.b_values,
-            data.mean,
-            data.count,
-            data.links,
-            slab.reach,
-            chain.priors,
-            chain.share,
-            1 / chain.noise,
-            self.greedy,
-            sweeps,
-            thin,
-            self.draw,
-            walker.state,
-            walker.generator,
-            walker.summary,
-            simd.empty(slab.length, mcmc_kernel.LINEARISATION_ROWS),
-            walker.moves,
-            simd.full(slab.length, car_prior.FIELD_ROWS, 0) if len(slab.reach) else NO_FIELD,
-            totals,
-        )
-        if independent or self.adapt:
-            walker.seen = independence_kernel.advance(
-                chain.b_values,
-                data.mean,
-                data.count,
-                chain.priors,
-                chain.share,
-                1 / chain.noise,
-                self.adapt,
-                walker.seen,
-                self.sweeps if independent else 0,
-                self.thin,
-                self.draw,
-                walker.state,
-                walker.generator,
-                walker.summary,
-                walker.moments,
-                totals,
-            )
+        slab = walker.arrays()
+        if self.learn and not walker.seen:
+            walker.noise = walker.chain.noise
+        quick = self.quick and 1 / NOISE_DRIFT < walker.noise / walker.chain.noise < NOISE_DRIFT
+        # One general sweep lets a chain leave a place that the quicker proposals seldom reach.
+        sweeps, thin = (1, 0) if quick else (self.sweeps, self.thin)
+        mcmc_kernel.advance(slab, sweeps, thin, self.draw, self.greedy)
+        rest = (self.sweeps if quick else 0, self.thin, self.draw)
+        if not len(slab.reach):
+            if quick or self.learn:
+                slab = slab._replace(moves=simd.empty(self.sweeps + 1, shared.MOVE_ROWS))
+                independence_kernel.advance(slab, *rest, walker.seen, self.learn)
+                walker.seen += self.learn * (independence_kernel.START_WEIGHT + rest[0])
+        elif quick:
+            anchored_kernel.advance(slab, *rest)
+        elif self.learn:
+            walker.seen += 1
+            walker.learnt += (walker.state - walker.learnt) / walker.seen
+        totals = simd.empty(1, shared.TOTAL_ROWS)
+        shared.add_up(slab.linearisations, slab.links, slab.field, totals)
         return totals
 
 
@@ -324,32 +322,3 @@ def _summarise(
         "not_converged": int((rhat > RHAT_LIMIT).sum()),
     }
     return Posterior(mean, sd, low, high, rhat <= RHAT_LIMIT, diagnostics)
-
-
-def draw_scale(
-    terms: float, sum_of_squares: float, shape: float, floor: float, rng: Random
-) -> float:
-    """Draw s >= floor, given normal `terms` with this sum of squares and a Gamma(shape, 1) prior.
-
-    The log density of u = log s is concave, so a few steps of slice sampling from near its peak
-    forget where they began.
-    """
-
-    def log_density(u: float) -> float:
-        return (shape - terms) * u - sum_of_squares / 2 * math.exp(-2 * u) - math.exp(u)
-
-    lowest, width = math.log(floor), 3 / math.sqrt(max(terms, 1))
-    u = math.log(max(math.sqrt(sum_of_squares / max(terms, 1)), floor))
-    # Against the floor, the density falls exponentially.
-    width /= 1 + width * max(terms - sum_of_squares / floor**2, 0) / 3
-    for _ in range(SLICE_STEPS):
-        level = log_density(u) - rng.expovariate(1)
-        left = right = u
-        while left > lowest and log_density(left) >= level:
-            left = max(left - width, lowest)
-        while log_density(right) >= level:
-            right += width
-        while log_density(point := left + (right - left) * rng.random()) < level:
-            left, right = (point, right) if point < u else (left, point)
-        u = point
-    return math.exp(u)

@@ -1,4 +1,4 @@
-"""The sampler's kernel: Metropolis-Hastings updates of one voxel's parameters at a time.
+"""The sampler's general update: Metropolis-Hastings, for one voxel's parameters at a time.
 
 Proposals come from the Gaussian of the prior and the linearised likelihood at the current point,
 so there is nothing to tune. A proposal is mean - alpha (x - mean) + sqrt(1 - alpha**2) noise.
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from napari_voxelwise.compiled import kernel
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import car_prior
-from napari_voxelwise.ivim.engine.car_prior import APART, COUPLING, FREE, GAP, HIGH
+from napari_voxelwise.ivim.engine.car_prior import APART, HIGH
 from napari_voxelwise.ivim.engine.likelihood import (
     Free,
     Linearisation,
@@ -20,16 +20,33 @@ from napari_voxelwise.ivim.engine.likelihood import (
     only,
     store_free,
 )
+from napari_voxelwise.ivim.engine.slab import (
+    AMPLITUDE,
+    HASTINGS,
+    MOVE,
+    NOISE,
+    POINT,
+    PRECISION,
+    RISE,
+    SLOPE,
+    THRESHOLD,
+    Slab,
+    allowed,
+    draw_number,
+    draw_prior_and_noise,
+    free_in,
+    keep,
+    shaped,
+    signature,
+)
 from napari_voxelwise.simd import (
     Lanes,
-    Mask,
     inline,
     load,
     maximum,
     minimum,
     sqrt,
     store,
-    uniform,
     where,
 )
 from napari_voxelwise.simd_math import (
@@ -37,12 +54,12 @@ from napari_voxelwise.simd_math import (
     add_scaled,
     backward,
     choose,
+    clip,
     dot,
     factorise,
     forward,
     load_vector,
     log,
-    normal_pair,
     scaled,
     store_vector,
     times,
@@ -55,36 +72,6 @@ OVERRELAXED, RELAXED = 0.9, 0.25
 UNDERRELAXED = -0.7
 # Proposals take this part of the likelihood's curvature, since its tails are heavier than normal.
 CURVATURE = 0.9
-AMPLITUDE, STATE_ROWS = 3, 4
-LINEARISATION_ROWS = 12
-# Rows of `moves`, after the linearisation at the proposed point. The log prior has PRECISION and
-# SLOPE. A move is taken if the log posterior's rise plus HASTINGS exceeds log(THRESHOLD).
-PRECISION, SLOPE, NOISE, MOVE, POINT = range(LINEARISATION_ROWS, LINEARISATION_ROWS + 15, 3)
-RISE, HASTINGS, THRESHOLD, MOVE_ROWS = range(POINT + 3, POINT + 7)
-# Rows of `summary`, for each free parameter in turn: the running mean and sum of squares, the
-# lowest draws and the negatives of the highest. The 4th of 160 is the 2.5 % quantile.
-DRAWS, TAIL = 160, 4
-MEAN, SQUARES, LOWEST, HIGHEST, SUMMARY_ROWS = 0, 1, 2, 2 + TAIL, 2 + 2 * TAIL
-# Rows of `totals`: the sum of squares, then for each parameter sum(z) and sum(c t**2).
-MEMBERS, ROUGHNESS, TOTAL_ROWS = 1, 4, 7
-
-
-class Slab(NamedTuple):
-    """The arguments of `advance` that an update works on."""
-
-    b_values: Array
-    mean: Array
-    counts: Array
-    links: Array
-    reach: Array
-    priors: Array
-    share: float
-    weight: float
-    state: Array
-    generator: Array
-    linearisations: Array
-    moves: Array
-    field: Array
 
 
 class Proposal(NamedTuple):
@@ -148,13 +135,6 @@ def _pairs(free: Free) -> Free:
 
 
 @inline
-def draw_noise(free: Free, generator: Array) -> Vector:
-    """Standard normal, and independent among the free parameters."""
-    first, second = normal_pair(generator)
-    return first, second, normal_pair(generator)[0] if free[0] and free[2] else first
-
-
-@inline
 def propose_move(out: Proposal, noise: Vector) -> Vector:
     return backward(out.lower, times(out.sd, add_scaled(out.drift, out.jitter, noise)))
 
@@ -179,12 +159,6 @@ def volume(proposal: Proposal, free: Free) -> Lanes:
 
 
 @inline
-def allowed(x: Vector, priors: Array) -> Mask:
-    positive = minimum(minimum(x[0], x[1]), x[2]) >= 0.0
-    return positive & (x[1] <= priors[1, HIGH])
-
-
-@inline
 def _load_linearisation(array: Array, block: int) -> Linearisation:
     rss, amplitude, norm = load_vector(array, block, 0)
     along, across = load_vector(array, block, 6), load_vector(array, block, 9)
@@ -202,42 +176,20 @@ def _store_linearisation(array: Array, block: int, fit: Linearisation, free: Fre
 
 
 @inline
-def _record(summary: Array, block: int, row: int, x: Lanes, draw: int) -> None:
-    """Add the `draw`th value (from 0) to a parameter's summary, which starts at `row`."""
-    mean = load(summary, block, row + MEAN, 0)
-    updated = mean + (x - mean) * (1 / (draw + 1))
-    store(summary, block, row + MEAN, 0, updated)
-    total = load(summary, block, row + SQUARES, 0) + (x - mean) * (x - updated)
-    store(summary, block, row + SQUARES, 0, total)
-    for first, value in ((row + LOWEST, x), (row + HIGHEST, -x)):
-        for rank in range(first, first + TAIL):
-            held = load(summary, block, rank, 0)
-            store(summary, block, rank, 0, minimum(value, held))
-            value = maximum(value, held)
+def _short_of_bounds(point: Vector, x: Vector, highest_f: float) -> Vector:
+    """At most three quarters of the way from x to a bound."""
+    low = scaled(0.25, x)
+    f = clip(point[1], low[1], low[1] + 0.75 * highest_f)
+    return maximum(point[0], low[0]), f, maximum(point[2], low[2])
 
 
 @inline
-def _draw(blocks: range, free: Free, slab: Slab) -> None:
-    """Each block's conditional prior, and the random numbers of its move."""
-    links, field, priors, moves = slab.links, slab.field, slab.priors, slab.moves
-    for j in range(3):
-        if len(slab.reach) and free[j]:
-            for block in blocks:
-                x = load(slab.state, block, j, 0)
-                car_prior.draw_component(x, links, field, priors, slab.generator, block, j)
-    for k, block in enumerate(blocks):
-        point = load_vector(slab.state, block, 0)
-        precision, slope = car_prior.conditional(point, links, slab.reach, field, priors, block)
-        store_free(moves, k, PRECISION, precision, free)
-        store_free(moves, k, SLOPE, slope, free)
-    for k in range(len(blocks)):
-        store_free(moves, k, NOISE, draw_noise(free, slab.generator), free)
-        store(moves, k, THRESHOLD, 0, uniform(slab.generator))
+def _propose(blocks: range, free: Free, slab: Slab, lean: float, greedy: bool) -> None:
+    """A move that leaves the prior's range becomes one of length zero.
 
-
-@inline
-def _propose(blocks: range, free: Free, slab: Slab, lean: float) -> None:
-    """A move that leaves the prior's range becomes one of length zero."""
+    A greedy one stops short of the bound instead, or a voxel whose data point beyond it would never
+    start. It may not make D the faster rate: that is a minor mode, and hard to leave.
+    """
     moves = slab.moves
     for k, block in enumerate(blocks):
         x, fit = load_vector(slab.state, block, 0), _load_linearisation(slab.linearisations, block)
@@ -245,7 +197,10 @@ def _propose(blocks: range, free: Free, slab: Slab, lean: float) -> None:
         out = linearise(x, fit, prior, free, slab.priors, slab.weight, lean)
         move = only(free, propose_move(out, only(free, load_vector(moves, k, NOISE))))
         point = add_scaled(x, 1.0, move)
-        point = choose(allowed(point, slab.priors), point, x)
+        if greedy:
+            point = _short_of_bounds(point, x, slab.priors[1, HIGH])
+        swapped = (point[2] < point[0]) & (greedy and free[0] and free[2])
+        point = choose(allowed(point, slab.priors) & ~swapped, point, x)
         store_vector(moves, k, POINT, point)
         store_free(moves, k, MOVE, add_scaled(point, -1.0, x), free)
         store(moves, k, THRESHOLD, 0, load(moves, k, THRESHOLD, 0) / volume(out, free))
@@ -256,9 +211,7 @@ def _evaluate(blocks: range, free: Free, slab: Slab) -> None:
     for k, block in enumerate(blocks):
         point = load_vector(slab.moves, k, POINT)
         guess = _load_linearisation(slab.linearisations, block).amplitude
-        trial = linearise_rss(
-            slab.b_values, slab.mean, slab.counts, block, point, slab.share, guess
-        )
+        trial, _ = linearise_rss(slab.b_values, slab.curves, block, point, free, guess)
         _store_linearisation(slab.moves, k, trial, free)
 
 
@@ -300,8 +253,8 @@ def _update(blocks: range, free: Free, slab: Slab, lean: float, greedy: bool) ->
     """Each operation of an update waits for the one before. So several blocks, out of each other's
     reach, go through each stage together, which lets the processor overlap them.
     """
-    _draw(blocks, free, slab)
-    _propose(blocks, free, slab, lean)
+    draw_prior_and_noise(blocks, free, slab)
+    _propose(blocks, free, slab, lean, greedy)
     _evaluate(blocks, free, slab)
     _reverse(blocks, free, slab, lean)
     _decide(blocks, free, slab, greedy)
@@ -311,75 +264,34 @@ def _update(blocks: range, free: Free, slab: Slab, lean: float, greedy: bool) ->
             car_prior.shift_gaps(change, free, slab.links, slab.reach, slab.field, block)
 
 
-@inline
-def keep(summary: Array, block: int, x: Vector, free: Free, share: float, draw: int) -> None:
-    """Record D, f and D*, as far as they are free."""
-    values, row = (x[0], x[1], x[2] - (1.0 - share) * x[0]), 0
-    for j in range(3):
-        if free[j]:
-            _record(summary, block, row, values[j], draw)
-            row += SUMMARY_ROWS
-
-
-@inline
-def free_in(priors: Array) -> Free:
-    return priors[0, FREE] > 0, priors[1, FREE] > 0, priors[2, FREE] > 0
-
-
-@kernel(
-    "void(f4[::1], f4[:,:,::1], u2[:,:,::1], u1[:,:,::1], i8[::1], f4[:,::1], f4, f4, b1, "
-    "i8, i8, i8, f4[:,:,::1], u4[:,:,::1], f4[:,:,::1], f4[:,:,::1], f4[:,:,::1], f4[:,:,::1], "
-    "f4[:,:,::1])",
-    _nrt=False,
-)
-def advance(
-    b_values: Array,
-    mean: Array,
-    count: Array,
-    links: Array,
-    reach: Array,
-    priors: Array,
-    share: float,
-    weight: float,
-    greedy: bool,
-    sweeps: int,
-    thin: int,
-    draw: int,
-    state: Array,
-    generator: Array,
-    summary: Array,
-    linearisations: Array,
-    moves: Array,
-    field: Array,
-    totals: Array,
-) -> None:
+@kernel(signature(bool), _nrt=False)
+def advance(given: Slab, sweeps: int, thin: int, draw: int, greedy: bool) -> None:
     """Update every voxel of a slab `sweeps` times, given the noise SD and the maps' scales.
 
     Every `thin`th sweep is recorded in `summary`, from number `draw` on; none if `thin` is 0.
-    `greedy` also takes every move uphill, to leave a poor start. `linearisations`, `moves` and
-    `field` are scratch space; `field` and `totals` start at zero.
+    `greedy` also takes every move uphill, to leave a poor start.
     """
-    data = (b_values, mean, count, links, reach, priors, share, weight)
-    slab = Slab(*data, state, generator, linearisations, moves, field)
-    free = free_in(priors)
+    slab, free = shaped(given), free_in(given.priors)
+    state, links, reach, field = slab.state, slab.links, slab.reach, slab.field
+    if len(reach):
+        car_prior.measure_gaps(state, links, reach, field)
     for block in range(len(state)):
         x, guess = load_vector(state, block, 0), load(state, block, AMPLITUDE, 0)
-        fit = linearise_rss(b_values, mean, count, block, x, share, guess)
-        _store_linearisation(linearisations, block, fit, (True, True, True))
+        fit, _ = linearise_rss(slab.b_values, slab.curves, block, x, free, guess)
+        _store_linearisation(slab.linearisations, block, fit, (True, True, True))
         for j in range(3):
             if len(reach) and free[j]:
-                car_prior.measure_gap(state, links, reach, field, block, j)
-                car_prior.draw_component(x[j], links, field, priors, generator, block, j)
+                car_prior.draw_component(x[j], links, field, slab.priors, slab.generator, block, j)
 
     # Without a graph, a few blocks take all their sweeps while they are in the cache.
-    run = APART * len(moves)
+    run = APART * len(slab.moves)
     tile = len(state) if len(reach) else run
     for first in range(0, len(state), tile):
         last = min(first + tile, len(state))
         for sweep in range(sweeps):
             period, usual = (5, RELAXED) if thin else (2, 0.0)
             lean = usual if (sweeps - 1 - sweep) % period else UNDERRELAXED
-            kept = draw + sweep // thin if thin and (sweep + 1) % thin == 0 else -1
+            kept = draw_number(sweep, thin, draw)
             for start in range(first, last, run):
                 for offset in range(APART):
                     blocks = range(start + offset, min(start + run, last), APART)
@@ -392,18 +304,7 @@ def advance(
                         _update(blocks, (True, True, True), slab, lean, greedy)
                     if kept >= 0:
                         for block in blocks:
-                            keep(summary, block, load_vector(state, block, 0), free, share, kept)
+                            keep(slab.summary, block, load_vector(state, block, 0), free, kept)
 
     for block in range(len(state)):
-        fit = _load_linearisation(linearisations, block)
-        store(state, block, AMPLITUDE, 0, fit.amplitude)
-        store(totals, 0, 0, 0, load(totals, 0, 0, 0) + fit.rss)
-        if len(reach):
-            coupling, gap = load_vector(field, block, COUPLING), load_vector(field, block, GAP)
-            degree = load(links, block, car_prior.DEGREE, 0)
-            members = add_scaled(load_vector(totals, 0, MEMBERS), degree, coupling)
-            store_vector(totals, 0, MEMBERS, members)
-            roughness = times(coupling, times(gap, gap))
-            store_vector(
-                totals, 0, ROUGHNESS, add_scaled(load_vector(totals, 0, ROUGHNESS), 1.0, roughness)
-            )
+        store(state, block, AMPLITUDE, 0, _load_linearisation(slab.linearisations, block).amplitude)

@@ -46,9 +46,13 @@ class Problem:
 
     curves: Curves
     parameters: tuple[Prior | float | Array, ...]
-    rate_is_sum: bool = False
     neighbours: Array | None = None
     spatial_weight: float = 0.0
+
+    @property
+    def rate_is_sum(self) -> bool:
+        """Whether the rate is D + D*, as it is when the two are sampled together."""
+        return isinstance(self.parameters[0], Prior) and isinstance(self.parameters[2], Prior)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_voxelwise.errors import InputError
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.ivim.engine import independence_kernel, mcmc, mcmc_kernel
+from napari_voxelwise.ivim.engine import mcmc
 from napari_voxelwise.ivim.engine.curves import BATCH, Curves
 from napari_voxelwise.ivim.engine.least_squares import Solver
 from napari_voxelwise.ivim.engine.noise import voxel_sd
@@ -60,8 +60,8 @@ class GaussSettings(sampling.StanSettings, Settings):
         "Centre priors on the ROI",
         "Take the prior means from a least-squares fit of the fitted voxels' mean signal.",
     )
-    warm_up: int = _warm_up(240)
-    iterations: int = _iterations(480)
+    warm_up: int = _warm_up(180)
+    iterations: int = _iterations(320)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -71,12 +71,12 @@ class GaussSettings(sampling.StanSettings, Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class GaussSegSettings(GaussSettings, SegmentedSettings):
-    pass
+    warm_up: int = _warm_up(120)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CarSettings(GaussSegSettings):
-    warm_up: int = _warm_up(480)
+    warm_up: int = _warm_up(180)
     iterations: int = _iterations(800)
     spatial_weight: float = setting(
         0.75, "Spatial weight", "Weight of the neighbours' part of the prior.", 0, 0.999
@@ -86,7 +86,7 @@ class CarSettings(GaussSegSettings):
 def _fit_full(curves: Curves, settings: GaussSettings, run: Run) -> Estimate:
     _prepare(curves, settings, run)
     priors = _priors(curves, settings, rate_is_sum=True)
-    posterior = _sample(Problem(curves, priors, rate_is_sum=True), settings, run, 0, "Sampling")
+    posterior = _sample(Problem(curves, priors), settings, run, 0, "Sampling")
     return _estimate(posterior, curves, priors, run, _notes([posterior], settings, run))
 
 
@@ -105,7 +105,7 @@ def fit_in_steps(
     """
     _prepare(curves, settings, run)
     d, f, d_star = _priors(curves, settings)
-    graph = Problem(curves, (), False, neighbours if spatial_weight else None, spatial_weight)
+    graph = Problem(curves, (), neighbours if spatial_weight else None, spatial_weight)
     used = (curves.b_values == 0) | from_threshold(curves.b_values, settings.b_threshold)
     # Without b = 0, the amplitude takes the place of S0 (1 - f).
     first_f = f if curves.b_values[0] == 0 else 0.0
@@ -229,7 +229,7 @@ GAUSS_FULL = Method(
     "Bayesian, all parameters at once: steadier than least squares, but D* leans to its prior.",
     GaussSettings,
     _fit_full,
-    kernels=(mcmc_kernel.__name__, independence_kernel.__name__),
+    kernels=mcmc.KERNELS,
     engines=("native", "stan"),
     intervals=True,
 )
