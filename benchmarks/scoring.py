@@ -11,7 +11,6 @@ import numpy as np
 from benchmarks.harness import command_time, print_table
 from napari_voxelwise import mrsi
 from napari_voxelwise.formats.scores import IMPORTED, Score, write_scores
-from napari_voxelwise.mrsi.display import TITLES
 from napari_voxelwise.mrsi.simulation.spectra import cohort, write_cohort
 
 KEYS = 100
@@ -167,8 +166,8 @@ def tour(folder, sources, driver):
     yield tab("Automatic")
     yield step("Five automatic readers", tabs.automatic.run_button.click)
     yield tab("Maps")
-    yield step("A fitter's scores and fit", lambda: tabs.maps.reader.setCurrentText("time fit"))
-    yield step("Its ratio map", lambda: tabs.maps.overlay.setCurrentText(TITLES["ratio"]))
+    yield step("Another reader's map", lambda: tabs.maps.reader.setCurrentIndex(1))
+    yield step("Another of its maps", lambda: tabs.maps.overlay.setCurrentIndex(1))
     yield step("Next case, with a map", lambda: state.go_to_case("case-03"))
     yield tab("Assist")
     yield step("Start a guided reading", tabs.assist.start_button.click)

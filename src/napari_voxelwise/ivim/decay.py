@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_voxelwise import compiled
 from napari_voxelwise.errors import InputError
-from napari_voxelwise.geometry import Array, Voxels, voxels_of
+from napari_voxelwise.geometry import Array, voxels_of
 from napari_voxelwise.ivim import models
 from napari_voxelwise.ivim.fitting import COMMON_KERNELS, fit, fit_curve
 from napari_voxelwise.ivim.maps import (
@@ -84,7 +84,7 @@ class Decay:
 def voxel_decay(series: Series, fits: Sequence[Maps], voxel: Sequence[int]) -> Decay:
     """The decay at an (x, y, z) index. It fits nothing, so it can follow the mouse."""
     where = tuple(np.array([index]) for index in voxel)
-    return _decay(series, [_restricted(maps, where) for maps in fits], series.signal[where], True)
+    return _decay(series, [maps.within(where) for maps in fits], series.signal[where], True)
 
 
 def roi_decay(
@@ -101,7 +101,7 @@ def roi_decay(
     """
     where = voxels_of(mask)
     signal = series.signal[where]
-    within = [_restricted(maps, where) for maps in fits]
+    within = [maps.within(where) for maps in fits]
     decay = _decay(series, within, signal, False)
     if preview and all(trace.curve is None for trace in decay.traces):
         _add_preview(decay, signal, progress)
@@ -140,10 +140,6 @@ def add_least_squares(decay: Decay, label: str, progress: Progress = silent) -> 
         terms = found["S0"], values["D"], values.get("f", 0), values.get("Dstar", 0)
         curve, fitted = (models.signal(b, *terms) for b in (decay.fine_b, decay.b_values))
         decay.traces.insert(0, Trace(label, values, {}, [], curve, decay.signal - fitted))
-
-
-def _restricted(maps: Maps, where: Voxels) -> Maps:
-    return Maps({name: values[where] for name, values in maps.items()}, maps.affine, maps.record)
 
 
 def _decay(series: Series, fits: Sequence[Maps], signal: Array, is_voxel: bool) -> Decay:

@@ -367,7 +367,6 @@ def _wait(_: Progress) -> bool:
 
 def _warm_up(progress: Progress) -> None:
     time.sleep(0.1)  # until the window has been painted
-    compat.loading_units().join()
     compat.preloading().join()
     ivim.warm_up(progress)
     import_module("pyqtgraph")  # or the first tab with a plot would stall on it

@@ -19,7 +19,7 @@ from napari_voxelwise.gui.mrsi.layers.case import CaseLayers
 from napari_voxelwise.gui.mrsi.layers.mouse import VoxelPointer
 from napari_voxelwise.gui.mrsi.state import ScoringState
 from napari_voxelwise.gui.mrsi.view import AMENDMENTS, ScoringView
-from napari_voxelwise.gui.viewer import compat
+from napari_voxelwise.gui.viewer import compat, speed
 from napari_voxelwise.gui.widgets import theme
 from napari_voxelwise.gui.widgets.controls import reported
 from napari_voxelwise.mrsi.study import Unblinding
@@ -44,7 +44,8 @@ class ScoringWidget(ScoringView):
         self._connect_views()
         self._apply_theme()
         self.arrange()
-        self.tasks.refresh(lambda: lambda _: compat.preload())
+        self._preloaded()
+        self.tasks.refresh(lambda: lambda _: compat.preloading().join(), self._preloaded)
 
     @cached_property
     def previews(self) -> PreviewActions:
@@ -78,6 +79,9 @@ class ScoringWidget(ScoringView):
         if event.type() == QEvent.Type.ParentChange and self.parent() is None:
             self.state.open(None)
         return bool(super().event(event))
+
+    def _preloaded(self, _: object = None) -> None:
+        speed.shorten_collections(self.viewer)
 
     def _connect_state(self) -> None:
         state = self.state

@@ -157,6 +157,7 @@ def preload() -> None:
     from skimage.color import lab2rgb  # noqa: F401
     from vispy.visuals.line.dash_atlas import DashAtlas
 
+    load_units()
     DashAtlas()  # its patterns are cached, and every Labels layer needs them
 
 

@@ -9,6 +9,7 @@ from napari.components.overlays import TextOverlay
 from napari_voxelwise.display import LETTERS
 
 EDGES = ("top_center", "bottom_center", "middle_left", "middle_right")
+CHARACTERS = "0123", "4567", "89.-", "e+SI"  # of colour bars, and of the other planes
 
 
 class OrientationLetters:
@@ -36,9 +37,14 @@ class OrientationLetters:
         self._update(force=True)
 
     def preparations(self) -> list[Callable[[], None]]:
-        """Steps that each draw one letter unseen. The first draw of any text takes 50 ms."""
+        """Steps that each draw a few characters unseen: napari is slow with any that is new."""
+        if "unseen" in (overlays := self._viewer.canvas.overlays):
+            return []
+        unseen = overlays["unseen"] = TextOverlay(position="bottom_left", opacity=0, box=False)
+        texts = ({"text": text, "visible": bool(text)} for text in (*CHARACTERS, ""))
         return [
-            partial(self._prepare, *pair) for pair in zip(self._overlays(), "APRL", strict=True)
+            *(partial(self._prepare, *pair) for pair in zip(self._overlays(), "APRL", strict=True)),
+            *(partial(unseen.update, each) for each in texts),
         ]
 
     def _prepare(self, overlay: Any, letter: str) -> None:

@@ -132,6 +132,7 @@ def making_room(viewer: Any) -> Iterator[None]:
 def tidy(viewer: Any) -> None:
     """What `making_room` left undone, if anything."""
     if drop_target(viewer).canvas._pause_scene_graph:
+        canvas_widget(viewer).makeCurrent()  # see `compat.guard_layer_removal`
         viewer.layers.events.end_batch()
 
 
@@ -248,7 +249,8 @@ def shorten_collections(viewer: Any) -> None:
     napari collects whenever a layer is removed. What is frozen here is not collected until the
     window closes, so nothing is frozen while any viewer has a layer, which could hold a series.
     """
-    if not any(each.layers for each in viewer._instances):
+    untidy = drop_target(viewer).canvas._pause_scene_graph  # removed layers await collection
+    if not (untidy or any(each.layers for each in viewer._instances)):
         if drop_target(viewer).findChild(_Unfreezer) is None:
             _Unfreezer(drop_target(viewer))
         gc.freeze()

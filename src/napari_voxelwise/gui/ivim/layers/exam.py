@@ -1,13 +1,10 @@
 """A viewer's state with all its layers. They live as long as the window, dock or no dock."""
 
-import string
-import textwrap
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-from napari.components.overlays import TextOverlay
 from napari.layers import Image
 from qtpy.QtCore import QObject, Signal
 
@@ -24,7 +21,6 @@ from napari_voxelwise.gui.viewer.overlays import OrientationLetters
 from napari_voxelwise.gui.viewer.reading import ReadingMouse, SliderNumbers
 
 STACK = ("series", "image", "anatomy", "map", "roi", "pin", "placeholder")
-CHARACTERS = f"{string.digits}.-e+SI"  # of colour bars, and of the other planes
 
 
 class ExamLayers(QObject):
@@ -60,15 +56,9 @@ class ExamLayers(QObject):
         return self.group.updates.busy or self.rois.timer.isActive() or not self.panes.tasks.idle
 
     def prepare(self) -> None:
-        """In pauses, draw unseen what napari is slow to draw the first time: 4 ms a character."""
-        if "fitting_unseen" in (overlays := self.viewer.canvas.overlays):
-            return
-        unseen = TextOverlay(position="bottom_left", opacity=0, box=False)
-        overlays.update(fitting_unseen=unseen)
-        texts = [*textwrap.wrap(CHARACTERS, 4), ""]
-        drawn = (partial(unseen.update, {"text": text, "visible": bool(text)}) for text in texts)
-        self.group.updates.prepare(*self.letters.preparations(), *drawn)
-        self.group.updates.prepare(partial(speed.make_brush_circle, self.viewer))
+        """In pauses, make what napari is slow to make the first time."""
+        circle = partial(speed.make_brush_circle, self.viewer)
+        self.group.updates.prepare(*self.letters.preparations(), circle)
 
     def show(self) -> None:
         """Add whatever layers the exam lacks, if the viewer can be had."""

@@ -62,7 +62,7 @@ class CaseLayers:
 
     def prepare(self) -> None:
         """Do the slow first-time work that needs no case, while the reader types a name."""
-        self.group.updates.prepare(load_units, *self._letters.preparations())
+        self.group.updates.prepare(*self._letters.preparations())
 
     def offer_example(self, data: Array, grid: DisplayGrid, name: str) -> Any:
         """Layer data for napari's sample menu. The layer goes when a case is shown."""
@@ -95,7 +95,12 @@ class CaseLayers:
         shown = self.state.shown
         if shown is None or self.state.case is None or self.behind is not None:
             return None
-        return lambda _: (shown, backdrop(shown.info, shown.t2, shown.underlays()))
+
+        def work(_: object) -> tuple[ShownCase, Backdrop]:
+            load_units()  # or the first layer would
+            return shown, backdrop(shown.info, shown.t2, shown.underlays())
+
+        return work
 
     def _resampled(self, made: tuple[ShownCase, Backdrop] | None) -> None:
         if made and made[0] is self.state.shown:
@@ -224,7 +229,8 @@ class CaseLayers:
         )
         layer.name, layer.colormap = overlay.title, colours
         layer.contrast_limits_range = layer.contrast_limits = overlay.limits
-        layer.colorbar.visible = True
+        # A map's shaders and its colour bar's each fill a turn when first drawn.
+        self.group.updates.add(partial(setattr, layer.colorbar, "visible", True))
         # The layer list cuts long names short, and a reader's label must be seen.
         caption = {"font_size": 7, "box": True, "position": "bottom_left", "visible": True}
         layer.name_overlay.update(caption)
