@@ -127,43 +127,58 @@ def water_left(dry, truth):
     return [float(np.sqrt(np.mean(abs(values) ** 2))) for values in (error, left)]
 
 
-def beside_peers(folder):
-    water_rows, speed_rows = [], []
-    for name in TIMED:
-        protocol, kinds = PROTOCOLS[name], list(product(WATER_SHAPES, WATERS))
-        files = [folder / f"{number}.npz" for number in range(len(kinds))]
-        lines, amplitudes = citrate_lines(protocol["mhz"], protocol["te"], protocol["te1"])
-        known = {"mhz": protocol["mhz"], "lines": lines, "amplitudes": amplitudes}
-        make = partial(spectra, SHARED_WITH_PEER, **protocol, lipid=0, baseline=0, seed=SEED)
-        truths = [make(water_shape=shape, water=water) for shape, water in kinds]
+def by_peers(protocol, waters, count):
+    """Cases with each of `waters`, the peer's FIDs without water, and both peers' seconds."""
+    lines, amplitudes = citrate_lines(protocol["mhz"], protocol["te"], protocol["te1"])
+    known = {"mhz": protocol["mhz"], "lines": lines, "amplitudes": amplitudes}
+    make = partial(spectra, count, **protocol, lipid=0, baseline=0, seed=SEED)
+    truths = [
+        make(water_shape=shape, water=water) for shape, water in product(WATER_SHAPES, waters)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, f"{number}.npz") for number in range(len(truths))]
         for file, truth in zip(files, truths, strict=True):
             given = {"fids": truth.case.flat_fids, "shift": truth.shift, "phase": truth.phase}
             np.savez(file, dwell=truth.case.dwell, **known, **given)
-        removal, amares = np.median(run_peer("hlsvd_amares", PEERS, *files), axis=0).tolist()
+        seconds = np.median(run_peer("hlsvd_amares", PEERS, *files), axis=0).tolist()
+        return truths, [np.load(f"{file}.npy") for file in files], seconds
+
+
+def water_removal():
+    rows = []
+    for name in TIMED:
+        truths, theirs, _ = by_peers(PROTOCOLS[name], WATERS, SHARED_WITH_PEER)
         figures = []
-        for file, truth in zip(files, truths, strict=True):
+        for truth, other in zip(truths, theirs, strict=True):
             ours = clean(truth.case, np.arange(SHARED_WITH_PEER))
-            pair = (ours.fids * ours.noise[:, None], np.load(f"{file}.npy"))
-            figures.append([water_left(dry, truth) for dry in pair])
+            figures.append(
+                [water_left(dry, truth) for dry in (ours.fids * ours.noise[:, None], other)]
+            )
         by_shape = np.reshape(figures, (len(WATER_SHAPES), len(WATERS), 2, 2))
         for shape, values in zip(WATER_SHAPES, by_shape, strict=True):
             cells = [*values[..., 0], values[..., 1].max(axis=0)]
-            water_rows.append((name, shape, *(f"{a:.3f} ({b:.3f})" for a, b in cells)))
-        case = spectra(4096, **protocol, seed=SEED).case
+            rows.append((name, shape, *(f"{a:.3f} ({b:.3f})" for a, b in cells)))
+    columns = ["Protocol", "Water", *(f"Error, {water:,} x" for water in WATERS), "Most left"]
+    print_table("Water removal, in noise SDs (hlsvdpropy's in brackets)", columns, rows)
+
+
+def beside_peers():
+    rows = []
+    for name in TIMED:
+        removal, amares = by_peers(PROTOCOLS[name], [100], 10)[2]
+        case = spectra(4096, **PROTOCOLS[name], seed=SEED).case
         jobs = [("preprocess", partial(mrsi.preprocess, case, 1), removal)]
         for method in mrsi.FITTERS:
             jobs.append(
                 (f"quantify, {method}", partial(mrsi.quantify, case, method, 1), removal + amares)
             )
         for label, job, peer in jobs:
-            ours = best_time(job) / 4096
-            speed_rows.append((name, label, 1e3 * ours, 1e3 * peer, peer / ours))
-    columns = ["Protocol", "Water", *(f"Error, {water:,} x" for water in WATERS), "Most left"]
-    print_table("Water removal, in noise SDs (hlsvdpropy's in brackets)", columns, water_rows)
+            ours = best_time(job, 2) / 4096
+            rows.append((name, label, 1e3 * ours, 1e3 * peer, peer / ours))
     print_table(
         "A 512-point spectrum among 4,096, beside hlsvdpropy (plus pyAMARES for fits)",
         ["Protocol", "Step", "Ours, ms", "Peers, ms", "Times faster"],
-        speed_rows,
+        rows,
     )
 
 
@@ -177,9 +192,9 @@ def scaling(folder):
     ):
         path = folder / f"{shape[0]}-{points}.nii"
         mrsi.save_case(path, mrsi.simulate(shape=shape, points=points).case)
-        wall = partial(best_time, repeats=2, clock=time.perf_counter)
+        wall = partial(best_time, repeats=1 + (np.prod(shape) < 1000), clock=time.perf_counter)
         case = replace(mrsi.load_case(path), first_echo=None)
-        record = mrsi.quantify(case).record
+        record = mrsi.quantify(case, mask=np.zeros(shape)).record
         jobs = [partial(mrsi.load_case, path)]
         jobs += [
             partial(step, case, threads=n)
@@ -202,11 +217,12 @@ def scaling(folder):
 
 def main():
     if is_wanted("speed"):
+        beside_peers()
         with tempfile.TemporaryDirectory() as folder:
-            beside_peers(Path(folder))
             scaling(Path(folder))
     if is_wanted("accuracy"):
         accuracy()
+        water_removal()
 
 
 if __name__ == "__main__":
