@@ -6,6 +6,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import pydicom
+
 from benchmarks.harness import best_time, command_time, print_table
 from napari_voxelwise import ivim
 from tests import scanner
@@ -17,10 +19,12 @@ CASES = (("siemens", 128, 120), ("ge", 256, 320), ("philips", 128, 350))
 
 def write_series(folder, vendor, matrix, attributes):
     images = scanner.classic(scanner.Truth.make((matrix, matrix, 100), B_VALUES), vendor)
+    filler = pydicom.Dataset()
+    for number in range(attributes - len(images[0])):
+        block = filler.private_block(0x0011 + 2 * (number // 200), "FILLER", create=True)
+        block.add_new(number % 200, "SH", "filler")
     for image in images:
-        for number in range(attributes - len(image)):
-            block = image.private_block(0x0011 + 2 * (number // 200), "FILLER", create=True)
-            block.add_new(number % 200, "SH", "filler")
+        image.update(filler)
     return scanner.save(folder, images)
 
 
@@ -41,7 +45,7 @@ def main():
 def measure(folder):
     convert = ["dcm2niix", "-g", "i", "-z", "n", "-w", "1", "-o", folder.parent, folder]
     ours, theirs = [], []
-    for _ in range(5):  # in turns, so that both meet the same load
+    for _ in range(3):  # in turns, so that both meet the same load
         ours.append(best_time(lambda: ivim.load_series(folder), 1, time.perf_counter))
         theirs.append(
             best_time(
