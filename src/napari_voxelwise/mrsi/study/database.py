@@ -205,7 +205,7 @@ class Database:
                 blob = self._connection.blobopen("arrays", "data", row, readonly=True)
             try:
                 return reader(_Inflater(blob, self.lock))
-            except (isal_zlib.error, ValueError, MemoryError):
+            except (isal_zlib.error, ValueError, MemoryError):  # type: ignore[misc]
                 raise self.damaged() from None
             finally:
                 with self.lock:
