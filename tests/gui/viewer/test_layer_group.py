@@ -3,6 +3,7 @@ import pytest
 from napari.layers import Image, Labels
 
 from napari_voxelwise.display import DisplayGrid
+from napari_voxelwise.gui.viewer.compat import update_scene
 from napari_voxelwise.gui.viewer.layers import LayerGroup, SourceGrid
 
 REFERENCE = DisplayGrid((8, 6, 3), np.diag([2.0, 2, 5, 1]))
@@ -47,3 +48,20 @@ def test_one_group_at_a_time_has_the_viewer(viewer):
     second = LayerGroup(viewer, ["image"])
     assert (second.take_viewer(), len(viewer.layers)) == (False, 1)
     assert (second.take_viewer(), len(viewer.layers)) == (True, 0)
+
+
+def test_the_brush_leaves_no_spot_on_the_image(viewer, qtbot):
+    group = group_of(viewer)
+    viewer.show()
+    group.put("image", Image, np.ones(REFERENCE.shape), rgb=False, contrast_limits=(0, 1))
+    roi = group.put(("roi", 1), Labels, np.zeros(REFERENCE.shape, np.uint8))
+    group.select(("roi", 1))
+    qtbot.waitUntil(lambda: not group.updates.busy)
+    before = viewer.screenshot(flash=False)
+    height, width = viewer.canvas.size
+    assert before[height // 2, width // 2].min() == 255
+    roi.mode = "paint"
+    viewer.canvas.overlays._brush_circle.position = width // 2, height // 2
+    update_scene(viewer)
+    roi.mode = "pan_zoom"
+    np.testing.assert_array_equal(viewer.screenshot(flash=False), before)

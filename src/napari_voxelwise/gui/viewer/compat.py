@@ -218,6 +218,11 @@ def guard_layer_removal(viewer: Any) -> None:
     viewer.layers.events.removing.connect(make_current)
 
 
+def clear_brush_circle(viewer: Any) -> None:
+    """napari 0.10 puts a black spot under it, which stays on the image when the brush is gone."""
+    viewer.canvas.overlays._brush_circle.box = False
+
+
 def paint_later(viewer: Any) -> None:
     """Let the mouse and the keys in between this turn of the event loop and the next painting.
 

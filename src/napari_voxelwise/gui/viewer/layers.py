@@ -148,6 +148,7 @@ class LayerGroup(QObject):
         self._rest = QTimer(self, singleShot=True, interval=REST_MS, timeout=self._draw_thumbnails)
         speed.apply(viewer)
         compat.guard_layer_removal(viewer)
+        compat.clear_brush_circle(viewer)
         viewer.layers.events.removed.connect(self._removed)
         viewer.layers.events.inserted.connect(self._inserted)
 
