@@ -78,7 +78,9 @@ def draw_and_fit(window, paths):
     yield stroke(window, "First stroke", 0)
     yield median_row(stroke(window, "Later stroke", n + 1) for n in range(STROKES))
     for title, name in (("Switch the map, with its new colour bar", "f"), ("Switch back", "D")):
-        yield step(title, widget.map_bar.maps.buttons[name].click)
+        layer = widget.layers.group.layers["map", name]
+        click = widget.map_bar.maps.buttons[name].click
+        yield step(title, click, lambda layer=layer: layer.visible and layer.colorbar.visible)
 
 
 def fit_large(window, phantom):

@@ -60,8 +60,9 @@ def test_the_brush_leaves_no_spot_on_the_image(viewer, qtbot):
     before = viewer.screenshot(flash=False)
     height, width = viewer.canvas.size
     assert before[height // 2, width // 2].min() == 255
-    roi.mode = "paint"
+    roi.mode, roi.brush_size = "paint", 1
     viewer.canvas.overlays._brush_circle.position = width // 2, height // 2
+    assert viewer.canvas.overlays._brush_circle.visible
     update_scene(viewer)
     roi.mode = "pan_zoom"
     np.testing.assert_array_equal(viewer.screenshot(flash=False), before)
