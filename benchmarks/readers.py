@@ -106,7 +106,7 @@ def agreement_speed(folder):
         write_scores(folder / "scores.csv", scores, overwrite=True)
         python = best_time(lambda s=scores: compare(Ratings.from_scores(s)), 2, time.perf_counter)
         command = command_time(
-            "agreement", folder / "scores.csv", "--out", folder, "--overwrite", repeats=2
+            "agreement", folder / "scores.csv", "--out", folder, "--overwrite", repeats=1
         )
         rows.append([readers, f"{1000 * cases:,}", python, command])
     print_table(
