@@ -26,18 +26,18 @@ def run(paths: Sequence[Path]) -> None:
     from napari_voxelwise.ivim.opening import Drop
 
     widget = docks.show_docked(viewer, docks.FITTING)
-    compat.load_units()  # beside the steps to the image, it would take longer
     widget.view_bar.mouse_action.setChecked(True)
     # The window waits a moment for its image: each step on the way would repaint all of it.
     waiting = QTimer(widget, singleShot=True)
     waiting.timeout.connect(partial(_show, viewer, widget.window()))
     widget.layers.images.framed.connect(lambda: waiting.isActive() and waiting.start(0))
-    waiting.start(HIDDEN_MS)
     _freeze()
     if paths:
         widget.opening.add(Drop(paths, read_ahead=read_ahead))
     else:
         widget.opening.open_sample("abdomen")
+    compat.load_units()  # while the images are on their way
+    waiting.start(HIDDEN_MS)
     napari.run()
 
 
