@@ -4,7 +4,7 @@ import pytest
 from scanner import Truth
 
 from napari_voxelwise import InputError
-from napari_voxelwise.formats.nifti import read_image, write_image
+from napari_voxelwise.formats.nifti import open_nifti, read_image, read_voxels, write_image
 from napari_voxelwise.geometry import Image
 
 TRUTH = Truth.make()
@@ -47,3 +47,19 @@ def test_absurd_size(tmp_path, side, cause):
     (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(100))
     with pytest.raises(InputError, match=cause):
         read_image(tmp_path / "a.nii")
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.img"])
+@pytest.mark.parametrize("kind", ["u1", "<i2", ">i2", "<i4", ">f4", "<f8", "<c8"])
+@pytest.mark.parametrize("scaling", [(1, 0), (0.37, -11.5)])
+def test_voxels_are_exactly_nibabels(tmp_path, name, kind, scaling):
+    values = np.random.default_rng(0).integers(0, 255, (70, 61, 33, 2)).astype(kind)
+    header = nibabel.Nifti1Header(endianness=">" if ">" in kind else "<")
+    image = nibabel.Nifti1Image(values, np.eye(4), header, dtype=kind)
+    image.header.set_slope_inter(*scaling)
+    nibabel.save(image, tmp_path / name)
+    narrow = scaling != (1, 0) and values.itemsize <= 2
+    expected = np.asarray(nibabel.load(tmp_path / name).dataobj, np.float32 if narrow else None)
+    found = read_voxels(open_nifti(tmp_path / name))
+    assert found.dtype == expected.dtype.newbyteorder("=")
+    np.testing.assert_array_equal(found, expected)

@@ -25,12 +25,14 @@ from napari_voxelwise.formats.common.segments import (
     valid_colour,
 )
 from napari_voxelwise.geometry import Array, Image, Roi, Shape, voxel_size
+from napari_voxelwise.parallel import batches
 
 SUFFIXES = (".nii.gz", ".nii", ".hdr", ".img")
 MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI's code for metres and micrometres
 COMMENT = 6  # the code of a header extension that holds text
 SCANNER = 1  # the code of an affine to the scanner's own coordinates
 ANNOTATION_KEY = "napari-voxelwise"
+PIECE = 2**18  # bytes
 VERSION = 1  # of the annotation that names ROIs
 
 
@@ -63,16 +65,22 @@ def open_nifti(path: PathLike) -> Any:
 
 def read_voxels(opened: Any) -> Array:
     """The scaled voxels of `open_nifti`'s image, in the shape that its header declares."""
+    from nibabel.volumeutils import apply_read_scaling
+
     path = Path(opened.get_filename())
     if opened.get_data_dtype().kind not in "biufc":
         raise InputError(f"{path.name} holds colours, not measured values.")
     stored = opened.dataobj
     with files.reading(path, "a NIfTI image"), _stream(stored.file_like, "rb") as stream:
-        layout = stored.shape, stored.dtype, stored.offset, stored.slope, stored.inter
-        proxy = type(stored)(stream, layout, mmap=False)
-        # nibabel would scale 16-bit integers into float64, at twice the memory.
-        scaled = (proxy.slope, proxy.inter) != (1, 0) and proxy.dtype.itemsize <= 2
-        data = np.asarray(proxy, np.float32 if scaled else None)
+        stream.seek(stored.offset)
+        # In pieces: nibabel's own reading holds the GIL while it clears a buffer for the whole.
+        content = np.empty(math.prod(stored.shape) * stored.dtype.itemsize, np.uint8)
+        for piece in batches(len(content), PIECE):
+            content.data[piece] = stream.read(piece.stop - piece.start)
+        raw = content.view(stored.dtype).reshape(stored.shape, order="F")
+        data = apply_read_scaling(raw, np.array(stored.slope), np.array(stored.inter))
+    if data is not raw and raw.itemsize <= 2:  # float64 would take twice the memory
+        return data.astype(np.float32)
     return data.astype(data.dtype.newbyteorder("="), copy=False)
 
 
