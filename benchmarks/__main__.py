@@ -8,25 +8,28 @@ from napari_voxelwise.parallel import thread_count
 
 TOPICS = [
     "ivim_speed",
-    "signal_models",
+    "signal_models speed",
     "ivim_scaling",
     "stan_speed",
     "commands",
     "loading",
     "window",
     "fitting_widget",
-    "outlining",
     "gestures",
     "review",
-    "roi_estimates",
-    "motion",
-    "visits",
-    "spectra",
+    "roi_estimates speed",
+    "motion speed",
+    "visits speed",
+    "spectra speed",
     "scoring",
-    "readers",
+    "readers speed",
 ]
 
 print(f"# {platform.platform()}, {thread_count(None)} cores, Python {platform.python_version()}")
 # Each in a process of its own, so that none warms another's imports.
-failed = [name for name in TOPICS if subprocess.call([sys.executable, "-m", f"benchmarks.{name}"])]
+failed = [
+    topic
+    for topic in TOPICS
+    if subprocess.call([sys.executable, "-m", *f"benchmarks.{topic}".split()])
+]
 sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

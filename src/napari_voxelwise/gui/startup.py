@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -68,7 +69,8 @@ def _read(paths: Sequence[Path]) -> None:
     gc.set_threshold(100_000)
     from napari_voxelwise.ivim.opening import Drop, open_drops
 
-    opened = open_drops([Drop(paths)], None)
+    with redirect_stdout(sys.stderr):
+        opened = open_drops([Drop(paths)], None)
     for each in filter(None, (opened, opened.later)):
         each.source = each.t2 = None  # they hold functions, and have served
     pickle.dump(opened, sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
