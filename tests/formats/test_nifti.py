@@ -54,8 +54,9 @@ def test_absurd_size(tmp_path, side, cause):
 @pytest.mark.parametrize("scaling", [(1, 0), (0.37, -11.5)])
 def test_voxels_are_exactly_nibabels(tmp_path, name, kind, scaling):
     values = np.random.default_rng(0).integers(0, 255, (70, 61, 33, 2)).astype(kind)
-    header = nibabel.Nifti1Header(endianness=">" if ">" in kind else "<")
-    image = nibabel.Nifti1Image(values, np.eye(4), header, dtype=kind)
+    container = nibabel.Nifti1Pair if name == "a.img" else nibabel.Nifti1Image
+    header = container.header_class(endianness=">" if ">" in kind else "<")
+    image = container(values, np.eye(4), header, dtype=kind)
     image.header.set_slope_inter(*scaling)
     nibabel.save(image, tmp_path / name)
     narrow = scaling != (1, 0) and values.itemsize <= 2
