@@ -78,7 +78,7 @@ def read_voxels(opened: Any) -> Array:
         for piece in batches(len(content), PIECE):
             content.data[piece] = stream.read(piece.stop - piece.start)
         raw = content.view(stored.dtype).reshape(stored.shape, order="F")
-        data = apply_read_scaling(raw, np.array(stored.slope), np.array(stored.inter))
+        data = apply_read_scaling(raw, stored.slope, stored.inter)
     if data is not raw and raw.itemsize <= 2:  # float64 would take twice the memory
         return data.astype(np.float32)
     return data.astype(data.dtype.newbyteorder("="), copy=False)
