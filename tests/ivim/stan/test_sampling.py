@@ -160,6 +160,31 @@ def test_the_chains_end_when_the_program_is_killed(monkeypatch, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+LOGGING_LATE = """
+import shutil, threading
+from pathlib import Path
+from napari_voxelwise.ivim.stan import worker
+
+folder, remove = Path.cwd(), shutil.rmtree
+
+def remove_as_a_chain_starts(*arguments, **options):
+    shutil.rmtree = remove
+    (folder / "data.json").unlink()
+    (folder / "stdout_2.txt").touch()
+
+shutil.rmtree = remove_as_a_chain_starts
+worker.sample = threading.Event().wait
+worker.main("sample", "{}")
+"""
+
+
+def test_a_chain_that_starts_as_the_program_dies_leaves_no_folder(tmp_path):
+    (folder := tmp_path / "scratch").mkdir()
+    (folder / "data.json").write_text("{}")
+    subprocess.run([sys.executable, "-c", LOGGING_LATE], cwd=folder, input=b"", timeout=60)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_mistake_in_an_edited_model_is_quoted(monkeypatch, tmp_path):
     stan.copy_models(tmp_path)
     model = tmp_path / "gauss_full.stan"

@@ -11,6 +11,7 @@ import platform
 import shutil
 import sys
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from napari_voxelwise.ivim.stan.processes import end_family
 
 # stansummary's columns.
 MIXING = ("R_hat", "ESS_bulk", "ESS_tail")
+PATIENCE = 15  # seconds, for deleting the folder
 _leaving = threading.Lock()
 
 
@@ -77,11 +79,13 @@ def _end_with_parent(pipe: int, folder: Path) -> None:
     """The pipe closes when the parent dies, however it does."""
     os.read(pipe, 1)
     _leaving.acquire()
-    while children := psutil.Process().children():
-        for child in children:
+    # cmdstanpy answers the end of one chain by starting the next, until it has no folder to log in.
+    deadline = time.monotonic() + PATIENCE
+    while (any(folder.glob("*")) or psutil.Process().children()) and time.monotonic() < deadline:
+        for child in (children := psutil.Process().children()):
             end_family(child.pid)
         psutil.wait_procs(children, timeout=1)
-    shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)
 
 
