@@ -1,5 +1,6 @@
 """What spares napari work changes nothing that the user sees, of our layers or of others'."""
 
+import os
 import subprocess
 import sys
 
@@ -13,9 +14,12 @@ from napari_voxelwise.gui.viewer.layers import LayerGroup
 DRAW = """
 import sys, napari, numpy as np
 from qtpy.QtTest import QTest
-from napari_voxelwise.gui.viewer import speed
+from napari_voxelwise.gui.viewer import compat, speed
 
 viewer, pictures = napari.Viewer(), []
+# The size that napari leaves it depends on the last window, and on the timing of its layouts.
+compat.canvas_widget(viewer).setFixedSize(600, 400)
+QTest.qWait(50)
 if sys.argv[2] == "True":
     speed.apply(viewer)
 values = np.arange(600.0).reshape(20, 30)
@@ -41,7 +45,8 @@ viewer.close()
 def test_another_plugins_layers_are_drawn_as_by_napari_alone(tmp_path):
     for spared in (False, True):
         command = [sys.executable, "-c", DRAW, tmp_path / f"{spared}.npz", str(spared)]
-        subprocess.run(command, check=True, timeout=300)
+        settings = {"NAPARI_CONFIG": str(tmp_path / f"{spared}.yaml")}
+        subprocess.run(command, check=True, timeout=300, env=os.environ | settings)
     usual, spared = (dict(np.load(tmp_path / f"{each}.npz")) for each in (False, True))
     assert len({each.tobytes() for each in usual.values()}) == 7
     for name, picture in usual.items():
