@@ -2,8 +2,11 @@ import equations
 import numpy as np
 import pytest
 from equations import ABDOMEN_B
+from hypothesis import given
+from hypothesis import strategies as st
 
 from napari_voxelwise import ivim
+from napari_voxelwise.ivim.grids import SparseGrids
 from napari_voxelwise.ivim.maps import Flag, flag_words, named_apart, parameters_of
 
 IVIM_METHODS = [name for name, method in ivim.METHODS.items() if "ivim" in method.served]
@@ -99,3 +102,19 @@ def test_the_maps_within_some_voxels_are_those_of_the_grids(order):
     for name in maps:
         np.testing.assert_array_equal(before[name], maps[name][where], strict=True)
         np.testing.assert_array_equal(before[name], maps.within(where)[name])
+
+
+@given(
+    st.permutations(range(3)),
+    st.tuples(*(st.slices(size).map(lambda s: slice(s.start, s.stop)) for size in (6, 5, 4))),
+    st.sampled_from([0, 0.3, 1]),
+)
+def test_a_box_of_sparse_maps_is_that_part_of_the_grids(axes, box, share):
+    rng = np.random.default_rng(0)
+    whole = np.where(rng.random((6, 5, 4)) < share, rng.random((6, 5, 4), np.float32), np.nan)
+    stored = whole.transpose(axes)
+    voxels = np.flatnonzero(np.isfinite(stored))
+    grids = SparseGrids({"D": stored.ravel()[voxels]}, voxels, stored.shape, axes)
+    np.testing.assert_array_equal(grids.within(box)["D"], whole[box], strict=True)
+    np.testing.assert_array_equal(grids["D"], whole)
+    np.testing.assert_array_equal(grids.within(box)["D"], whole[box])

@@ -15,11 +15,11 @@ from napari_voxelwise.ivim.engine import curves as averaging
 from napari_voxelwise.ivim.engine import least_squares, noise
 from napari_voxelwise.ivim.engine.curves import BATCH, Curves, gather, grid_axes, grid_voxels
 from napari_voxelwise.ivim.engine.least_squares import Solver
+from napari_voxelwise.ivim.grids import SparseGrids
 from napari_voxelwise.ivim.maps import (
     BY_PARAMETER,
     PARAMETER_FLAGS,
     Flag,
-    Grids,
     Maps,
     model_record,
     parameter_bit,
@@ -120,7 +120,7 @@ def fit_by(
                 missing = Flag.NO_SIGNAL if name == "flags" else np.nan
                 columns[name] = np.full(len(voxels), missing, np.float32)
                 columns[name][rows] = values
-        arrays = Grids(columns, voxels, curves.shape, grid_axes(series))
+        arrays = SparseGrids(columns, voxels, curves.shape, grid_axes(series))
         if len(voxels) > max(BATCH, math.prod(curves.shape) / 8):  # then waiting would save little
             pool.map(arrays.__getitem__, list(arrays))
     record = {

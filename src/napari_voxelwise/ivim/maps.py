@@ -1,6 +1,5 @@
 """The result of a fit, and how far each voxel of it can be trusted."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from napari_voxelwise.geometry import Array, Shape, Voxels
+from napari_voxelwise.geometry import Array, Voxels, bounding_box
+from napari_voxelwise.ivim.grids import Box, Grids
 from napari_voxelwise.ivim.models import ADC, IVIM, Parameter, SignalModel, model_named
 from napari_voxelwise.ivim.models.base import rician_mean
 
@@ -74,61 +74,6 @@ def model_record(model: SignalModel) -> dict[str, Any]:
             for name in names
         },
     }
-
-
-class Grids(Mapping[str, Array]):
-    """(x, y, z) maps, each made from its `columns` entry (n,) when it is first asked for.
-
-    The fit of a small ROI then costs neither the time nor the memory of whole volumes. `voxels`
-    (n,) are ascending flat indices into a grid of `shape`, whose `axes` are those of the maps in
-    another order.
-    """
-
-    def __init__(
-        self, columns: Mapping[str, Array], voxels: Array, shape: Shape, axes: Sequence[int]
-    ) -> None:
-        self._values, self._voxels, self._shape, self._axes = dict(columns), voxels, shape, axes
-
-    def __getitem__(self, name: str) -> Array:
-        if (values := self._values[name]).ndim == 1:
-            values = self._values[name] = self._grid(
-                np.require(values, np.float32, ["C", "W"]), np.nan
-            )
-        return values
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._values
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self._shape[axis] for axis in np.argsort(self._axes))
-
-    def mask(self) -> Array:
-        return self._grid(np.ones(len(self._voxels), bool), False)
-
-    def at(self, where: Voxels) -> dict[str, Array]:
-        """Each map's values at some voxels, with no grid made."""
-        wanted = np.ravel_multi_index([where[axis] for axis in self._axes], self._shape)
-        rows = np.searchsorted(self._voxels, wanted).clip(max=len(self._voxels) - 1)
-        known = self._voxels[rows] == wanted
-        return {
-            name: values[where]
-            if values.ndim > 1
-            else np.where(known, values[rows], np.nan).astype(np.float32, copy=False)
-            for name, values in self._values.copy().items()
-        }
-
-    def _grid(self, values: Array, outside: float) -> Array:
-        if len(values) < (size := math.prod(self._shape)):
-            values, inside = np.full(size, outside, values.dtype), values
-            values[self._voxels] = inside
-        return values.reshape(self._shape).transpose(np.argsort(self._axes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,18 +140,16 @@ class Maps(Mapping[str, Array]):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.arrays.shape if isinstance(self.arrays, Grids) else self["D"].shape
+        return self._grids.shape
 
     @property
     def mask(self) -> Array:
         """The voxels that were given to the fit, with or without signal."""
-        return self.arrays.mask() if isinstance(self.arrays, Grids) else np.isfinite(self["flags"])
+        return self._grids.mask()
 
-    def within(self, where: Voxels) -> "Maps":
-        """The maps at some voxels, given as indices by axis. Far quicker than indexing each map."""
-        if isinstance(self.arrays, Grids):
-            return replace(self, arrays=self.arrays.at(where))
-        return replace(self, arrays={name: values[where] for name, values in self.items()})
+    def within(self, where: Voxels | Box) -> "Maps":
+        """The maps at some voxels, given as indices by axis, or in a box. No whole grid is made."""
+        return replace(self, arrays=self._grids.within(where))
 
     def undetermined(self, name: str, where: Any = ...) -> Array:
         """Where the data leave a parameter open, or it comes mostly from the prior."""
@@ -238,6 +181,10 @@ class Maps(Mapping[str, Array]):
         if "model" in self.record:
             return self.record
         return model_record(IVIM if "f" in self.parameters else ADC)
+
+    @property
+    def _grids(self) -> Grids:
+        return self.arrays if isinstance(self.arrays, Grids) else Grids(self.arrays)
 
     def _flagged(self, name: str, flag: Flag, where: Any) -> Array:
         if BY_PARAMETER in self:
@@ -326,10 +273,12 @@ def measure(maps: Maps, name: str, parameter: str) -> Array:
 
 def unreliable(maps: Maps, limits: dict[str, float], parameter: str) -> Array:
     """The voxels with an estimate in which any of the named measures exceeds its limit."""
-    worse = np.zeros_like(maps[parameter], bool)
+    worse = np.zeros_like(fitted := maps.mask)
+    boxed = maps.within(box := bounding_box(fitted))
     for name, limit in limits.items():
-        worse |= measure(maps, name, parameter) > limit
-    return worse & np.isfinite(maps[parameter])
+        worse[box] |= measure(boxed, name, parameter) > limit
+    worse[box] &= np.isfinite(boxed[parameter])
+    return worse
 
 
 def flag_shares(flags: Array) -> dict[Flag, float]:

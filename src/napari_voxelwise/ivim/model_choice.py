@@ -17,7 +17,8 @@ from napari_voxelwise.geometry import Array
 from napari_voxelwise.ivim.engine import curves as averaging
 from napari_voxelwise.ivim.engine import least_squares, noise
 from napari_voxelwise.ivim.engine.curves import Curves, gather, grid_axes
-from napari_voxelwise.ivim.maps import Grids, Maps
+from napari_voxelwise.ivim.grids import SparseGrids
+from napari_voxelwise.ivim.maps import Maps
 from napari_voxelwise.ivim.methods.b_values import model_volumes, supported_models
 from napari_voxelwise.ivim.models import SignalModel, model_named
 from napari_voxelwise.ivim.models.base import rician_mean
@@ -101,7 +102,7 @@ def choice_map(
         slices = list(map(slice, edges[:-1], edges[1:]))
         pool.map(judge, slices, part(progress, 0.05, 1), "Comparing the models")
     columns = {"best": found.argmax(1) + 1, "probability": found.max(1)}
-    maps = Grids(columns, curves.voxels, curves.shape, grid_axes(series))
+    maps = SparseGrids(columns, curves.voxels, curves.shape, grid_axes(series))
     return ChoiceMap(tuple(model.name for model in candidates), **maps)
 
 

@@ -1,13 +1,13 @@
 """How a fit's maps are drawn over the anatomy: which there are, their titles and their colours."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from statistics import median_high
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from napari_voxelwise.geometry import Array, Roi, voxels_of
+from napari_voxelwise.geometry import Array, Roi, bounding_box, voxels_of
 from napari_voxelwise.ivim.maps import DIAGNOSTIC_MAPS, MEASURES, Flag, Maps, has_interval, measure
 from napari_voxelwise.ivim.models import IVIM
 from napari_voxelwise.reports.colours import upper_limit
@@ -85,10 +85,11 @@ def colour_limits(
     return 0.0, float(f"{top * shown.scale:.6g}")
 
 
-def hiding_remark(hidden: Array | None, maps: Mapping[str, Array], parameter: str) -> str:
+def hiding_remark(hidden: Array | None, maps: Maps, parameter: str) -> str:
     if hidden is None:
         return ""
-    count, total = int(hidden.sum()), int(np.isfinite(maps[parameter]).sum())
+    estimates = maps.within(bounding_box(maps.mask))[parameter]
+    count, total = int(hidden.sum()), int(np.isfinite(estimates).sum())
     return (
         f"{count:,} of {total:,} voxels ({count / max(total, 1):.1%}) are hidden in the maps. "
         "Statistics and exports still include them."
@@ -97,7 +98,7 @@ def hiding_remark(hidden: Array | None, maps: Mapping[str, Array], parameter: st
 
 def _top(maps: Maps, name: str, rois: Sequence[Roi]) -> float:
     """An ROI's median is at most two thirds up the scale, so that its surroundings show too."""
-    inside = (maps[name][voxels_of(roi.mask)] for roi in rois)
+    inside = (maps.within(voxels_of(roi.mask))[name] for roi in rois)
     if known := [each[np.isfinite(each)] for each in inside if np.isfinite(each).any()]:
         return max(
             upper_limit([each]) for roi in known for each in (roi, 1.5 * np.median(roi)[None])
