@@ -47,6 +47,12 @@ def save_figure(figure: Figure, path: PathLike, overwrite: bool = False) -> None
         figure.savefig(partial, dpi=300)
 
 
+def dismantle(figure: Figure) -> None:
+    """Free a figure that has served. Collecting a report's as garbage stalls a window for 0.1 s."""
+    for artist in figure.findobj():
+        vars(artist).clear()
+
+
 def chart_figure(rows: Sequence[Sequence[Chart]], width: float = 7.5, height: float = 2) -> Figure:
     """Rows of charts, each `height` inches high, over one legend."""
     labelled = {

@@ -169,6 +169,7 @@ class Report:
             for picture in pictures:
                 progress(min(next(steps) / total, 1), "Writing the report")
                 yield picture
+                figures.dismantle(picture[-1])
 
         hidden = ("parameter", "unit", "roi_voxels", *wording.OF_THE_ROI)
         return html.render(
