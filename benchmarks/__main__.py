@@ -14,6 +14,7 @@ TOPICS = [
     "commands",
     "loading",
     "window",
+    "window scoring",
     "fitting_widget",
     "gestures",
     "review",

@@ -61,7 +61,7 @@ class Driver:
         self.viewer.window.resize(1366, 768)
         self.events = QApplication.processEvents
         self.events()
-        self.opening = self.watch(self._open)
+        self.watch(self._open)
 
     def _open(self):
         _, self.widget = self.viewer.window.add_plugin_dock_widget(
@@ -150,7 +150,6 @@ def tour(folder, sources, driver):
         number = 1 + list(widget.readers.tabs).index(title)
         return step(f"{title} tab", lambda: widget.tabs.setCurrentIndex(number))
 
-    yield ["Open the widget", *driver.opening]
     yield step("Open a study", files.choose, open_file=folder / "study.mrsistudy")
     yield step(
         "Import scores", files.import_scores, open_file=folder / "people.csv", ask="1 is no tumour"

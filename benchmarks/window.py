@@ -1,9 +1,10 @@
 """The fitting widget in a real window, with a mouse and a stopwatch. All times are wall times.
 
-Run by itself, it times the opening of the widget in a process that has only imported napari.
+Run by itself, it times the opening of either widget in a process that has only imported napari.
 """
 
 import os
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -144,6 +145,20 @@ def median_row(rows):
     return [titles[0], float(np.median(waits)), max(stalls)]
 
 
+def open_scoring():
+    import napari
+
+    viewer, opened = napari.Viewer(show_welcome_screen=False), []
+    pause(0.5)
+    ends = lambda: True, lambda: not opened[0].busy
+    wait, _, stall = watch(lambda: opened.append(show_docked(viewer, "MRSI scoring")), *ends)
+    viewer.close()
+    return ["Open the widget, with its imports", wait, stall]
+
+
 if __name__ == "__main__":
-    with window() as fresh:
-        print_table("The fitting widget, from napari's menu", COLUMNS, [fresh.opening])
+    if "scoring" in sys.argv:
+        print_table("The scoring widget, from napari's menu", COLUMNS, [open_scoring()])
+    else:
+        with window() as fresh:
+            print_table("The fitting widget, from napari's menu", COLUMNS, [fresh.opening])

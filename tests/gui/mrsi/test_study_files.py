@@ -1,6 +1,9 @@
 import shutil
 
+import numpy as np
 import pytest
+from qtpy.QtCore import QEvent
+from qtpy.QtWidgets import QApplication
 
 from napari_voxelwise import mrsi
 from napari_voxelwise.gui import plugin
@@ -80,6 +83,20 @@ def test_closing_the_dock_frees_the_study(reader, study_path):
     assert not reader.viewer.layers
     with mrsi.Study.open(study_path) as study:
         assert len(study.scores()) == 1
+
+
+def test_napari_draws_the_users_layers_after_the_dock_is_closed(reader, qtbot):
+    reader.begin("an")
+    viewer = reader.viewer
+    viewer.window.remove_dock_widget(reader.widget)
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    for colour in ("red", "blue"):
+        viewer.add_image(np.ones((9, 9)), colormap=colour, contrast_limits=(0, 1))
+    viewer.canvas.grid.enabled = True
+    qtbot.wait(50)
+    colours = viewer.screenshot(flash=False)[..., :3].reshape(-1, 3)
+    for colour in ((255, 0, 0), (0, 0, 255)):
+        assert 0.1 < (colours == colour).all(axis=1).mean() < 0.5
 
 
 @pytest.mark.parametrize("way", ["dropped", "sample"])

@@ -14,14 +14,14 @@ from napari_voxelwise.gui.viewer.layers import LayerGroup
 DRAW = """
 import sys, napari, numpy as np
 from qtpy.QtTest import QTest
-from napari_voxelwise.gui.viewer import compat, speed
+from napari_voxelwise.gui.viewer import compat, painting
 
 viewer, pictures = napari.Viewer(), []
 # The size that napari leaves it depends on the last window, and on the timing of its layouts.
 compat.canvas_widget(viewer).setFixedSize(600, 400)
 QTest.qWait(50)
 if sys.argv[2] == "True":
-    speed.apply(viewer)
+    painting.hasten(viewer)
 values = np.arange(600.0).reshape(20, 30)
 image = viewer.add_image(values, colormap="viridis")
 labels = viewer.add_labels((values % 7 == 0).astype("uint8"))

@@ -31,7 +31,7 @@ from napari_voxelwise.gui.ivim.tabs.roi_table import RoiResults, RoiTable
 from napari_voxelwise.gui.ivim.tabs.rois import RoiPanel
 from napari_voxelwise.gui.ivim.tabs.view_bar import ViewBar
 from napari_voxelwise.gui.ivim.tabs.visits import VisitsPanel, VisitSwitch
-from napari_voxelwise.gui.viewer import compat, docks, speed
+from napari_voxelwise.gui.viewer import compat, docks, garbage
 from napari_voxelwise.gui.widgets.controls import button, column, reported, row, scrolling
 from napari_voxelwise.gui.widgets.tasks import StatusArea, TaskRunner, Work
 from napari_voxelwise.ivim.opening import Drop
@@ -59,7 +59,7 @@ class FittingWidget(QWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self.viewer = compat.unwrap(napari_viewer)
-        speed.shorten_collections(self.viewer)
+        garbage.shorten_collections(self.viewer)
         self.layers = ExamLayers.of(self.viewer)
         self.state, self.tasks = self.layers.state, TaskRunner(self)
         self.status, self.autosaver = StatusArea(self.tasks), Autosaver.of(self.state)
@@ -281,7 +281,7 @@ class FittingWidget(QWidget):
         return _wait
 
     def _warm(self, again: bool | None = True) -> None:
-        speed.shorten_collections(self.viewer)
+        garbage.shorten_collections(self.viewer)
         if again:
             self.warming.refresh(self._warming_work, self._warm)
         else:

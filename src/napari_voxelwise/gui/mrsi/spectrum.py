@@ -1,15 +1,12 @@
-"""The large spectrum with the reader's own adjustments, and the spectra around it."""
+"""The large spectrum with the reader's own adjustments."""
 
 from typing import Any
 
 import numpy as np
 import pyqtgraph
-from qtpy.QtCore import QRectF, QSignalBlocker, Qt, Signal
-from qtpy.QtGui import QColor, QPainter, QPen
-from qtpy.QtWidgets import QGridLayout, QLabel, QSizePolicy, QSlider, QWidget
+from qtpy.QtCore import QSignalBlocker, Qt, Signal
+from qtpy.QtWidgets import QGridLayout, QLabel, QSlider, QWidget
 
-from napari_voxelwise.formats.scores import COLOURS
-from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.mrsi.state import KEYS, ScoringState
 from napari_voxelwise.gui.widgets.controls import ComboBox, button, column
 from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
@@ -25,8 +22,6 @@ SLIDERS = {
     "shift": ("Shift {:.2f} ppm", -100, 100, 0.01),
     "broadening": ("Broaden {:.0f} Hz", 0, 12, 1),
 }
-ROWS, COLUMNS = 3, 5
-OFFSETS = [(row - ROWS // 2, col - COLUMNS // 2) for row in range(ROWS) for col in range(COLUMNS)]
 
 
 class SpectrumView(QWidget):
@@ -64,10 +59,14 @@ class SpectrumView(QWidget):
         plot.getViewBox().sigXRangeChanged.connect(self._zoomed)
         state.item_changed.connect(self._show_item)
         state.display_changed.connect(self._draw)
+        self._draw()
 
     @property
     def adjustment(self) -> Adjustment:
         return Adjustment(**{n: each.value() * SLIDERS[n][3] for n, each in self.sliders.items()})
+
+    def adjustments_in_words(self) -> list[str]:
+        return [self._labels[name].text() for name, each in self.sliders.items() if each.value()]
 
     def trace(self) -> Trace | None:
         state, fit = self._state, None
@@ -199,55 +198,3 @@ class SpectrumView(QWidget):
             if name not in self.extra_curves:
                 self.extra_curves[name] = self.plot.plot(name=name, pen=colour, antialias=True)
             self.extra_curves[name].setData(trace.x, floor + values / span)
-
-
-class NeighbourGrid(QWidget):
-    """The spectra around the current voxel, laid out as on the image and all on one scale."""
-
-    stepped = Signal(tuple)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.cells: dict[tuple[int, int], tuple[Array, str | None]] = {}
-        self.colours: Colours | None = None
-        self.setMinimumSize(250, 100)
-        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
-        self.setToolTip("The neighbouring voxels, on one scale. Click one to go there.")
-
-    def show_around(self, state: ScoringState, broadening: float) -> None:
-        around = {at: item for at in OFFSETS if (item := state.neighbour((0, *at)))}
-        self.cells = {}
-        if around and state.shown and state.reading:
-            curves = state.shown.thumbnails([item.voxel for item in around.values()], broadening)
-            for (at, item), curve in zip(around.items(), curves, strict=True):
-                self.cells[at] = curve, COLOURS.get(state.reading.given.get(item, 0))
-        self.update()
-
-    def mousePressEvent(self, event: Any) -> None:
-        row = int(event.position().y() * ROWS / self.height())
-        column = int(event.position().x() * COLUMNS / self.width())
-        self.stepped.emit((0, row - ROWS // 2, column - COLUMNS // 2))
-
-    def paintEvent(self, event: Any) -> None:
-        if not self.cells or self.colours is None:
-            return
-        low = min(curve.min() for curve, _ in self.cells.values())
-        span = max(curve.max() for curve, _ in self.cells.values()) - low or 1
-        width, height = self.width() / COLUMNS, self.height() / ROWS
-        painter = QPainter(self)
-        for (row, col), (curve, colour) in self.cells.items():
-            left, top = (col + COLUMNS // 2) * width, (row + ROWS // 2) * height
-            cell = QRectF(left + 1, top + 1, width - 3, height - 3)
-            if colour:
-                painter.fillRect(QRectF(cell.left(), cell.top(), 9, 9), QColor(colour))
-            middle = (row, col) == (0, 0)
-            frame = self.colours.accent if middle else self.colours.faint
-            painter.setPen(QPen(QColor(frame), 2 if middle else 1))
-            painter.drawRect(cell)
-            x = np.linspace(cell.left() + 2, cell.right() - 2, len(curve))
-            y = cell.bottom() - 2 - (curve - low) / span * (cell.height() - 4)
-            painter.setPen(QColor(self.colours.text))
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing, True)
-            painter.drawPath(pyqtgraph.arrayToQPath(x, y))
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
-        painter.end()

@@ -6,7 +6,6 @@ from typing import Any
 from qtpy.QtCore import QSize, Qt, Signal
 from qtpy.QtWidgets import QMenu, QSizePolicy, QSplitter, QStackedWidget, QTabWidget, QWidget
 
-from napari_voxelwise.gui.mrsi.spectrum import SpectrumView
 from napari_voxelwise.gui.mrsi.state import ScoringState
 from napari_voxelwise.gui.mrsi.tabs.score import MODE_WORDS, AnatomyPanel, ScorePad, StartPanel
 from napari_voxelwise.gui.widgets.controls import (
@@ -104,7 +103,8 @@ class ScoringView(QWidget):
             MessageLine(),
             MessageLine(),
         )
-        self.spectrum, self.pad = SpectrumView(self.state, self.tasks), ScorePad()
+        self.spectrum_area, self.pad = QWidget(), ScorePad()
+        column(self.spectrum_area)
         self.anatomy, self.start = AnatomyPanel(), StartPanel()
         self.welcome, score_tab = QWidget(), QWidget()
         self.welcome_buttons = {name: button(text) for name, text in WITHOUT_STUDY.items()}
@@ -119,7 +119,7 @@ class ScoringView(QWidget):
         self.tabs = GuardedTabs()
         self.tabs.addTab(score_tab, "Score")
         self.splitter = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)
-        self.splitter.addWidget(self.spectrum)
+        self.splitter.addWidget(self.spectrum_area)
         self.splitter.addWidget(self.tabs)
         self.preview_page: QWidget | None = None
         self.pages = QStackedWidget()
@@ -153,7 +153,7 @@ class ScoringView(QWidget):
             self.tabs.setTabVisible(tab, not blinded)
         self.tabs.tabBar().setVisible(not blinded and self.tabs.count() > 1)
         self.start.setVisible(reading is None)
-        for part in (self.spectrum, self.pad, self.leave_button):
+        for part in (self.spectrum_area, self.pad, self.leave_button):
             part.setVisible(reading is not None)
         self.anatomy.setVisible(reading is not None and not blinded)
         self.leave_button.setText("Leave blinded mode" if blinded else "Change reader or mode")
@@ -170,7 +170,7 @@ class ScoringView(QWidget):
             title += " (simulated data)" * all(case.simulated for case in cases)
         elif state.previewing:
             title = f"{state.case.name}, not in a study" if state.case else "Not in a study"
-            self.spectrum.setVisible(bool(state.drafts))
+            self.spectrum_area.setVisible(bool(state.drafts))
             self.share_height()
         elif study:
             title = f"{study.path.stem}: {study.summary()}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import napari
@@ -19,13 +20,14 @@ from napari_voxelwise.gui.mrsi.layers.case import CaseLayers
 from napari_voxelwise.gui.mrsi.layers.mouse import VoxelPointer
 from napari_voxelwise.gui.mrsi.state import ScoringState
 from napari_voxelwise.gui.mrsi.view import AMENDMENTS, ScoringView
-from napari_voxelwise.gui.viewer import compat, speed
+from napari_voxelwise.gui.viewer import compat, garbage
 from napari_voxelwise.gui.widgets import theme
 from napari_voxelwise.gui.widgets.controls import reported
 from napari_voxelwise.mrsi.study import Unblinding
 
 if TYPE_CHECKING:
     from napari_voxelwise.gui.mrsi.actions.readers import ReaderActions
+    from napari_voxelwise.gui.mrsi.spectrum import SpectrumView
 
 
 class ScoringWidget(ScoringView):
@@ -45,7 +47,18 @@ class ScoringWidget(ScoringView):
         self._apply_theme()
         self.arrange()
         self._preloaded()
-        self.tasks.refresh(lambda: lambda _: compat.preloading().join(), self._preloaded)
+        self.tasks.refresh(lambda: _preload, self._preloaded)
+
+    @cached_property
+    def spectrum(self) -> "SpectrumView":
+        """Slow to import, and so made when there are spectra."""
+        from napari_voxelwise.gui.mrsi.spectrum import SpectrumView
+
+        spectrum = SpectrumView(self.state, self.tasks)
+        spectrum.set_colours(theme.colours(self.viewer))
+        spectrum.adjusted.connect(self._show_voxel)
+        self.spectrum_area.layout().addWidget(spectrum)
+        return spectrum
 
     @cached_property
     def previews(self) -> PreviewActions:
@@ -78,10 +91,11 @@ class ScoringWidget(ScoringView):
         # napari closes a dock by taking the widget out of it. That must free the study.
         if event.type() == QEvent.Type.ParentChange and self.parent() is None:
             self.state.open(None)
+            garbage.tidy(self.viewer)  # the layers' updates end with the widget
         return bool(super().event(event))
 
     def _preloaded(self, _: object = None) -> None:
-        speed.shorten_collections(self.viewer)
+        garbage.shorten_collections(self.viewer)
 
     def _connect_state(self) -> None:
         state = self.state
@@ -108,7 +122,7 @@ class ScoringWidget(ScoringView):
             "merge": files.merge,
             "import": files.import_scores,
             "export": files.export,
-            "spectrum": self.figures.save_spectrum,
+            "spectrum": lambda: self.figures.save_spectrum(self.spectrum),
             "slice": self.figures.save_slice,
             "gland": lambda: self.previews.save_gland(),
             "maps": lambda: self.previews.save_maps(),
@@ -129,7 +143,6 @@ class ScoringWidget(ScoringView):
             source.requested.connect(self.request)
         for source in (anatomy.neighbours, self.keys):
             source.stepped.connect(lambda step: attempt(partial(state.step, step)))
-        self.spectrum.adjusted.connect(self._show_voxel)
         anatomy.cases.textActivated.connect(lambda name: attempt(partial(state.go_to_case, name)))
         anatomy.contrast.valueChanged.connect(lambda value: state.display(contrast=value / 100))
         anatomy.spectra.clicked.connect(lambda shown: state.display(spectra_on_image=shown))
@@ -142,7 +155,7 @@ class ScoringWidget(ScoringView):
     def _listening(self, target: QWidget, request: object) -> bool:
         """Outside this widget, a digit belongs to a layer of the user's while that is selected."""
         browsing = self.state.previewing and isinstance(request, tuple)
-        taker = self.spectrum if request == "view" or browsing else self.pad
+        taker = self.spectrum_area if request == "view" or browsing else self.pad
         if self.state.item is None and self.state.reading is None:
             return False
         active = self.viewer.layers.selection.active
@@ -169,6 +182,8 @@ class ScoringWidget(ScoringView):
             self.viewer.status, self.viewer.help, self.viewer.tooltip.text = "Ready", "", ""
         self.pointer.listen(study is not None or self.state.previewing)
         self.message.inform("")
+        if study or self.state.previewing:
+            self.spectrum.show()
         with reported(self.message):
             self.arrange()
             self.start.show_study(None if reading else study)
@@ -204,7 +219,7 @@ class ScoringWidget(ScoringView):
     def _tab_changed(self, tab: int) -> None:
         if tab > 0:
             self.message.attempt(self.state.browse)
-            self.spectrum.show()
+            self.spectrum_area.show()
         self.share_height()
 
     def _busy_changed(self, busy: bool) -> None:
@@ -217,4 +232,11 @@ class ScoringWidget(ScoringView):
 
     def _apply_theme(self, event: object = None) -> None:
         self.anatomy.neighbours.colours = colours = theme.colours(self.viewer)
-        self.spectrum.set_colours(colours)
+        if "spectrum" in vars(self):
+            self.spectrum.set_colours(colours)
+
+
+def _preload(_: object) -> None:
+    import_module("pyqtgraph")
+    compat.preloading().join()
+    import_module("scipy.fft")

@@ -3,7 +3,6 @@
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +13,7 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_voxelwise.display import DisplayGrid
 from napari_voxelwise.geometry import Array
-from napari_voxelwise.gui.viewer import compat, speed
+from napari_voxelwise.gui.viewer import compat, garbage, painting, speed
 
 METADATA_KEY = "voxelwise"
 SLOW = 0.015  # CPU seconds: after a longer update, the canvas is painted in a turn of its own
@@ -146,7 +145,7 @@ class LayerGroup(QObject):
         self._offered: dict[SourceGrid, Key] = {}
         self._thumbnails: set[Update] = set()
         self._rest = QTimer(self, singleShot=True, interval=REST_MS, timeout=self._draw_thumbnails)
-        speed.apply(viewer)
+        painting.hasten(viewer)
         compat.guard_layer_removal(viewer)
         compat.clear_brush_circle(viewer)
         viewer.layers.events.removed.connect(self._removed)
@@ -237,13 +236,15 @@ class LayerGroup(QObject):
             for layer in self.viewer.layers:
                 if source_of(layer) and self.key_of(layer) is None:
                     self.layers["copy", layer] = layer
-        refill = refill and self.viewer.dims.ndisplay == 2
-        with speed.making_room(self.viewer) if refill else nullcontext():
+        with garbage.making_room(self.viewer, refill and self.viewer.dims.ndisplay == 2):
             self.remove(*self.layers)
-        if refill:
-            self.updates.add(partial(speed.tidy, self.viewer))
-        else:
-            speed.tidy(self.viewer)
+        self.updates.add(partial(garbage.tidy, self.viewer))
+
+    def add_sliders(self, ndim: int) -> None:
+        """In a turn before the first layer's, which they would lengthen by half."""
+        if not self.viewer.layers and self.viewer.dims.ndim != ndim:
+            compat.paint_later(self.viewer)
+            self.viewer.dims.ndim = ndim
 
     def _options(self, source: SourceGrid, ndim: int) -> dict[str, Any]:
         return source.grid.placement(ndim, self.reference) | {"metadata": {METADATA_KEY: source}}

@@ -7,9 +7,10 @@ from typing import Any
 from napari.components.overlays import TextOverlay
 
 from napari_voxelwise.display import LETTERS
+from napari_voxelwise.gui.viewer.painting import glyph_steps
 
 EDGES = ("top_center", "bottom_center", "middle_left", "middle_right")
-CHARACTERS = "0123", "4567", "89.-", "e+SI"  # of colour bars, and of the other planes
+CHARACTERS = "APRLSI0123456789.-e+"  # of the letters, and of colour bars
 
 
 class OrientationLetters:
@@ -37,14 +38,10 @@ class OrientationLetters:
         self._update(force=True)
 
     def preparations(self) -> list[Callable[[], None]]:
-        """Steps that each draw a few characters unseen: napari is slow with any that is new."""
-        if "unseen" in (overlays := self._viewer.canvas.overlays):
-            return []
-        unseen = overlays["unseen"] = TextOverlay(position="bottom_left", opacity=0, box=False)
-        texts = ({"text": text, "visible": bool(text)} for text in (*CHARACTERS, ""))
+        """Steps that load the characters, and draw each letter unseen to make its shader."""
         return [
+            *glyph_steps(self._viewer, CHARACTERS),
             *(partial(self._prepare, *pair) for pair in zip(self._overlays(), "APRL", strict=True)),
-            *(partial(unseen.update, each) for each in texts),
         ]
 
     def _prepare(self, overlay: Any, letter: str) -> None:

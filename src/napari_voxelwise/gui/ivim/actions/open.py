@@ -18,7 +18,6 @@ from napari_voxelwise.ivim import opening
 from napari_voxelwise.ivim.opening import Drop, Opened
 from napari_voxelwise.ivim.phantoms import Phantom
 from napari_voxelwise.ivim.workspace import DataChanged, DataMissing
-from napari_voxelwise.progress import Progress
 
 WHICH_SERIES = (
     "Which diffusion series? Select several (Ctrl or Shift) to join series that hold different "
@@ -85,10 +84,8 @@ class Opening(Action):
         return bool(ours and paths)
 
     def _read(self) -> None:
-        def work(progress: Progress) -> Opened:
-            return opening.open_drops(drops, present, progress, visits)
-
-        drops, present, visits = list(self.drops), self.state.exam, self.state.visits or ()
+        drops, visits = list(self.drops), self.state.visits or ()
+        work = partial(opening.open_drops, drops, self.state.exam, visits=visits)
         questions: dict[type[Exception], Callable[[Any], None]] = {
             opening.NeedsSeries: self._wait_for_series,
             opening.NeedsBValues: self._ask_for_b_values,

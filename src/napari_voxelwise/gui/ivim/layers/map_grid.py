@@ -27,7 +27,7 @@ from napari_voxelwise.display import LETTERS, DisplayGrid
 from napari_voxelwise.geometry import Array
 from napari_voxelwise.gui.ivim.layers.maps import ImageLayers
 from napari_voxelwise.gui.ivim.state import State
-from napari_voxelwise.gui.viewer.compat import canvas_widget
+from napari_voxelwise.gui.viewer.compat import canvas_widget, paint_later
 from napari_voxelwise.gui.widgets import controls
 from napari_voxelwise.gui.widgets.controls import button, plain_label
 from napari_voxelwise.gui.widgets.theme import Colours, colours
@@ -312,6 +312,7 @@ class MapGridPane(QWidget):
         self._flicker.stop()
         if len(map_grids) > 1:
             self._flicker.start()
+        paint_later(self._viewer)
         self.setGeometry(self._canvas.geometry())
         self.show()
         self.raise_()

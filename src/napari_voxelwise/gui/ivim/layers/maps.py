@@ -18,6 +18,7 @@ from napari_voxelwise.gui.viewer.layers import METADATA_KEY, LayerGroup, SourceG
 from napari_voxelwise.gui.viewer.speed import one_slicing
 from napari_voxelwise.ivim.anatomy import Anatomy
 from napari_voxelwise.ivim.exam import Exam
+from napari_voxelwise.ivim.grids import Box
 from napari_voxelwise.ivim.maps import MEASURES
 from napari_voxelwise.ivim.methods.registry import DEFAULT_METHOD
 from napari_voxelwise.ivim.models import MODELS, Parameter
@@ -142,11 +143,8 @@ class ImageLayers(QObject):
                 dims.set_point(dims.order[-3], counts.argmax() * scale)
 
     def _add_sliders(self) -> None:
-        """Ahead of the series' layer, whose turn they would lengthen by half."""
         self._viewer.dims.ndisplay = 2
-        if not self._viewer.layers and self._viewer.dims.ndim != 4:
-            paint_later(self._viewer)
-            self._viewer.dims.ndim = 4
+        self._group.add_sliders(4)
 
     def _add_series(self) -> None:
         if loading_units().is_alive():
@@ -234,10 +232,10 @@ class MapLayers(QObject):
     def __init__(self, group: LayerGroup, state: State) -> None:
         super().__init__(group)
         self._group, self._state = group, state
-        # For each layer made: what it shows, the box outside which it is empty, and its colour
-        # limits unless the user has set them.
+        # For each layer made: what it was made from, the box outside which it is empty with what
+        # that holds, and its colour limits unless the user has set them.
         self._made: dict[str, tuple[object, ...]] = {}
-        self._boxes: dict[str, tuple[slice, ...]] = {}
+        self._boxes: dict[str, tuple[Box, overlays.Overlay]] = {}
         self._limits: dict[str, tuple[float, float]] = {}
         self._fitting = False
         self._steps = cache(lambda name: partial(self._update, name))  # so that each waits once
@@ -249,6 +247,7 @@ class MapLayers(QObject):
 
     def show(self) -> None:
         state, layers, updates = self._state, self._group.of_role("map"), self._group.updates
+        self._boxes = {name: each for name, each in self._boxes.items() if name in layers}
         for name, layer in layers.items():
             if name != state.overlay and layer.visible:
                 layer.visible = False
@@ -322,8 +321,8 @@ class MapLayers(QObject):
         state, key, fit, grid = self._state, ("map", name), self._state.fit, self._group.reference
         assert grid is not None
         if fit is not None and name in overlays.names(fit.maps, state.parameter):
-            shown = overlays.overlay(fit.maps, name, state.parameter)
-            box = geometry.bounding_box(grid.to_display(fit.mask)) if fit.series else np.s_[:,]
+            box = geometry.bounding_box(fit.mask) if fit.series else np.s_[:, :, :]
+            shown = overlays.overlay(fit.maps.within(box), name, state.parameter)
         elif (own := self._awaited) is not None and own.name == name:
             title, empty = f"{own.label} ({own.display_unit})", np.empty((0, 0, 0))
             shown, box = overlays.Overlay(title, empty, own.colour_map), np.s_[:0, :0, :0]
@@ -331,16 +330,16 @@ class MapLayers(QObject):
             self._group.remove(key)
             self._made.pop(name, None)
             return
-        values = grid.to_display(shown.values)[box] * np.float32(shown.scale)
+        values = shown.values * np.float32(shown.scale)
         if state.hidden is not None and name not in MEASURES:
-            values[grid.to_display(state.hidden)[box]] = np.nan
+            values[state.hidden[box]] = np.nan
         if (layer := self._group.layers.get(key)) is None:
             data, self._limits[name] = np.full(grid.shape, np.nan, np.float32), (0, 1)
             options = {"colormap": colormap_of(shown), "contrast_limits": (0, 1), "rgb": False}
             layer = self._group.put(key, Image, data, name=shown.title, visible=False, **options)
         else:
-            layer.data[self._boxes[name]] = np.nan
-        layer.data[box], self._boxes[name] = values, box
+            grid.from_display(layer.data)[self._boxes[name][0]] = np.nan
+        grid.from_display(layer.data)[box], self._boxes[name] = values, (box, shown)
         layer.name, layer.metadata[METADATA_KEY] = shown.title, SourceGrid(grid, shown.scale)
         layer.refresh(extent=False)
         self._set_limits(name)
@@ -359,8 +358,7 @@ class MapLayers(QObject):
         if tuple(layer.contrast_limits) == self._limits[name]:
             own = self._group.of_role("roi")
             rois = [roi for roi in state.rois if roi.key in own and own[roi.key].visible]
-            shown = overlays.overlay(maps, name, state.parameter)
-            limits = overlays.colour_limits(shown, name, state.fits.values(), rois)
+            limits = overlays.colour_limits(self._boxes[name][1], name, state.fits.values(), rois)
             if limits != self._limits[name] or layer.contrast_limits_range[1] <= limits[1]:
                 layer.contrast_limits_range = (limits[0], 4 * limits[1])
                 layer.contrast_limits = self._limits[name] = limits

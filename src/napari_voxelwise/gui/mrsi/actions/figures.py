@@ -1,7 +1,6 @@
 """Saving what is on screen as a picture."""
 
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +8,6 @@ import numpy as np
 
 from napari_voxelwise.geometry import Image
 from napari_voxelwise.gui.mrsi.actions.study import Actions
-from napari_voxelwise.gui.mrsi.spectrum import SLIDERS
 from napari_voxelwise.gui.viewer.layers import source_of
 from napari_voxelwise.gui.widgets import dialogs
 from napari_voxelwise.mrsi.backdrop import LINES, UNDERLAYS
@@ -17,6 +15,8 @@ from napari_voxelwise.progress import Progress
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from napari_voxelwise.gui.mrsi.spectrum import SpectrumView
 
 
 class FigureActions(Actions):
@@ -33,24 +33,19 @@ class FigureActions(Actions):
             path = chosen[0]
             self.tasks.write(write, lambda _: self.message.inform(f"Wrote {path.name}."), chosen[1])
 
-    def save_spectrum(self) -> None:
+    def save_spectrum(self, spectrum: "SpectrumView") -> None:
         def make() -> "Figure":
             from napari_voxelwise.reports.spectra import spectrum_figure
 
             assert trace is not None
             return spectrum_figure(trace, view, title)
 
-        state, trace, adjustment = (
-            self.state,
-            self.view.spectrum.trace(),
-            self.view.spectrum.adjustment,
-        )
+        state, trace = self.state, spectrum.trace()
         assert state.shown and state.item  # noqa: PT018
-        changes = {each.name: getattr(adjustment, each.name) for each in fields(adjustment)}
         parts = [
             f"{self._case_title()}, voxel {state.item.voxel}",
             state.shown.caption(state.item.voxel, blinded=False),
-            *(SLIDERS[name][0].format(value) for name, value in changes.items() if value),
+            *spectrum.adjustments_in_words(),
         ]
         view, title = state.view, "; ".join(parts)
         self.save(make, "_".join(map(str, state.item[:4])))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from napari_voxelwise.gui.mrsi.state import ScoringState
 from napari_voxelwise.gui.viewer.compat import load_units
 from napari_voxelwise.gui.viewer.layers import LayerGroup, SourceGrid, source_of
 from napari_voxelwise.gui.viewer.overlays import OrientationLetters
+from napari_voxelwise.gui.viewer.painting import glyph_steps
 from napari_voxelwise.gui.widgets.tasks import TaskRunner, Work
 from napari_voxelwise.mrsi.backdrop import (
     LINES,
@@ -62,7 +64,8 @@ class CaseLayers:
 
     def prepare(self) -> None:
         """Do the slow first-time work that needs no case, while the reader types a name."""
-        self.group.updates.prepare(*self._letters.preparations())
+        captions = glyph_steps(self.viewer, ascii_lowercase, bold=True)
+        self.group.updates.prepare(*self._letters.preparations(), *captions)
 
     def offer_example(self, data: Array, grid: DisplayGrid, name: str) -> Any:
         """Layer data for napari's sample menu. The layer goes when a case is shown."""
@@ -105,6 +108,7 @@ class CaseLayers:
     def _resampled(self, made: tuple[ShownCase, Backdrop] | None) -> None:
         if made and made[0] is self.state.shown:
             self._behind = *made, DisplayGrid(made[1].image.data.shape, made[1].image.affine)
+            self.group.updates.add(partial(self.group.add_sliders, 3))
             self.update()
 
     def _let_go(self) -> bool:
@@ -215,7 +219,7 @@ class CaseLayers:
         layer = self._put("scores", Image, colours, grid, rgb=True, opacity=0.7)
         layer.name = f"Scores: {scores.title}"
         if added:
-            self.viewer.layers.selection.active = layer  # digits then belong to the reading
+            self.group.select("scores")  # digits then belong to the reading
             self.viewer.help = ""  # it would offer the key 2 for transforming the layer
 
     def _map(self, role: str, overlay: Overlay, grid: DisplayGrid) -> None:
@@ -229,11 +233,11 @@ class CaseLayers:
         )
         layer.name, layer.colormap = overlay.title, colours
         layer.contrast_limits_range = layer.contrast_limits = overlay.limits
-        # A map's shaders and its colour bar's each fill a turn when first drawn.
+        # A map's shaders, its colour bar's and its caption's each fill a turn when first drawn.
         self.group.updates.add(partial(setattr, layer.colorbar, "visible", True))
         # The layer list cuts long names short, and a reader's label must be seen.
         caption = {"font_size": 7, "box": True, "position": "bottom_left", "visible": True}
-        layer.name_overlay.update(caption)
+        self.group.updates.add(partial(layer.name_overlay.update, caption))
         if added and "drawing" not in self.layers:
             self.group.select(role)  # for its contrast slider
 

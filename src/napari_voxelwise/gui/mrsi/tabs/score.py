@@ -20,7 +20,7 @@ from qtpy.QtWidgets import (
 from napari_voxelwise.formats import scores as scale
 from napari_voxelwise.formats.scores import ADJUDICATION, ANATOMY, BLINDED, PRACTICE, Value
 from napari_voxelwise.gui.mrsi.layers.mouse import Drag
-from napari_voxelwise.gui.mrsi.spectrum import NeighbourGrid
+from napari_voxelwise.gui.mrsi.neighbours import NeighbourGrid
 from napari_voxelwise.gui.mrsi.state import KEYS, ScoringState
 from napari_voxelwise.gui.widgets.controls import ComboBox, MessageLine, button, column, plain_label
 from napari_voxelwise.mrsi.study import Study
