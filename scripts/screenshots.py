@@ -16,6 +16,7 @@ import napari
 from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QApplication
 
+from napari_voxelwise.gui.viewer.layers import DeferredUpdates
 from napari_voxelwise.gui.widgets.tasks import TaskRunner
 
 SCENES = {}
@@ -33,10 +34,9 @@ def settle(widget):
         QApplication.processEvents()
         QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)  # or old sliders linger
         time.sleep(0.01)
-        busy = getattr(widget, "busy", False) or any(
-            not tasks.idle for tasks in widget.findChildren(TaskRunner)
-        )
-        idle_turns = 0 if busy else idle_turns + 1
+        busy = any(not tasks.idle for tasks in widget.window().findChildren(TaskRunner))
+        busy |= any(updates.busy for updates in widget.window().findChildren(DeferredUpdates))
+        idle_turns = 0 if busy or getattr(widget, "busy", False) else idle_turns + 1
 
 
 def fitted_sample(viewer):
