@@ -1,4 +1,4 @@
-"""Time every feature: `python -m benchmarks`. It takes about half an hour, and needs uv."""
+"""Time every feature: `python -m benchmarks`. It takes 20 to 35 minutes, and needs uv."""
 
 import platform
 import subprocess
