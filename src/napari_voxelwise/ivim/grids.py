@@ -43,7 +43,12 @@ class Grids(Mapping[str, Array]):
         return np.isfinite(self["flags"])
 
     def within(self, where: Voxels | Box) -> "Grids":
-        return Grids({name: partial(lambda name: self[name][where], name) for name in self})
+        part = self._part(where)
+        return Grids({name: partial(part, name) for name in self})
+
+    def _part(self, where: Voxels | Box) -> Callable[[str], Array]:
+        """What gives a named map's values there."""
+        return lambda name: self[name][where]
 
 
 class SparseGrids(Grids):
@@ -72,14 +77,14 @@ class SparseGrids(Grids):
     def mask(self) -> Array:
         return self._grid(np.ones(len(self._voxels), bool), self._voxels, self._shape, False)
 
-    def within(self, where: Voxels | Box) -> Grids:
+    def _part(self, where: Voxels | Box) -> Callable[[str], Array]:
         locate = cache(partial(self._in_box if type(where[0]) is slice else self._among, where))
 
         def part(name: str) -> Array:
             values = Grids.__getitem__(self, name)
             return values[where] if values.ndim > 1 else locate()(values)
 
-        return Grids({name: partial(part, name) for name in self})
+        return part
 
     def _among(self, where: Any) -> Callable[[Array], Array]:
         """What picks a column's values at these voxels."""

@@ -289,7 +289,7 @@ def shared_parameters(first: Maps, second: Maps) -> list[str]:
 def agreement(first: Maps, second: Maps, parameter: str, roi: Roi) -> MapAgreement:
     """Compare the voxels of an ROI that both fits estimated."""
     where = voxels_of(roi.mask)
-    x, y = first[parameter][where], second[parameter][where]
+    x, y = (maps.within(where)[parameter] for maps in (first, second))
     both = np.isfinite(x) & np.isfinite(y)
     x, y = x[both].astype(float), y[both].astype(float)
     if len(x) < 2:

@@ -96,9 +96,8 @@ def _reuse_shaders() -> None:
         if (texts := tuple(shader.code for shader in self._shaders)) not in parsed:
             # Its search for comments is quadratic in the length of a line that has none.
             lines = (line.partition("//")[0] + "//" for text in texts for line in text.split("\n"))
-            parse(
-                plain := SimpleNamespace(_shaders=[SimpleNamespace(code="\n".join(lines))]), False
-            )
+            plain = SimpleNamespace(_shaders=[SimpleNamespace(code="\n".join(lines))])
+            parse(plain, False)
             parsed[texts] = plain._code_variables
         self._code_variables = parsed[texts]
         if update_variables:
