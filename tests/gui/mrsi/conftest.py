@@ -77,7 +77,8 @@ def newcomer(viewer, qtbot, answers):
     """With no study open."""
     reader = Reader(viewer, qtbot, answers)
     yield reader
-    reader.state.open(None)
+    if reader.state.study or reader.state.previewing:
+        reader.state.open(None)
     vars(reader).clear()  # pytest keeps fixtures, and napari checks that its window is freed
 
 

@@ -1,7 +1,12 @@
+import pytest
+from qtpy.compat import isalive
+from qtpy.QtCore import QEvent
 from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication
 
 from napari_voxelwise.gui.ivim.widget import FittingWidget
 from napari_voxelwise.gui.plugin import read_study
+from napari_voxelwise.gui.viewer.docks import FITTING, PLUGIN, SCORING
 
 
 def test_scoring_and_fitting_take_turns_on_the_canvas(reader, qtbot, answers):
@@ -26,6 +31,31 @@ def test_scoring_and_fitting_take_turns_on_the_canvas(reader, qtbot, answers):
     reader.begin("e1")
     assert [layer.name for layer in viewer.layers] == case_layers
     assert (viewer.dims.ndim, state.reading.done) == (3, 1)
+
+
+@pytest.mark.parametrize("blinded", [False, True])
+def test_a_closed_scoring_widget_leaves_the_window_to_others(reader, qtbot, study_path, blinded):
+    viewer = reader.viewer
+    reader.begin("e1", blinded)
+    reader.press("4")
+    viewer.window.remove_dock_widget(reader.widget)
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    assert not isalive(reader.widget)
+    assert reader.canvas.isVisible()
+    viewer.theme = "light"
+
+    _, fitting = viewer.window.add_plugin_dock_widget(PLUGIN, FITTING)
+    fitting.opening.open_sample("pelvis")
+    qtbot.waitUntil(lambda: len(viewer.layers) > 0 and not fitting.busy, timeout=60_000)
+    _, scoring = viewer.window.add_plugin_dock_widget(PLUGIN, SCORING)
+    read_study(str(study_path))
+    qtbot.waitUntil(lambda: not scoring.busy, timeout=60_000)
+    scoring.begin("e1", blinded)
+    qtbot.waitUntil(lambda: not scoring.busy, timeout=60_000)
+    assert scoring.state.reading.done == 1
+    assert reader.canvas.isVisible() != blinded
+    assert blinded or len(viewer.layers) == 6
+    scoring.state.open(None)
 
 
 def test_keys_score_while_the_image_is_still_being_built(reader, qtbot):

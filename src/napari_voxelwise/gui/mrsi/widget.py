@@ -91,7 +91,8 @@ class ScoringWidget(ScoringView):
         # napari closes a dock by taking the widget out of it. That must free the study.
         if event.type() == QEvent.Type.ParentChange and self.parent() is None:
             self.state.open(None)
-            garbage.tidy(self.viewer)  # the layers' updates end with the widget
+            self.layers.group.leave_viewer()
+            self.deleteLater()  # PySide6's connections would keep it for ever
         return bool(super().event(event))
 
     def _preloaded(self, _: object = None) -> None:

@@ -165,6 +165,13 @@ class LayerGroup(QObject):
         _owners[self.viewer] = ref(self)
         return True
 
+    def leave_viewer(self) -> None:
+        """Before the group is deleted, and its waiting updates with it."""
+        self.clear()
+        garbage.tidy(self.viewer)
+        if self.has_viewer:
+            del _owners[self.viewer]
+
     def key_of(self, layer: Any) -> Key | None:
         return next((key for key, each in self.layers.items() if each is layer), None)
 
