@@ -59,7 +59,7 @@ def mean_curve(series: Series, where: Voxels, volumes: Array) -> MeanCurve | Non
         where = tuple(axis[has_signal] for axis in where)
     if not len(values):
         return None
-    images = _mean(values, abs(values) < curves.ABSURD)
+    images = _mean(values, (values > -curves.ABSURD) & (values < curves.ABSURD))
     signal, count, within_ss = (
         each[0].astype(float) for each in curves.average_repeats(images[None], b_values, group)[:3]
     )
@@ -68,9 +68,10 @@ def mean_curve(series: Series, where: Voxels, volumes: Array) -> MeanCurve | Non
     signal = np.fmin(signal, _mean(means, counts > 0))
     used = count > 0
     b_values, signal, count, within_ss = (x[used] for x in (b_values, signal, count, within_ss))
-    whole = (counts[:, used] == count).all(axis=1)
-    place = np.stack(where, axis=1)[whole]
-    voxel_sd, sharing, dof = _noise(means[whole][:, used], count, b_values, place, series)
+    if not (used.all() and (counts == count.astype(counts.dtype)).all()):
+        whole = (counts[:, used] == count).all(axis=1)
+        means, where = means[whole][:, used], tuple(axis[whole] for axis in where)
+    voxel_sd, sharing, dof = _noise(means, count, b_values, where, series)
     floor = np.zeros_like(signal) if (sample < 0).any() else _floor(signal, voxel_sd)
     top = abs(signal).max()
     voxel_sd = voxel_sd if dof else LONE_VOXEL_SD * top
@@ -88,7 +89,7 @@ def mean_curve(series: Series, where: Voxels, volumes: Array) -> MeanCurve | Non
 def _mean(values: Array, known: Array) -> Array:
     """Over the voxels (n, m), where an unknown value follows its voxel's brightness."""
     if known.all():
-        return values.mean(axis=0, dtype=float)
+        return np.einsum("nm->m", values, dtype=float) / len(values)
     values, brightness = np.where(known, values, 0), np.ones(len(values))
     for _ in range(5):
         mean = values.sum(axis=0, dtype=float) / np.maximum(brightness @ known, 1e-30)
@@ -98,17 +99,17 @@ def _mean(values: Array, known: Array) -> Array:
 
 
 def _noise(
-    means: Array, count: Array, b_values: Array, place: Array, series: Series
+    means: Array, count: Array, b_values: Array, where: Voxels, series: Series
 ) -> tuple[float, float, float]:
     """One image's noise SD, how many voxels share it, and the degrees of freedom.
 
-    Voxels (n, m), at `place` (n, 3), differ from each other in S0, D and f. What is left is noise.
+    The `means` (n, m) of the voxels `where` differ in S0, D and f. What is left is noise.
     """
     if len(means) < 2:
         return 0.0, 1.0, 0
-    keys = np.ravel_multi_index(tuple(place.T), np.add(series.shape, LAG))
+    keys = np.ravel_multi_index(where, np.add(series.shape, LAG))
     order = np.argsort(keys)
-    chosen = order[:: len(order) // NOISE_VOXELS + 1]
+    ascending, chosen = keys[order], order[:: len(order) // NOISE_VOXELS + 1]
     mean, weight = means[chosen].mean(axis=0, dtype=float), np.sqrt(count)
     shapes = [np.ones_like(b_values), b_values / b_values.max(), np.exp(-b_values / 60)]
     tissue = (np.array(shapes) * mean * weight)[: len(b_values) - 1]
@@ -116,7 +117,7 @@ def _noise(
 
     def semivariance(axis: int, lag: int) -> float:
         wanted = keys[chosen] + lag * np.prod(np.add(series.shape, LAG)[axis + 1 :], dtype=int)
-        partners = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
+        partners = order[np.searchsorted(ascending, wanted).clip(max=len(keys) - 1)]
         paired = keys[partners] == wanted
         if paired.sum() < FEWEST_PAIRS:
             return np.inf
